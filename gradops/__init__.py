@@ -1,0 +1,75 @@
+"""Fast, reproducible gradient operators for CPUs."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("gradops._core") is None:
+    raise ImportError(
+        f"{__path__[0]} holds gradops's source, which is not built. "
+        "Run `pip install -e .` in the checkout, or start Python in another folder."
+    )
+
+from gradops._conv import conv, conv_backward_bias, conv_backward_input, conv_backward_weights
+from gradops._pad import (
+    replication_pad1d,
+    replication_pad1d_backward,
+    replication_pad2d,
+    replication_pad2d_backward,
+    replication_pad3d,
+    replication_pad3d_backward,
+)
+from gradops._plan import ConvPlan
+from gradops._points import (
+    three_interpolate,
+    three_interpolate_backward,
+    three_interpolate_backward_weight,
+    three_nn,
+)
+from gradops._pool import (
+    max_pool1d,
+    max_pool1d_backward,
+    max_pool2d,
+    max_pool2d_backward,
+    max_pool3d,
+    max_pool3d_backward,
+    max_unpool1d,
+    max_unpool1d_backward,
+    max_unpool2d,
+    max_unpool2d_backward,
+    max_unpool3d,
+    max_unpool3d_backward,
+)
+from gradops._runtime import get_include, get_library_dir, info
+
+__all__ = [
+    "ConvPlan",
+    "conv",
+    "conv_backward_bias",
+    "conv_backward_input",
+    "conv_backward_weights",
+    "get_include",
+    "get_library_dir",
+    "info",
+    "max_pool1d",
+    "max_pool1d_backward",
+    "max_pool2d",
+    "max_pool2d_backward",
+    "max_pool3d",
+    "max_pool3d_backward",
+    "max_unpool1d",
+    "max_unpool1d_backward",
+    "max_unpool2d",
+    "max_unpool2d_backward",
+    "max_unpool3d",
+    "max_unpool3d_backward",
+    "replication_pad1d",
+    "replication_pad1d_backward",
+    "replication_pad2d",
+    "replication_pad2d_backward",
+    "replication_pad3d",
+    "replication_pad3d_backward",
+    "three_interpolate",
+    "three_interpolate_backward",
+    "three_interpolate_backward_weight",
+    "three_nn",
+]
+__version__ = info().version  # also where a bad GRADOPS_ISA stops the import

@@ -1,0 +1,150 @@
+"""Runs an operator into new arrays, or into the caller's `out`."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradops import _arguments, _core
+from gradops._arguments import Shape
+from gradops._arrays import INT64, Array, DType, to_numpy
+
+# A shape, a dtype, and maybe an array whose memory order to follow.
+Result: TypeAlias = tuple[Shape, DType, Array | None]
+
+
+def _allocate(shape: Shape, dtype: DType, like: Array | None) -> Array:
+    try:
+        if like is None or like.flags.c_contiguous or like.ndim != len(shape):
+            return np.empty(shape, dtype)
+        if all(like.strides):
+            return np.empty_like(like, dtype, shape=shape)
+        # A broadcast axis says nothing of the order, so it keeps its place.
+        moving = [axis for axis, stride in enumerate(like.strides) if stride]
+        ranked = iter(sorted(moving, key=lambda axis: -abs(like.strides[axis])))
+        order = [next(ranked) if axis in moving else axis for axis in range(like.ndim)]
+        array = np.empty([shape[axis] for axis in order], dtype)
+        return array.transpose([order.index(axis) for axis in range(like.ndim)])
+    except ValueError:
+        raise ValueError(f"the result would have shape {shape}, too large for an array") from None
+
+
+def _check_out(out: Any, name: str, shape: Shape, dtype: DType) -> Array:
+    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
+        raise TypeError(f"{name} is a {type(out).__name__}, expected an array")
+    array = to_numpy(out, name)
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
+    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+        raise TypeError(f"{name} has dtype {array.dtype}, expected {dtype}")
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only, expected a writable array")
+    return array
+
+
+def _check_outs(out: Any, results: Sequence[Result]) -> list[Array]:
+    if len(results) == 1:
+        return [_check_out(out, "out", *results[0][:2])]
+    if not isinstance(out, tuple | list):
+        raise TypeError(f"out is a {type(out).__name__}, expected a pair of arrays")
+    if len(out) != len(results):
+        raise ValueError(f"out has {len(out)} entries, expected a pair of arrays")
+    return [_check_out(out[at], f"out[{at}]", *results[at][:2]) for at in range(len(out))]
+
+
+def _overlaps_itself(array: Array) -> bool:
+    axes = sorted(
+        (abs(stride), size)
+        for stride, size in zip(array.strides, array.shape, strict=True)
+        if size > 1
+    )
+    span, nested = array.itemsize, True
+    for stride, size in axes:
+        nested = nested and stride >= span
+        span += stride * (size - 1)
+    if nested or not array.size:
+        return False
+    if span < array.nbytes:
+        return True
+    offsets = np.zeros(1, np.int64)
+    for stride, size in axes:
+        offsets = np.add.outer(offsets, stride * np.arange(size)).ravel()
+    return bool(np.diff(np.sort(offsets)).min() < array.itemsize)
+
+
+def execute_all(
+    operator: _core.Operator,
+    desc: tuple[Any, ...],
+    inputs: Sequence[Array | None],
+    results: Sequence[Result],
+    out: Any,
+    accumulate: bool,
+    num_threads: Any,
+    workspace: Array | None = None,
+) -> Any:
+    """Returns the one result, or a tuple of them."""
+    threads = _arguments.threads(num_threads)
+    if out is None:
+        if accumulate:
+            raise ValueError("accumulate=True needs out, the array to add to")
+        fresh = [_allocate(*result) for result in results]
+        _core.run(operator, desc, [*inputs, *fresh], threads, False, True, workspace)
+        return fresh[0] if len(fresh) == 1 else tuple(fresh)
+
+    targets = _check_outs(out, results)
+    returned = tuple(out) if isinstance(out, list) else out
+    if all(target.flags.aligned and target.dtype.isnative for target in targets):
+        try:
+            _core.run(operator, desc, [*inputs, *targets], threads, accumulate, False, workspace)
+        except _core.OverlapError:
+            pass
+        else:
+            return returned
+
+    # The engine cannot write these arrays as they lie, so it gets stand-ins.
+    if any(map(_overlaps_itself, targets)) or (
+        len(targets) == 2 and np.shares_memory(targets[0], targets[1])
+    ):
+        raise ValueError("out overlaps itself, expected each element to have its own memory")
+    stand_ins = [target.astype(result[1]) for target, result in zip(targets, results, strict=True)]
+    _core.run(operator, desc, [*inputs, *stand_ins], threads, accumulate, True, workspace)
+    for target, stand_in in zip(targets, stand_ins, strict=True):
+        target[...] = stand_in
+    return returned
+
+
+def execute(
+    operator: _core.Operator,
+    desc: tuple[Any, ...],
+    inputs: Sequence[Array | None],
+    result: Result,
+    *options: Any,
+) -> Array:
+    """As execute_all, for one result."""
+    array: Array = execute_all(operator, desc, inputs, [result], *options)
+    return array
+
+
+def execute_indexed(
+    operator: _core.Operator,
+    desc: tuple[Any, ...],
+    inputs: Sequence[Array],
+    indices: Array,
+    result: Result,
+    out: Any,
+    accumulate: bool,
+    num_threads: Any,
+) -> Array:
+    """As execute, where `indices` is among the inputs. The engine reads uint64 as int64."""
+    unsigned = indices.dtype.kind == "u"
+    at = max(at for at, array in enumerate(inputs) if array is indices)
+    tensors = [*inputs[:at], indices.view(INT64) if unsigned else indices, *inputs[at + 1 :]]
+    try:
+        return execute(operator, desc, tensors, result, out, accumulate, num_threads)
+    except IndexError as error:
+        if not unsigned:
+            raise
+        raise IndexError(
+            re.sub(r"-\d+", lambda value: str(int(value[0]) + 2**64), str(error))
+        ) from None

@@ -1,0 +1,278 @@
+"""ConvPlan: a convolution described once and run often."""
+
+import math
+from typing import Any, Literal, NoReturn, SupportsIndex, TypedDict, Unpack, overload
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gradops import _arguments, _core
+from gradops._arguments import Integers, PerAxis, Shape
+from gradops._arrays import Array, Data, DType, float_dtype, floats
+from gradops._conv import forward_arrays, run_backward_input, run_backward_weights, run_forward
+from gradops._core import Operator
+from gradops._geometry import ALGORITHMS, Geometry, Padding, kernel_of, read_geometry
+
+_CACHE_LINE = 64
+
+
+def _aligned(memory: Array, alignment: int) -> Array:
+    return memory[-memory.ctypes.data % alignment :]
+
+
+class _WeightOptions(TypedDict, total=False):
+    dtype: DTypeLike | None
+    accumulate: bool
+    workspace: Array | None
+    num_threads: SupportsIndex | None
+
+
+class ConvPlan:
+    """A checked convolution. It is immutable, picklable and safe to share between threads.
+
+    The arguments are those of conv_backward_weights. The methods take arrays of the plan's
+    shapes and dtype, with any strides.
+    """
+
+    __module__ = "gradops"  # the name that pickles store
+    __slots__ = (
+        "_bias_shape",
+        "_dtype",
+        "_geometry",
+        "_strides",
+        "_workspace_sizes",
+        "algorithm",
+        "input_shape",
+        "output_shape",
+        "weight_shape",
+    )
+
+    input_shape: Shape
+    output_shape: Shape
+    weight_shape: Shape
+    algorithm: str
+    """What the weight gradient runs: "direct" or "winograd"."""
+    _bias_shape: Shape
+    _dtype: DType
+    _geometry: Geometry
+    _strides: tuple[Shape, ...]
+    _workspace_sizes: dict[int, int]  # a cache, by threads
+
+    def __init__(
+        self,
+        input_shape: Integers,
+        out_channels: SupportsIndex,
+        kernel_size: PerAxis,
+        *,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: SupportsIndex = 1,
+        dtype: DTypeLike = np.float32,
+        algorithm: str = "auto",
+        channels_last: bool = False,
+    ) -> None:
+        shape, dtype = _arguments.shape(input_shape, "input_shape"), float_dtype(dtype, "dtype")
+        kernel = kernel_of(kernel_size, shape, "input_shape")
+        geometry = read_geometry(
+            kernel, stride, padding, dilation, groups, channels_last, algorithm
+        )
+        channels = _arguments.integer(out_channels, "out_channels")
+        chosen, output_shape, weight_shape, strides = _core.conv_describe(
+            geometry, (dtype, shape), channels, True
+        )
+        fields = {
+            "input_shape": shape,
+            "output_shape": output_shape,
+            "weight_shape": weight_shape,
+            "algorithm": ALGORITHMS[chosen],
+            "_bias_shape": (channels,),
+            "_dtype": dtype,
+            "_geometry": geometry,
+            "_strides": strides,
+            "_workspace_sizes": {},
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"cannot set {name}: a ConvPlan is immutable")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"cannot delete {name}: a ConvPlan is immutable")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The arguments, as plain values. Every later release has to load them."""
+        geometry = self._geometry
+        return {
+            "input_shape": self.input_shape,
+            "out_channels": self._bias_shape[0],
+            "kernel_size": geometry.kernel,
+            "stride": geometry.stride,
+            "padding": "same"
+            if geometry.same
+            else tuple(zip(geometry.low, geometry.high, strict=True)),
+            "dilation": geometry.dilation,
+            "groups": geometry.groups,
+            "dtype": self._dtype.name,
+            "algorithm": ALGORITHMS[geometry.algorithm],
+            "channels_last": geometry.channels_last,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ConvPlan.__init__(self, **state)
+
+    def __repr__(self) -> str:
+        arguments = (f"{name}={value!r}" for name, value in self.__getstate__().items())
+        return f"ConvPlan({', '.join(arguments)})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ConvPlan) and self.__getstate__() == other.__getstate__()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.__getstate__().values()))
+
+    def workspace_size(self, num_threads: SupportsIndex | None = None) -> int:
+        """The bytes that are enough for any of the three methods, on up to so many threads."""
+        threads = _arguments.threads(num_threads) or _core.max_threads()
+        if threads not in self._workspace_sizes:
+            shapes = (self.input_shape, self.output_shape, self.weight_shape, self._bias_shape)
+            input, output, weight, bias = ((self._dtype, shape) for shape in shapes)
+            calls = {
+                Operator.CONV: (input, weight, bias, output),
+                Operator.CONV_BACKWARD_INPUT: (output, weight, input),
+                Operator.CONV_BACKWARD_WEIGHTS: (output, input, weight, bias),
+            }
+            self._workspace_sizes[threads] = _core.WORKSPACE_ALIGNMENT + max(
+                _core.conv_workspace_size(operator, self._geometry, tensors, threads)
+                for operator, tensors in calls.items()
+            )
+        return self._workspace_sizes[threads]
+
+    def _empty(self, shape: Shape, strides: Shape) -> Array:
+        itemsize = self._dtype.itemsize
+        memory = _aligned(
+            np.empty(math.prod(shape) * itemsize + _CACHE_LINE, np.uint8), _CACHE_LINE
+        )
+        return np.ndarray(
+            shape, self._dtype, memory.data, 0, [stride * itemsize for stride in strides]
+        )
+
+    def empty_input(self) -> Array:
+        """An uninitialized input, in the memory order that runs fastest."""
+        return self._empty(self.input_shape, self._strides[0])
+
+    def empty_output(self) -> Array:
+        """An uninitialized output, in the memory order that runs fastest."""
+        return self._empty(self.output_shape, self._strides[1])
+
+    def empty_weight(self) -> Array:
+        """An uninitialized weight, in the memory order that runs fastest."""
+        return self._empty(self.weight_shape, self._strides[2])
+
+    def _expect(self, array: Array, name: str, shape: Shape) -> None:
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}, expected the plan's {shape}")
+        if array.dtype != self._dtype:
+            raise TypeError(
+                f"the arrays have dtype {array.dtype}, expected the plan's {self._dtype}"
+            )
+
+    def _workspace(self, workspace: Any, num_threads: SupportsIndex | None) -> Array | None:
+        if workspace is None:
+            return None
+        if not isinstance(workspace, np.ndarray) or workspace.dtype != np.uint8:
+            given = getattr(workspace, "dtype", type(workspace).__name__)
+            raise TypeError(f"workspace is of type {given}, expected a uint8 array")
+        if not (workspace.flags.c_contiguous and workspace.flags.writeable):
+            raise ValueError(
+                "workspace is strided or read-only, expected it contiguous and writable"
+            )
+        needed = self.workspace_size(num_threads)
+        if workspace.size < needed:
+            raise ValueError(f"workspace has {workspace.size} bytes, expected at least {needed}")
+        return _aligned(workspace.reshape(-1), _core.WORKSPACE_ALIGNMENT)
+
+    @overload
+    def backward_weights(
+        self,
+        grad_output: Data,
+        input: Data,
+        *,
+        bias: Literal[False] = False,
+        out: Array | None = None,
+        **options: Unpack[_WeightOptions],
+    ) -> Array: ...
+    @overload
+    def backward_weights(
+        self,
+        grad_output: Data,
+        input: Data,
+        *,
+        bias: Literal[True],
+        out: tuple[Array, Array] | None = None,
+        **options: Unpack[_WeightOptions],
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def backward_weights(
+        self,
+        grad_output: Data,
+        input: Data,
+        *,
+        bias: bool,
+        out: Array | tuple[Array, Array] | None = None,
+        **options: Unpack[_WeightOptions],
+    ) -> Array | tuple[Array, Array]: ...
+    def backward_weights(
+        self,
+        grad_output: Data,
+        input: Data,
+        *,
+        bias: bool = False,
+        dtype: DTypeLike | None = None,
+        out: Array | tuple[Array, Array] | None = None,
+        accumulate: bool = False,
+        workspace: Array | None = None,
+        num_threads: SupportsIndex | None = None,
+    ) -> Any:
+        """As conv_backward_weights. `workspace` is a uint8 array of workspace_size() bytes."""
+        grad_output, input = floats(grad_output=grad_output, input=input)
+        self._expect(input, "input", self.input_shape)
+        self._expect(grad_output, "grad_output", self.output_shape)
+        options = out, accumulate, num_threads, self._workspace(workspace, num_threads)
+        described = self._geometry, self.weight_shape, self._bias_shape
+        return run_backward_weights(described, grad_output, input, bias, dtype, *options)
+
+    def forward(
+        self,
+        input: Data,
+        weight: Data,
+        bias: Data | None = None,
+        *,
+        out: Array | None = None,
+        workspace: Array | None = None,
+        num_threads: SupportsIndex | None = None,
+    ) -> Array:
+        """As conv."""
+        arrays = forward_arrays(input, weight, bias)
+        self._expect(arrays[0], "input", self.input_shape)
+        self._expect(arrays[1], "weight", self.weight_shape)
+        options = out, False, num_threads, self._workspace(workspace, num_threads)
+        return run_forward(self._geometry, *arrays, *options)
+
+    def backward_input(
+        self,
+        grad_output: Data,
+        weight: Data,
+        *,
+        out: Array | None = None,
+        accumulate: bool = False,
+        workspace: Array | None = None,
+        num_threads: SupportsIndex | None = None,
+    ) -> Array:
+        """As conv_backward_input."""
+        grad_output, weight = floats(grad_output=grad_output, weight=weight)
+        self._expect(grad_output, "grad_output", self.output_shape)
+        self._expect(weight, "weight", self.weight_shape)
+        options = out, accumulate, num_threads, self._workspace(workspace, num_threads)
+        return run_backward_input(self._geometry, grad_output, weight, self.input_shape, *options)

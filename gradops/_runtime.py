@@ -1,0 +1,28 @@
+"""What is installed, and where."""
+
+import os
+from typing import NamedTuple
+
+from gradops import _core
+
+
+class Info(NamedTuple):
+    version: str
+    isa: str
+    available_isas: tuple[str, ...]
+    max_threads: int
+
+
+def info() -> Info:
+    """The version, the instruction set in use, those the CPU has, and the default threads."""
+    return Info(_core.version(), _core.isa(), _core.available_isas(), _core.max_threads())
+
+
+def get_library_dir() -> str:
+    """The folder of libgradops.so, its CMake package file and its pkg-config file."""
+    return os.path.dirname(os.path.abspath(__file__))
+
+
+def get_include() -> str:
+    """The folder of gradops.h."""
+    return os.path.join(get_library_dir(), "include")

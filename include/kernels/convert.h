@@ -1,0 +1,135 @@
+/* Loads and stores between vectors of reals and the formats that callers' arrays have. */
+#ifndef GRADOPS_CONVERT_H
+#define GRADOPS_CONVERT_H
+
+#include "half.h"
+#include "vector.h"
+
+#if defined(__F16C__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+/* A format is a real float dtype with adjacent elements, or this: reals with gaps of one, as
+ * stride 2 and the parts of complex numbers have. It is only ever read. */
+enum { EVERY_OTHER = -1 };
+
+INLINE int64_t step_of(int format) {
+    return format == EVERY_OTHER ? 2 * REAL_BYTES : format % 256 / 8;
+}
+
+INLINE real load_one(const char *from, int format) {
+    switch (format) {
+    case GRADOPS_FLOAT16:
+        return widen_float16(*(const uint16_t *)from);
+    case GRADOPS_BFLOAT16:
+        return widen_bfloat16(*(const uint16_t *)from);
+    case GRADOPS_FLOAT32:
+        return *(const float *)from;
+    default:
+        return (real) * (const double *)from;
+    }
+}
+
+INLINE void store_one(char *to, int format, real value) {
+    if (format == GRADOPS_FLOAT32) {
+        *(float *)to = (float)value;
+    } else if (format == GRADOPS_FLOAT64) {
+        *(double *)to = value;
+    } else {
+        float single = REAL_BYTES == 4 ? (float)value : narrow_to_odd(value);
+        *(uint16_t *)to =
+            format == GRADOPS_FLOAT16 ? narrow_float16(single) : narrow_bfloat16(single);
+    }
+}
+
+typedef uint16_t four_halves __attribute__((vector_size(8), aligned(1), may_alias));
+typedef uint32_t four_words __attribute__((vector_size(16)));
+
+INLINE piece load_piece(const char *from, int format) {
+    if (format == REAL_DTYPE)
+        return *(const unaligned_piece *)from;
+    if (format == EVERY_OTHER) {
+        /* The second load starts one early, to end on the last element. */
+        piece first = *(const unaligned_piece *)from,
+              second = *(const unaligned_piece *)(from + 16 - REAL_BYTES);
+#if REAL_BYTES == 4
+        return SHUFFLE(first, second, 0, 2, 5, 7);
+#else
+        return SHUFFLE(first, second, 0, 3);
+#endif
+    }
+#if REAL_BYTES == 4
+    if (format == GRADOPS_BFLOAT16) {
+        typedef uint16_t eight_halves __attribute__((vector_size(16)));
+        typedef uint64_t two_longs __attribute__((vector_size(16)));
+        eight_halves zero = {0},
+                     halves = (eight_halves)(two_longs){(uint64_t)*(const four_halves *)from, 0};
+#if defined(__clang__)
+        return (piece)SHUFFLE(zero, halves, 0, 8, 1, 9, 2, 10, 3, 11);
+#else
+        return (piece)__builtin_shuffle(zero, halves, (eight_halves){0, 8, 1, 9, 2, 10, 3, 11});
+#endif
+    }
+#if defined(__F16C__)
+    if (format == GRADOPS_FLOAT16)
+        return (piece)_mm_cvtph_ps(_mm_loadl_epi64((const __m128i *)from));
+#elif defined(__aarch64__)
+    if (format == GRADOPS_FLOAT16)
+        return (piece)vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const uint16_t *)from)));
+#endif
+#endif
+    piece value = {0};
+    FOR_UNROLLED (lane, PIECE)
+        value[lane] = load_one(from + lane * step_of(format), format);
+    return value;
+}
+
+INLINE void store_piece(char *to, int format, piece value) {
+    if (format == REAL_DTYPE) {
+        *(unaligned_piece *)to = value;
+        return;
+    }
+#if REAL_BYTES == 4
+    if (format == GRADOPS_BFLOAT16) {
+        four_words bits = (four_words)value, nan = (four_words)(value != value);
+        bits = (nan & (bits | 0x400000)) | (~nan & (bits + 0x7fff + (bits >> 16 & 1)));
+        *(four_halves *)to = __builtin_convertvector(bits >> 16, four_halves);
+        return;
+    }
+#if defined(__F16C__)
+    if (format == GRADOPS_FLOAT16) {
+        _mm_storel_epi64((__m128i *)to, _mm_cvtps_ph((__m128)value, _MM_FROUND_TO_NEAREST_INT));
+        return;
+    }
+#elif defined(__aarch64__)
+    if (format == GRADOPS_FLOAT16) {
+        vst1_u16((uint16_t *)to, vreinterpret_u16_f16(vcvt_f16_f32((float32x4_t)value)));
+        return;
+    }
+#endif
+#endif
+    FOR_UNROLLED (lane, PIECE)
+        store_one(to + lane * step_of(format), format, value[lane]);
+}
+
+INLINE vec load_as(const char *from, int format) {
+    if (format == REAL_DTYPE)
+        return load(from);
+    piece parts[PIECES];
+    FOR_UNROLLED (i, PIECES)
+        parts[i] = load_piece(from + i * PIECE * step_of(format), format);
+    return join_pieces(parts);
+}
+
+INLINE void store_as(char *to, int format, vec value) {
+    if (format == REAL_DTYPE) {
+        store(to, value);
+        return;
+    }
+    FOR_UNROLLED (i, PIECES)
+        store_piece(to + i * PIECE * step_of(format), format, piece_of(value, i));
+}
+
+#endif

@@ -1,0 +1,29 @@
+/* One table of kernels. The build defines TABLE (its name), REAL_BYTES, VECTOR_BYTES and
+ * VECTOR_REGISTERS. */
+#include "kernels.h"
+
+#include "maximum.h"
+#include "move.h"
+#include "multiply.h"
+#include "triples.h"
+#include "winograd.h"
+
+const Kernels TABLE = {
+    .dtype = REAL_DTYPE,
+    .itemsize = REAL_BYTES,
+    .lanes = LANES,
+    .tile_rows = TILE_ROWS,
+    .tile_vectors = TILE_VECTORS,
+    .lanewise_rows = LANEWISE_ROWS,
+    .move = move,
+    .fold = fold,
+    .multiply = multiply,
+    .multiply_lanewise = multiply_lanewise,
+    .transform_source = transform_source,
+    .transform_filter = transform_filter,
+    .transform_sums = transform_sums,
+    .find_maxima = find_maxima,
+    .scatter_triples = scatter_triples,
+    .gather_triples = gather_triples,
+    .dot_triples = dot_triples,
+};

@@ -1,0 +1,103 @@
+/* The table through which the engine reaches the SIMD leaf kernels.
+ *
+ * kernels.c is compiled once per instruction set and precision, and each copy fills one table.
+ * "Real" is that precision, float or double. All strides and offsets count bytes. No kernel
+ * touches a byte before the first or after the last element that it is given. */
+#ifndef GRADOPS_KERNELS_H
+#define GRADOPS_KERNELS_H
+
+#include <stdint.h>
+
+/* One side of a Move: planes of rows of columns, of a real float dtype. */
+typedef struct {
+    char *data;
+    int64_t strides[3];
+    int dtype;
+} Block;
+
+typedef struct {
+    Block to, from_;
+    int64_t shape[3];
+} Move;
+
+/* A few rows of a matrix product:
+ *
+ *   sums[row, column] (+)= sum over term of source[rows[row] + terms[term]] * filter[term, column]
+ *
+ * The two offset tables are what make a convolution of it. */
+typedef struct {
+    const char *source;
+    const int64_t *rows, *terms;
+    int64_t row_count, term_count;
+    const char *filter;   /* panels of tile_vectors vectors of columns */
+    int64_t vectors;      /* of columns, in all */
+    int64_t term_stride;  /* within a panel */
+    int64_t panel_stride; /* between panels */
+    char *sums;
+    int64_t sums_stride; /* between rows */
+    int overwrite;
+    const char *ahead;            /* memory to prefetch meanwhile, at these offsets */
+    const int64_t *ahead_offsets; /* entry 0 is readable even if there are none */
+    int64_t ahead_count;
+} Strip;
+
+/* Winograd tiles of `vectors` vectors of channels. Along each of two axes a tile has `size`
+ * cells and 6 points, or, where size is 1, is left as it is. */
+typedef struct {
+    char *cells;
+    const int64_t *origins; /* of each tile, from cells */
+    int64_t count, vectors;
+    int64_t size[2], cell_strides[2];
+    char *points;
+    int64_t tile_stride, point_stride;
+} Tiles;
+
+/* One pooling window, for `count` adjacent channels of reals: a vector of them or more. */
+typedef struct {
+    const char *source;
+    const int64_t *offsets; /* of each tap */
+    const int32_t *cells;   /* the index of each tap */
+    int64_t taps, count;
+    char *best;
+    int64_t *where;
+} Maxima;
+
+/* Points that each name three rows of a table. Rows of `values` and `table` hold ROW_BYTES. */
+enum { ROW_BYTES = 64 };
+typedef struct {
+    char *table, *values;
+    const int64_t *rows; /* three offsets into the table for each point */
+    char *weights;       /* three reals for each point */
+    int64_t count;
+} Triples;
+
+typedef struct {
+    int dtype, itemsize; /* of real */
+    int lanes;           /* reals in a vector */
+    int tile_rows, tile_vectors, lanewise_rows;
+
+    /* Copies and converts. Fast where the columns of `to` are adjacent, and the columns or
+     * rows of `from_` are adjacent or every other element. */
+    void (*move)(const Move *);
+    /* to (+)= the sum of from_ shifted by each offset, in order, rounded once. Both sides have
+     * one dtype, and at least 16 bytes of reals' worth of adjacent columns. */
+    void (*fold)(const Move *, const int64_t *offsets, int64_t count, int accumulate);
+
+    /* At most tile_rows rows. Source elements are reals. */
+    void (*multiply)(const Strip *);
+    /* At most lanewise_rows rows and one vector of columns. Source elements are vectors too,
+     * so each lane is a product of its own. */
+    void (*multiply_lanewise)(const Strip *);
+
+    void (*transform_source)(const Tiles *); /* 6 cells to 6 points */
+    void (*transform_filter)(const Tiles *); /* 2 to 5 cells to 6 points */
+    void (*transform_sums)(const Tiles *);   /* 6 points to 2 to 5 cells */
+
+    void (*find_maxima)(const Maxima *); /* the first of tied ones, or the last NaN */
+
+    void (*scatter_triples)(const Triples *); /* table[row] += weight * value */
+    void (*gather_triples)(const Triples *);  /* value = sum of weight * table[row] */
+    void (*dot_triples)(const Triples *);     /* weight = value . table[row] */
+} Kernels;
+
+#endif

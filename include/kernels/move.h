@@ -1,0 +1,217 @@
+/* Data movers: copy, transpose and fold, converting on the way.
+ *
+ * A length that is no multiple of the vector ends with a vector that overlaps the one before,
+ * so there are no scalar tails and nothing past the end is touched. */
+#ifndef GRADOPS_MOVE_H
+#define GRADOPS_MOVE_H
+
+#include "convert.h"
+#include "kernels.h"
+
+INLINE char *row_of(const Block *block, int64_t plane, int64_t row) {
+    return block->data + plane * block->strides[0] + row * block->strides[1];
+}
+
+INLINE void move_singly(Move m, int to, int from) {
+    for (int64_t plane = 0; plane < m.shape[0]; plane++)
+        for (int64_t row = 0; row < m.shape[1]; row++) {
+            char *target = row_of(&m.to, plane, row);
+            const char *source = row_of(&m.from_, plane, row);
+#pragma GCC unroll 4
+            for (int64_t at = 0; at < m.shape[2]; at++)
+                store_one(target + at * m.to.strides[2], to,
+                          load_one(source + at * m.from_.strides[2], from));
+        }
+}
+
+/* Fills each row with the one element that a column stride of 0 gives it. */
+static void move_repeated(Move m) {
+    for (int64_t plane = 0; plane < m.shape[0]; plane++)
+        for (int64_t row = 0; row < m.shape[1]; row++) {
+            vec value = load_one(row_of(&m.from_, plane, row), m.from_.dtype) - (vec){0};
+            FOR_OVERLAPPING (at, m.shape[2], LANES)
+                store(row_of(&m.to, plane, row) + at * REAL_BYTES, value);
+        }
+}
+
+/* How far on to prefetch: along a long row, or else so many whole rows. The hardware's own
+ * prefetching keeps too few lines on their way. */
+INLINE int64_t distance_ahead(const Block *block, int64_t length) {
+    enum { BYTES_AHEAD = 2048 };
+    int64_t row_bytes = length * block->strides[2];
+    return row_bytes >= BYTES_AHEAD ? BYTES_AHEAD
+                                    : BYTES_AHEAD / (int)row_bytes * block->strides[1];
+}
+
+INLINE void move_rows(Move m, int to, int from) {
+    int64_t length = m.shape[2], ahead = distance_ahead(&m.from_, length);
+    for (int64_t plane = 0; plane < m.shape[0]; plane++)
+        for (int64_t row = 0; row < m.shape[1]; row++) {
+            char *target = row_of(&m.to, plane, row);
+            const char *source = row_of(&m.from_, plane, row);
+            if (length >= LANES) {
+                int64_t last = length - LANES;
+                for (int64_t at = 0; at < last; at += LANES) {
+                    __builtin_prefetch(source + at * step_of(from) + ahead);
+                    store_as(target + at * step_of(to), to,
+                             load_as(source + at * step_of(from), from));
+                }
+                __builtin_prefetch(source + last * step_of(from) + ahead);
+                store_as(target + last * step_of(to), to,
+                         load_as(source + last * step_of(from), from));
+            } else {
+                FOR_OVERLAPPING (at, length, PIECE)
+                    store_piece(target + at * step_of(to), to,
+                                load_piece(source + at * step_of(from), from));
+            }
+        }
+}
+
+/* PIECE rows of LANES columns. The loads place the pieces, so no shuffle crosses one. */
+INLINE void transpose_vectors(char *target, int64_t row_stride, int to, const char *source,
+                              int64_t column_stride, int from) {
+    vec rows[PIECE];
+    FOR_UNROLLED (i, PIECE) {
+        piece parts[PIECES];
+        FOR_UNROLLED (p, PIECES)
+            parts[p] = load_piece(source + (p * PIECE + i) * column_stride, from);
+        rows[i] = join_pieces(parts);
+    }
+    TRANSPOSE(vec, rows, IN_EACH_PIECE);
+    FOR_UNROLLED (i, PIECE)
+        store_as(target + i * row_stride, to, rows[i]);
+}
+
+INLINE void transpose_pieces(char *target, int64_t row_stride, int to, const char *source,
+                             int64_t column_stride, int from) {
+    piece rows[PIECE];
+    FOR_UNROLLED (i, PIECE)
+        rows[i] = load_piece(source + i * column_stride, from);
+    TRANSPOSE(piece, rows, IN_ONE_PIECE);
+    FOR_UNROLLED (i, PIECE)
+        store_piece(target + i * row_stride, to, rows[i]);
+}
+
+/* Works in bands of a cache line of rows, so that each line on either side is used whole
+ * while it is near, whatever the strides. */
+INLINE void move_transposed(Move m, int to, int from) {
+    int64_t rows = m.shape[1], columns = m.shape[2];
+    int64_t row_stride = m.to.strides[1], column_stride = m.from_.strides[2];
+    for (int64_t plane = 0; plane < m.shape[0]; plane++) {
+        char *target = row_of(&m.to, plane, 0);
+        const char *source = row_of(&m.from_, plane, 0);
+        if (columns < LANES) {
+            FOR_OVERLAPPING (row, rows, PIECE)
+                FOR_OVERLAPPING (at, columns, PIECE)
+                    transpose_pieces(target + row * row_stride + at * step_of(to), row_stride, to,
+                                     source + row * step_of(from) + at * column_stride,
+                                     column_stride, from);
+            continue;
+        }
+        for (int64_t band = 0; band < rows; band += 4 * PIECE) {
+            int64_t end = band + 4 * PIECE < rows ? band + 4 * PIECE : rows;
+            FOR_OVERLAPPING (at, columns, LANES) {
+                const char *ahead = source + band * step_of(from) + at * column_stride + 4 * 64;
+                FOR_UNROLLED (i, LANES)
+                    __builtin_prefetch(ahead + i * column_stride, 0, 2);
+                for (int64_t next = band; next < end; next += PIECE) {
+                    int64_t row = next < rows - PIECE ? next : rows - PIECE;
+                    transpose_vectors(target + row * row_stride + at * step_of(to), row_stride, to,
+                                      source + row * step_of(from) + at * column_stride,
+                                      column_stride, from);
+                }
+            }
+        }
+    }
+}
+
+/* Returns 0, having done nothing, unless the move has these formats and suits vectors. */
+INLINE int move_vectors(const Move *m, int to, int from) {
+    if (m->to.dtype != to || m->from_.dtype != (from == EVERY_OTHER ? REAL_DTYPE : from) ||
+        m->to.strides[2] != step_of(to) || m->shape[2] < PIECE)
+        return 0;
+    if (m->from_.strides[2] == step_of(from))
+        move_rows(*m, to, from);
+    else if (m->from_.strides[1] == step_of(from) && m->shape[1] >= PIECE)
+        move_transposed(*m, to, from);
+    else
+        return 0;
+    return 1;
+}
+
+INLINE int move_converting(const Move *m, int format) {
+    return move_vectors(m, REAL_DTYPE, format) || move_vectors(m, format, REAL_DTYPE);
+}
+
+static void move(const Move *m) {
+    if (move_vectors(m, REAL_DTYPE, REAL_DTYPE) || move_vectors(m, REAL_DTYPE, EVERY_OTHER))
+        return;
+    if (REAL_BYTES == 4
+            ? move_converting(m, GRADOPS_FLOAT16) || move_converting(m, GRADOPS_BFLOAT16)
+            : move_converting(m, GRADOPS_FLOAT32))
+        return;
+    if (m->to.dtype == REAL_DTYPE && m->to.strides[2] == REAL_BYTES && m->from_.strides[2] == 0 &&
+        m->shape[2] >= LANES)
+        move_repeated(*m);
+    else if (m->to.dtype == REAL_DTYPE && m->from_.dtype == REAL_DTYPE)
+        move_singly(*m, REAL_DTYPE, REAL_DTYPE);
+    else
+        move_singly(*m, m->to.dtype, m->from_.dtype);
+}
+
+/* One row of a fold, in vectors or in pieces. The overlapping last one is summed first and
+ * stored last, so that it adds to the old values. */
+#define DEFINE_FOLD_ROW(name, type, width, load_type, store_type)                                  \
+    INLINE type name##_sum(const char *target, const char *source, const int64_t *offsets,         \
+                           int64_t count, int accumulate, int format) {                            \
+        type sum = load_type(source, format);                                                      \
+        for (int64_t term = 1; term < count; term++)                                               \
+            sum += load_type(source + offsets[term], format);                                      \
+        if (accumulate)                                                                            \
+            sum += load_type(target, format);                                                      \
+        return sum;                                                                                \
+    }                                                                                              \
+    INLINE void name(char *target, const char *source, int64_t length, const int64_t *offsets,     \
+                     int64_t count, int accumulate, int format) {                                  \
+        int64_t last = (length - width) * step_of(format);                                         \
+        type tail = name##_sum(target + last, source + last, offsets, count, accumulate, format);  \
+        for (int64_t at = 0; at < last; at += width * step_of(format))                             \
+            store_type(target + at, format,                                                        \
+                       name##_sum(target + at, source + at, offsets, count, accumulate, format));  \
+        store_type(target + last, format, tail);                                                   \
+    }
+DEFINE_FOLD_ROW(fold_vectors, vec, LANES, load_as, store_as)
+DEFINE_FOLD_ROW(fold_pieces, piece, PIECE, load_piece, store_piece)
+
+INLINE void fold_rows(Move m, const int64_t *offsets, int64_t count, int accumulate, int format) {
+    for (int64_t plane = 0; plane < m.shape[0]; plane++)
+        for (int64_t row = 0; row < m.shape[1]; row++) {
+            char *target = row_of(&m.to, plane, row);
+            const char *source = row_of(&m.from_, plane, row);
+            if (m.shape[2] >= LANES)
+                fold_vectors(target, source, m.shape[2], offsets, count, accumulate, format);
+            else
+                fold_pieces(target, source, m.shape[2], offsets, count, accumulate, format);
+        }
+}
+
+INLINE void fold_format(const Move *m, const int64_t *offsets, int64_t count, int accumulate,
+                        int format) {
+    if (count == 1 && !accumulate)
+        fold_rows(*m, offsets, 1, 0, format);
+    else if (count == 2 && !accumulate)
+        fold_rows(*m, offsets, 2, 0, format);
+    else
+        fold_rows(*m, offsets, count, accumulate, format);
+}
+
+static void fold(const Move *m, const int64_t *offsets, int64_t count, int accumulate) {
+    if (REAL_BYTES == 4 && m->to.dtype == GRADOPS_FLOAT16)
+        fold_format(m, offsets, count, accumulate, GRADOPS_FLOAT16);
+    else if (REAL_BYTES == 4 && m->to.dtype == GRADOPS_BFLOAT16)
+        fold_format(m, offsets, count, accumulate, GRADOPS_BFLOAT16);
+    else
+        fold_format(m, offsets, count, accumulate, REAL_DTYPE);
+}
+
+#endif

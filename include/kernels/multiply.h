@@ -1,0 +1,137 @@
+/* The register tiles. Each sums all its terms in registers, in order, and then touches its
+ * sums once: that is both the speed and the first level of blocked summation.
+ *
+ * Between multiplications a tile prefetches, evenly, the lines that the engine will want
+ * next, so that memory and arithmetic overlap. A lanewise tile is over too soon for that. */
+#ifndef GRADOPS_MULTIPLY_H
+#define GRADOPS_MULTIPLY_H
+
+#include "kernels.h"
+#include "vector.h"
+
+/* Rows are limited by the integer registers, which hold one pointer each. */
+enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, LANEWISE_ROWS = 9 };
+enum { UNROLLED_TERMS = 4, FRACTION_BITS = 16 };
+
+/* A position in Strip.ahead_offsets, in fixed point. */
+typedef struct {
+    int64_t at, step;
+} Cursor;
+
+INLINE Cursor spread_prefetches(const Strip *s, int64_t tiles) {
+    int64_t turns = tiles * (s->term_count / UNROLLED_TERMS);
+    return (Cursor){0, turns && s->ahead_count ? (s->ahead_count << FRACTION_BITS) / turns : 0};
+}
+
+INLINE void add_term(vec sums[][TILE_VECTORS], const char *const *sources, int64_t offset,
+                     const char *filter, int rows, int vectors, int lanewise) {
+    vec columns[TILE_VECTORS];
+    FOR_UNROLLED (v, vectors)
+        columns[v] = load(filter + v * VECTOR_BYTES);
+    FOR_UNROLLED (row, rows) {
+        const char *source = sources[row] + offset;
+        FOR_UNROLLED (v, vectors)
+            sums[row][v] +=
+                lanewise ? load(source) * columns[v] : *(const real *)source * columns[v];
+    }
+}
+
+INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Cursor *cursor,
+                          int rows, int vectors, int lanewise) {
+    vec sums[LANEWISE_ROWS][TILE_VECTORS];
+    const char *sources[LANEWISE_ROWS];
+    int64_t sums_stride = s->sums_stride, term_stride = s->term_stride;
+    FOR_UNROLLED (row, rows) {
+        sources[row] = s->source + s->rows[row];
+        __asm__("" : "+r"(sources[row])); /* or the compiler adds s->source anew for each term */
+        if (!lanewise)
+            __builtin_prefetch(target + row * sums_stride, 1);
+        FOR_UNROLLED (v, vectors)
+            sums[row][v] = (vec){0};
+    }
+
+    const int64_t *term = s->terms, *end = term + s->term_count;
+    const int64_t *whole_turns = end - s->term_count % UNROLLED_TERMS;
+    int64_t at = cursor->at;
+    for (; term != whole_turns; term += UNROLLED_TERMS) {
+        if (!lanewise) {
+            __builtin_prefetch(s->ahead + s->ahead_offsets[at >> FRACTION_BITS], 0, 2);
+            at += cursor->step;
+        }
+        FOR_UNROLLED (i, UNROLLED_TERMS) {
+            add_term(sums, sources, term[i], filter, rows, vectors, lanewise);
+            filter += term_stride;
+        }
+    }
+    cursor->at = at;
+#pragma GCC unroll 1
+    for (; term != end; term++, filter += term_stride)
+        add_term(sums, sources, *term, filter, rows, vectors, lanewise);
+
+    if (!s->overwrite) {
+        FOR_UNROLLED (row, rows)
+            FOR_UNROLLED (v, vectors)
+                sums[row][v] += load(target + row * sums_stride + v * VECTOR_BYTES);
+    }
+    FOR_UNROLLED (row, rows)
+        FOR_UNROLLED (v, vectors)
+            store(target + row * sums_stride + v * VECTOR_BYTES, sums[row][v]);
+}
+
+INLINE void multiply_rows(const Strip *s, int rows) {
+    Cursor cursor = spread_prefetches(s, (s->vectors + TILE_VECTORS - 1) / TILE_VECTORS);
+    const char *filter = s->filter;
+    char *target = s->sums;
+    int64_t left = s->vectors;
+    for (; left >= TILE_VECTORS; left -= TILE_VECTORS) {
+        multiply_tile(s, filter, target, &cursor, rows, TILE_VECTORS, 0);
+        filter += s->panel_stride;
+        target += TILE_VECTORS * VECTOR_BYTES;
+    }
+    if (left == 1)
+        multiply_tile(s, filter, target, &cursor, rows, 1, 0);
+#if VECTOR_REGISTERS == 32
+    if (left == 2)
+        multiply_tile(s, filter, target, &cursor, rows, 2, 0);
+    if (left == 3)
+        multiply_tile(s, filter, target, &cursor, rows, 3, 0);
+#endif
+}
+
+/* One function for each row count, so that each gets the registers to itself. */
+#define DEFINE_MULTIPLY(rows)                                                                      \
+    static void multiply_##rows(const Strip *s) { multiply_rows(s, rows); }
+#define DEFINE_LANEWISE(rows)                                                                      \
+    static void lanewise_##rows(const Strip *s) {                                                  \
+        Cursor cursor = {0, 0};                                                                    \
+        multiply_tile(s, s->filter, s->sums, &cursor, rows, 1, 1);                                 \
+    }
+#define UP_TO_SIX(DO)                                                                              \
+    DO(1)                                                                                          \
+    DO(2)                                                                                          \
+    DO(3)                                                                                          \
+    DO(4)                                                                                          \
+    DO(5)                                                                                          \
+    DO(6)
+#define UP_TO_NINE(DO)                                                                             \
+    UP_TO_SIX(DO)                                                                                  \
+    DO(7)                                                                                          \
+    DO(8)                                                                                          \
+    DO(9)
+UP_TO_SIX(DEFINE_MULTIPLY)
+UP_TO_NINE(DEFINE_LANEWISE)
+
+static void multiply(const Strip *s) {
+    static void (*const by_rows[TILE_ROWS])(const Strip *) = {multiply_1, multiply_2, multiply_3,
+                                                              multiply_4, multiply_5, multiply_6};
+    by_rows[s->row_count - 1](s);
+}
+
+static void multiply_lanewise(const Strip *s) {
+    static void (*const by_rows[LANEWISE_ROWS])(const Strip *) = {
+        lanewise_1, lanewise_2, lanewise_3, lanewise_4, lanewise_5,
+        lanewise_6, lanewise_7, lanewise_8, lanewise_9};
+    by_rows[s->row_count - 1](s);
+}
+
+#endif

@@ -1,0 +1,135 @@
+# Copies between views of any strides. The axes are merged and put in the memory order of the
+# caller's array, which is the one that misses the cache. Two of them are then moved inward, so
+# that the kernel sees a row copy or a transpose.
+
+from cython.parallel cimport prange
+from libc.string cimport memset
+
+from pyx.base.dtypes cimport itemsize_of
+from pyx.base.kernels cimport piece_lanes
+from pyx.base.numbers cimport KIB, magnitude, part_start
+from pyx.base.view cimport count_of, crop
+
+
+cdef void nest_loops(Loops *loops, const View *lead, const View *other) noexcept nogil:
+    """Orders by lead's strides, over lead's shape. Gives at least three loops."""
+    cdef int order[AXES]
+    cdef int axis, at, used = 0, merged = 0
+    for axis in range(AXES - 1, -1, -1):  # innermost first
+        if lead.shape[axis] == 1:
+            continue
+        at = used
+        while at and magnitude(lead.strides[order[at - 1]]) > magnitude(lead.strides[axis]):
+            order[at] = order[at - 1]
+            at -= 1
+        order[at] = axis
+        used += 1
+
+    cdef Loops inward
+    for at in range(used):
+        axis = order[at]
+        if (
+            merged
+            and lead.strides[axis] == inward.lead[merged - 1] * inward.shape[merged - 1]
+            and other.strides[axis] == inward.other[merged - 1] * inward.shape[merged - 1]
+        ):
+            inward.shape[merged - 1] *= lead.shape[axis]
+            continue
+        inward.shape[merged] = lead.shape[axis]
+        inward.lead[merged], inward.other[merged] = lead.strides[axis], other.strides[axis]
+        merged += 1
+
+    loops.count = max(merged, 3)
+    for at in range(loops.count):
+        axis = loops.count - 1 - at
+        loops.shape[axis] = inward.shape[at] if at < merged else 1
+        loops.lead[axis] = inward.lead[at] if at < merged else 0
+        loops.other[axis] = inward.other[at] if at < merged else 0
+
+
+cdef int densest_loop(const Loops *loops, const int64_t *strides, int count) noexcept nogil:
+    """Among the first `count` loops, the one with the smallest stride that is not zero."""
+    cdef int axis, best = count - 1
+    for axis in range(count - 2, -1, -1):
+        if strides[axis] and (
+            not strides[best] or magnitude(strides[axis]) < magnitude(strides[best])
+        ):
+            best = axis
+    return best
+
+
+cdef void run_copy(
+    const Kernels *kernels, Loops *loops, const View *target, const View *source
+) noexcept nogil:
+    """Copies along loops whose lead strides are the target's."""
+    cdef int axis, last = loops.count - 1
+    cdef int columns = densest_loop(loops, loops.lead, loops.count)
+    if loops.shape[columns] < piece_lanes(kernels):  # no vector fits, so a long loop is best
+        for axis in range(last - 2, last + 1):
+            if loops.shape[axis] > loops.shape[columns]:
+                columns = axis
+    make_innermost(loops, columns, last)
+    if magnitude(loops.other[last]) > 2 * itemsize_of(source.dtype):
+        make_innermost(loops, densest_loop(loops, loops.other, last), last - 1)
+
+    cdef Move move = inner_move(loops, target.dtype, source.dtype)
+    cdef Walk walk = start_walk()
+    while True:
+        move.to.data, move.from_.data = target.data + walk.lead, source.data + walk.other
+        kernels.move(&move)
+        if not step_walk(&walk, loops, loops.count - 3):
+            return
+
+
+cdef void load_view(const Kernels *kernels, const View *scratch, const View *array) noexcept nogil:
+    """Copies a non-empty array of a real float dtype. The shape of `scratch` is not read."""
+    cdef Loops loops
+    cdef int axis
+    nest_loops(&loops, array, scratch)
+    for axis in range(loops.count):
+        loops.lead[axis], loops.other[axis] = loops.other[axis], loops.lead[axis]
+    run_copy(kernels, &loops, scratch, array)
+
+
+cdef void store_view(const Kernels *kernels, const View *array, const View *scratch) noexcept nogil:
+    """The reverse of load_view."""
+    cdef Loops loops
+    nest_loops(&loops, array, scratch)
+    run_copy(kernels, &loops, array, scratch)
+
+
+cdef void clear_view(const View *view) noexcept nogil:
+    """Zeroes a view of any dtype."""
+    if not count_of(view):
+        return
+    cdef Loops loops
+    nest_loops(&loops, view, view)
+    cdef int64_t run = itemsize_of(view.dtype)
+    if loops.lead[loops.count - 1] == run:
+        loops.count -= 1
+        run *= loops.shape[loops.count]
+    cdef Walk walk = start_walk()
+    memset(view.data, 0, run)
+    while step_walk(&walk, &loops, loops.count):
+        memset(view.data + walk.lead, 0, run)
+
+
+cdef void clear_part(const View *view, int axis, int parts, int part) noexcept nogil:
+    cdef View piece = view[0]
+    cdef int64_t start = part_start(view.shape[axis], parts, part)
+    crop(&piece, axis, start, part_start(view.shape[axis], parts, part + 1) - start)
+    clear_view(&piece)
+
+
+cdef void clear_in_parallel(const View *view, int threads) noexcept nogil:
+    cdef int axis, part, widest = -1
+    for axis in range(AXES):
+        if view.shape[axis] >= threads and (
+            widest < 0 or magnitude(view.strides[axis]) > magnitude(view.strides[widest])
+        ):
+            widest = axis
+    if threads == 1 or widest < 0 or count_of(view) < 64 * KIB:
+        clear_view(view)
+        return
+    for part in prange(threads, num_threads=threads, schedule="dynamic"):
+        clear_part(view, widest, threads, part)

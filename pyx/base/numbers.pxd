@@ -1,0 +1,62 @@
+# Integer helpers. Every engine module cimports this file, which also drops its module set-up.
+
+from libc.stdint cimport int64_t
+
+
+cdef extern from "glue/no_module.h":
+    pass
+
+cdef extern from * nogil:
+    bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t *result)
+    bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t *result)
+    void prefetch "__builtin_prefetch"(const void *address)
+
+cdef enum:
+    LINE = 64  # bytes in a cache line
+    KIB = 1024
+    MIB = 1024 * 1024
+
+
+cdef inline int64_t ceil_div(int64_t count, int64_t step) noexcept nogil:
+    """Rounds up without overflowing. A count below zero gives zero."""
+    return (count - 1) // step + 1 if count > 0 else 0
+
+
+cdef inline int64_t round_up(int64_t count, int64_t step) noexcept nogil:
+    return ceil_div(count, step) * step
+
+
+cdef inline int64_t magnitude(int64_t value) noexcept nogil:
+    return -value if value < 0 else value
+
+
+cdef inline int64_t clip(int64_t value, int64_t low, int64_t high) noexcept nogil:
+    return max(low, min(value, high))
+
+
+cdef inline int64_t gcd(int64_t a, int64_t b) noexcept nogil:
+    while b:
+        a, b = b, a % b
+    return a
+
+
+cdef inline int64_t even_step(int64_t count, int64_t most) noexcept nogil:
+    """The step that cuts count into the fewest parts of at most `most`, as evenly as it can."""
+    return ceil_div(count, ceil_div(count, most)) if count > 0 else 1
+
+
+cdef inline int64_t part_start(int64_t count, int64_t parts, int64_t part) noexcept nogil:
+    """Where a part starts when count is cut into parts that differ by at most one."""
+    return part * (count // parts) + min(part, count % parts)
+
+
+cdef inline int64_t odd_lines(int64_t size) noexcept nogil:
+    """At least size bytes, as a stride that spreads over all the sets of a cache."""
+    return (ceil_div(size, LINE) | 1) * LINE
+
+
+cdef inline int64_t claim(int64_t *used, int64_t size) noexcept nogil:
+    """Takes whole cache lines for size bytes from a layout, and returns their offset."""
+    cdef int64_t offset = used[0]
+    used[0] += round_up(size, LINE)
+    return offset

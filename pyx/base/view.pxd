@@ -1,0 +1,85 @@
+# A strided array as the engine passes it around. A typed memoryview cannot sit in a struct or
+# change its dtype at run time, so one is borrowed from a View where a loop reads elements.
+
+from libc.stdint cimport int64_t
+
+from pyx.base.dtypes cimport itemsize_of, part_dtype
+
+
+# Every view has these axes; those it does not use have size 1.
+cdef enum:
+    SAMPLE
+    GROUP
+    OUTER
+    INNER
+    Z
+    Y
+    X
+    SPARE  # for the lanes of a blocked layout, or the parts of a complex number
+    AXES
+
+cdef struct View:
+    char *data
+    int dtype
+    int64_t shape[AXES]
+    int64_t strides[AXES]  # bytes
+
+
+cdef inline View scalar_view(const void *data, int dtype) noexcept nogil:
+    cdef View view
+    cdef int axis
+    view.data = <char *>data
+    view.dtype = dtype
+    for axis in range(AXES):
+        view.shape[axis] = 1
+        view.strides[axis] = 0
+    return view
+
+
+cdef inline int64_t count_of(const View *view) noexcept nogil:
+    cdef int64_t count = 1
+    cdef int axis
+    for axis in range(AXES):
+        count *= view.shape[axis]
+    return count
+
+
+cdef inline int64_t cells_of(const View *view) noexcept nogil:
+    return view.shape[Z] * view.shape[Y] * view.shape[X]
+
+
+cdef inline void set_axis(View *view, int axis, int64_t size, int64_t stride) noexcept nogil:
+    view.shape[axis] = size
+    view.strides[axis] = stride
+
+
+cdef inline void crop(View *view, int axis, int64_t start, int64_t size) noexcept nogil:
+    view.data += start * view.strides[axis]
+    view.shape[axis] = size
+
+
+cdef inline void subsample(
+    View *view, int axis, int64_t start, int64_t size, int64_t step
+) noexcept nogil:
+    crop(view, axis, start, size)
+    view.strides[axis] = view.strides[axis] * step if size > 1 else 0  # a lone step may be huge
+
+
+cdef inline void swap_axes(View *view, int a, int b) noexcept nogil:
+    view.shape[a], view.shape[b] = view.shape[b], view.shape[a]
+    view.strides[a], view.strides[b] = view.strides[b], view.strides[a]
+
+
+cdef inline void split_axis(View *view, int axis, int inner, int64_t outer_size) noexcept nogil:
+    """Spreads `inner` over (axis, inner), where `axis` was unused."""
+    view.shape[inner] //= outer_size
+    set_axis(view, axis, outer_size, view.strides[inner] * view.shape[inner])
+
+
+cdef inline View part_of(const View *view, int part) noexcept nogil:
+    """The real (0) or imaginary (1) part. A real view is its own part 0."""
+    cdef View result = view[0]
+    result.dtype = part_dtype(view.dtype)
+    if part:
+        result.data += itemsize_of(result.dtype)
+    return result

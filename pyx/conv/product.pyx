@@ -1,0 +1,131 @@
+# A matrix product as strips of rows. A strip's source stays in the first-level cache while the
+# packed filter streams past it from the second.
+
+from libc.string cimport memcmp, memcpy, memset
+
+from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
+from pyx.base.numbers cimport LINE, ceil_div
+from pyx.base.view cimport count_of
+
+
+cdef enum:
+    FMA_LATENCY = 4
+    TILE_CYCLES = 30  # to start a tile and store its sums
+
+
+cdef void reset_lookahead(Lookahead *ahead) noexcept nogil:
+    cdef int at
+    for at in range(2):
+        memset(&ahead.operands[at], 0, sizeof(Lines) - (MOST_LINES - 1) * sizeof(int64_t))
+
+
+cdef void list_lines(Lines *lines, const View *view) noexcept nogil:
+    """Lists as many as there is room for, if the view has runs of neighbouring elements."""
+    cdef Loops loops
+    nest_loops(&loops, view, view)
+    cdef int last = loops.count - 1
+    cdef int64_t at, run = (loops.shape[last] - 1) * loops.lead[last]
+    cdef Walk walk = start_walk()
+    lines.listed = 0
+    while 0 < loops.lead[last] <= LINE and lines.listed < MOST_LINES:
+        for at in range(min(ceil_div(run, LINE) + 1, MOST_LINES - lines.listed)):
+            lines.offsets[lines.listed] = walk.lead + min(at * LINE, run)
+            lines.listed += 1
+        if not step_walk(&walk, &loops, last):
+            break
+
+
+cdef void look_ahead_to(Lines *lines, const View *view) noexcept nogil:
+    if not count_of(view):
+        return
+    if memcmp(lines.shape, view.shape, sizeof(lines.shape)) or memcmp(
+        lines.strides, view.strides, sizeof(lines.strides)
+    ):
+        memcpy(lines.shape, view.shape, sizeof(lines.shape))
+        memcpy(lines.strides, view.strides, sizeof(lines.strides))
+        list_lines(lines, view)
+    lines.data, lines.taken = view.data, 0
+
+
+cdef inline int64_t lines_left(const Lines *lines) noexcept nogil:
+    return lines.listed - lines.taken
+
+
+cdef void pace_lookahead(Lookahead *ahead, int64_t strips) noexcept nogil:
+    """A strip takes lines of one operand, so one strip is left spare."""
+    ahead.per_strip = ceil_div(
+        lines_left(&ahead.operands[0]) + lines_left(&ahead.operands[1]), max(strips - 1, 1)
+    )
+
+
+cdef inline void take_lines(Strip *strip, Lookahead *ahead) noexcept nogil:
+    cdef Lines *lines = &ahead.operands[0 if lines_left(&ahead.operands[0]) else 1]
+    if lines_left(lines):
+        strip.ahead, strip.ahead_offsets = lines.data, &lines.offsets[lines.taken]
+        strip.ahead_count = min(ahead.per_strip, lines_left(lines))
+        lines.taken += strip.ahead_count
+
+
+cdef void fill_offsets(
+    int64_t *offsets, const int64_t *sizes, const int64_t *strides
+) noexcept nogil:
+    """Lists the offsets of a box of four axes, in C order."""
+    cdef int64_t at, filled = 1
+    cdef int axis
+    offsets[0] = 0
+    for axis in range(3, -1, -1):
+        if filled == 1:
+            for at in range(sizes[axis]):
+                offsets[at] = at * strides[axis]
+        else:
+            for at in range(filled, filled * sizes[axis]):
+                offsets[at] = offsets[at - filled] + strides[axis]
+        filled *= sizes[axis]
+
+
+cdef int64_t count_strips(const Kernels *kernels, bint lanewise, int64_t rows) noexcept nogil:
+    return ceil_div(rows, kernels.lanewise_rows if lanewise else kernels.tile_rows)
+
+
+cdef void multiply(
+    const Kernels *kernels, bint lanewise, const Strip *product, Lookahead *ahead
+) noexcept nogil:
+    """Runs a Strip of any number of rows. Strips are even, so none is too thin to be fast.
+
+    `ahead` may be NULL.
+    """
+    cdef Strip strip = product[0]
+    cdef int64_t number, strips = count_strips(kernels, lanewise, product.row_count)
+    cdef int64_t rows = product.row_count // strips, taller = product.row_count % strips
+    for number in range(strips):
+        strip.row_count = rows + (number < taller)
+        strip.ahead, strip.ahead_offsets, strip.ahead_count = strip.source, strip.rows, 0
+        if ahead:
+            take_lines(&strip, ahead)
+        if lanewise:
+            kernels.multiply_lanewise(&strip)
+        else:
+            kernels.multiply(&strip)
+        strip.rows += strip.row_count
+        strip.sums += strip.row_count * strip.sums_stride
+
+
+cdef inline double tile_cycles(
+    double rows, int64_t vectors, double terms, double chunks
+) noexcept nogil:
+    """On a core that does two multiply-adds and two loads in a cycle."""
+    cdef double busiest = max(rows * vectors, rows + vectors + 1) / 2
+    return terms * max(busiest, <double>FMA_LATENCY) + chunks * TILE_CYCLES if vectors else 0
+
+
+cdef double product_cycles(
+    const Kernels *kernels, bint lanewise, int64_t rows, int64_t vectors, double terms,
+    double chunks,
+) noexcept nogil:
+    cdef int64_t strips = count_strips(kernels, lanewise, rows)
+    cdef int64_t width = 1 if lanewise else kernels.tile_vectors
+    cdef double height = <double>rows / strips
+    return strips * (
+        vectors // width * tile_cycles(height, width, terms, chunks)
+        + tile_cycles(height, vectors % width, terms, chunks)
+    )

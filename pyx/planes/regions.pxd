@@ -1,0 +1,9 @@
+from libc.stdint cimport int64_t
+
+from pyx.base.view cimport View
+
+
+cdef extern void copy_region(const View *target, const View *source) noexcept nogil
+cdef extern void sum_region(
+    const View *target, const View *source, const int64_t *sizes, bint accumulate
+) noexcept nogil

@@ -1,0 +1,204 @@
+# Copies and window sums between two (channel, z, y, x) views of one shape.
+
+from libc.stdint cimport uint8_t, uint16_t
+from libc.string cimport memcpy
+
+from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32, GRADOPS_FLOAT64
+from pyx.base.borrow cimport borrow_grid
+from pyx.base.copy cimport Loops, Walk, inner_move, nest_loops, start_walk, step_walk, store_view
+from pyx.base.dtypes cimport (
+    Bfloat, Half, is_complex, itemsize_of, narrow, part_dtype, real, stored, widen,
+)
+from pyx.base.isa cimport kernels_for
+from pyx.base.kernels cimport Kernels, Move, piece_lanes
+from pyx.base.view cimport SPARE, View, X, Y, Z, part_of, set_axis
+from pyx.planes.planes cimport make_longest_innermost
+
+
+ctypedef fused narrow_bits:
+    uint8_t
+    uint16_t
+
+# A window of up to so many cells is summed in the kernels' precision, in C order, so the vector
+# and the scalar loop give the same bits. A larger one is summed in double precision.
+cdef enum:
+    SHORT_WINDOW = 256
+
+cdef struct Window:
+    int64_t count
+    int64_t sizes[3]
+    int64_t strides[3]
+    int64_t offsets[SHORT_WINDOW]
+
+
+cdef View as_reals(const View *view, int dtype) noexcept nogil:
+    """Each element as one or two of a dtype."""
+    cdef View reals = view[0]
+    reals.dtype = dtype
+    set_axis(&reals, SPARE, itemsize_of(view.dtype) // itemsize_of(dtype), itemsize_of(dtype))
+    return reals
+
+
+cdef void copy_cells(narrow_bits[:, :, :, :] target, narrow_bits[:, :, :, :] source) noexcept nogil:
+    cdef Py_ssize_t a, b, c, d
+    for a in range(target.shape[0]):
+        for b in range(target.shape[1]):
+            for c in range(target.shape[2]):
+                for d in range(target.shape[3]):
+                    target[a, b, c, d] = source[a, b, c, d]
+
+
+cdef bint copy_runs(const View *target, const View *source) noexcept nogil:
+    """False, with nothing done, unless both views have long runs of adjacent cells."""
+    cdef Loops loops
+    nest_loops(&loops, target, source)
+    cdef int64_t itemsize = itemsize_of(target.dtype)
+    cdef int last = loops.count - 1
+    if not loops.lead[last] == loops.other[last] == itemsize or loops.shape[last] < 8:
+        return False
+    cdef Walk walk = start_walk()
+    while True:
+        memcpy(target.data + walk.lead, source.data + walk.other, loops.shape[last] * itemsize)
+        if not step_walk(&walk, &loops, last):
+            return True
+
+
+cdef void copy_region(const View *target, const View *source) noexcept nogil:
+    """Moves bits of any dtype. The float kernels change none on a plain copy."""
+    cdef View to = target[0], from_ = source[0]
+    cdef int64_t itemsize = itemsize_of(target.dtype)
+    cdef int real_dtype = (
+        GRADOPS_FLOAT64 if itemsize_of(part_dtype(target.dtype)) == 8 else GRADOPS_FLOAT32
+    )
+    if itemsize >= 4:
+        to, from_ = as_reals(target, real_dtype), as_reals(source, real_dtype)
+        store_view(kernels_for(real_dtype), &to, &from_)
+    elif not copy_runs(target, source):
+        make_longest_innermost(&to, &from_)
+        if itemsize == 1:
+            copy_cells(borrow_grid(<uint8_t *>NULL, &to), borrow_grid(<uint8_t *>NULL, &from_))
+        else:
+            copy_cells(borrow_grid(<uint16_t *>NULL, &to), borrow_grid(<uint16_t *>NULL, &from_))
+
+
+cdef inline stored shifted(const stored *cell, int64_t offset) noexcept nogil:
+    return (<const stored *>(<const char *>cell + offset))[0]
+
+
+cdef inline void sum_short(
+    stored[:, :, :, :] target, stored[:, :, :, :] source, const int64_t *offsets, int64_t count,
+    bint accumulate, real total,
+) noexcept nogil:
+    """Only the type of `total` matters."""
+    cdef Py_ssize_t a, b, c, d, term
+    for a in range(target.shape[0]):
+        for b in range(target.shape[1]):
+            for c in range(target.shape[2]):
+                for d in range(target.shape[3]):
+                    total = <real>widen(source[a, b, c, d])
+                    for term in range(1, count):
+                        total += <real>widen(shifted(&source[a, b, c, d], offsets[term]))
+                    if accumulate:
+                        total += <real>widen(target[a, b, c, d])
+                    narrow(&target[a, b, c, d], total)
+
+
+cdef double sum_window(const stored *corner, const Window *window) noexcept nogil:
+    cdef double row, total = 0
+    cdef int64_t z, y, x, start
+    for z in range(window.sizes[0]):
+        for y in range(window.sizes[1]):
+            row, start = 0, z * window.strides[0] + y * window.strides[1]
+            for x in range(window.sizes[2]):
+                row += widen(shifted(corner, start + x * window.strides[2]))
+            total += row
+    return total
+
+
+cdef void sum_cells(
+    stored[:, :, :, :] target, stored[:, :, :, :] source, const Window *window, bint accumulate,
+    real zero
+) noexcept nogil:
+    cdef Py_ssize_t a, b, c, d
+    cdef double total
+    if window.count == 2 and not accumulate:  # the usual edge; constants make its loop tight
+        sum_short(target, source, window.offsets, 2, False, zero)
+    elif window.count <= SHORT_WINDOW:
+        sum_short(target, source, window.offsets, window.count, accumulate, zero)
+    else:
+        for a in range(target.shape[0]):
+            for b in range(target.shape[1]):
+                for c in range(target.shape[2]):
+                    for d in range(target.shape[3]):
+                        total = sum_window(&source[a, b, c, d], window)
+                        if accumulate:
+                            total += widen(target[a, b, c, d])
+                        narrow(&target[a, b, c, d], total)
+
+
+cdef inline void sum_as(
+    stored *like, real zero, const View *target, const View *source, const Window *window,
+    bint accumulate
+) noexcept nogil:
+    sum_cells(borrow_grid(like, target), borrow_grid(like, source), window, accumulate, zero)
+
+
+cdef void sum_singly(
+    View target, View source, const Window *window, bint accumulate
+) noexcept nogil:
+    make_longest_innermost(&target, &source)
+    if target.dtype == GRADOPS_FLOAT16:
+        sum_as(<Half *>NULL, <float>0, &target, &source, window, accumulate)
+    elif target.dtype == GRADOPS_BFLOAT16:
+        sum_as(<Bfloat *>NULL, <float>0, &target, &source, window, accumulate)
+    elif target.dtype == GRADOPS_FLOAT32:
+        sum_as(<float *>NULL, <float>0, &target, &source, window, accumulate)
+    else:
+        sum_as(<double *>NULL, <double>0, &target, &source, window, accumulate)
+
+
+cdef bint sum_in_vectors(
+    const View *target, const View *source, const Window *window, bint accumulate
+) noexcept nogil:
+    """False, with nothing done, unless both views have long enough runs of adjacent cells."""
+    cdef const Kernels *kernels = kernels_for(target.dtype)
+    cdef View to = as_reals(target, part_dtype(target.dtype)), from_ = as_reals(source, to.dtype)
+    cdef int64_t itemsize = itemsize_of(to.dtype)
+    cdef Loops loops
+    nest_loops(&loops, &to, &from_)
+    cdef Move move = inner_move(&loops, to.dtype, to.dtype)
+    if (
+        not move.to.strides[2] == move.from_.strides[2] == itemsize
+        or move.shape[2] < piece_lanes(kernels)
+    ):
+        return False
+    cdef Walk walk = start_walk()
+    while True:
+        move.to.data, move.from_.data = to.data + walk.lead, from_.data + walk.other
+        kernels.fold(&move, window.offsets, window.count, accumulate)
+        if not step_walk(&walk, &loops, loops.count - 3):
+            return True
+
+
+cdef void sum_region(
+    const View *target, const View *source, const int64_t *sizes, bint accumulate
+) noexcept nogil:
+    """Each target cell gets the sum of a window of `sizes` source cells that starts at its own."""
+    cdef Window window
+    cdef int64_t z, y, x, at = 0
+    window.count = sizes[0] * sizes[1] * sizes[2]
+    window.sizes[:] = [sizes[0], sizes[1], sizes[2]]
+    window.strides[:] = [source.strides[Z], source.strides[Y], source.strides[X]]
+    if window.count <= SHORT_WINDOW:
+        for z in range(sizes[0]):
+            for y in range(sizes[1]):
+                for x in range(sizes[2]):
+                    window.offsets[at] = (
+                        z * source.strides[Z] + y * source.strides[Y] + x * source.strides[X]
+                    )
+                    at += 1
+        if sum_in_vectors(target, source, &window, accumulate):
+            return
+    cdef int part
+    for part in range(1 + is_complex(target.dtype)):
+        sum_singly(part_of(target, part), part_of(source, part), &window, accumulate)

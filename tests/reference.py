@@ -1,0 +1,182 @@
+"""The operators' definitions, in plain NumPy and double precision."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def wide(array):
+    array = np.asarray(array)
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+@dataclass(frozen=True)
+class Layer:
+    samples: int
+    inputs: int
+    outputs: int
+    size: tuple
+    kernel: tuple
+    stride: tuple = None
+    padding: tuple = None
+    dilation: tuple = None
+    groups: int = 1
+
+    def __post_init__(self):
+        for name, default in (("stride", 1), ("padding", (0, 0)), ("dilation", 1)):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, (default,) * len(self.size))
+
+    @property
+    def axes(self):
+        return list(
+            zip(self.size, self.kernel, self.stride, self.padding, self.dilation, strict=True)
+        )
+
+    @property
+    def geometry(self):
+        return {name: getattr(self, name) for name in ("stride", "padding", "dilation", "groups")}
+
+    @property
+    def input_shape(self):
+        return (self.samples, self.inputs, *self.size)
+
+    @property
+    def output_shape(self):
+        out = [(size + sum(pad) - d * (k - 1) - 1) // s + 1 for size, k, s, pad, d in self.axes]
+        return (self.samples, self.outputs, *out)
+
+    @property
+    def weight_shape(self):
+        return (self.outputs, self.inputs // self.groups, *self.kernel)
+
+    def grouped(self, array, axis=1):
+        shape = array.shape
+        return array.reshape(
+            *shape[:axis], self.groups, shape[axis] // self.groups, *shape[axis + 1 :]
+        )
+
+    def taps(self):
+        """Each tap, with the output positions and the input cells that it joins."""
+        for tap in itertools.product(*map(range, self.kernel)):
+            positions, cells = [], []
+            for at, out, (size, _, s, pad, d) in zip(
+                tap, self.output_shape[2:], self.axes, strict=True
+            ):
+                pairs = [(p, p * s + at * d - pad[0]) for p in range(out)]
+                pairs = np.array([pair for pair in pairs if 0 <= pair[1] < size], int).reshape(
+                    -1, 2
+                )
+                positions.append(pairs[:, 0])
+                cells.append(pairs[:, 1])
+            yield (..., *tap), (..., *np.ix_(*positions)), (..., *np.ix_(*cells))
+
+
+def flat(array):
+    """(N, G, C, cells)"""
+    return array.reshape(*array.shape[:3], int(np.prod(array.shape[3:])))
+
+
+def conv_backward_weights(layer, grad_output, input, per_sample=False):
+    grad_output, input = layer.grouped(wide(grad_output)), layer.grouped(wide(input))
+    samples = (layer.samples,) if per_sample else ()
+    result = np.zeros(samples + layer.weight_shape, input.dtype)
+    for tap, positions, cells in layer.taps():
+        products = flat(grad_output[positions]) @ flat(input[cells]).conj().swapaxes(2, 3)
+        result[tap] = (products if per_sample else products.sum(0)).reshape(result[tap].shape)
+    return result
+
+
+def conv(layer, input, weight):
+    input, weight = layer.grouped(wide(input)), layer.grouped(wide(weight), 0)
+    result = layer.grouped(np.zeros(layer.output_shape, input.dtype))
+    for tap, positions, cells in layer.taps():
+        result[positions] += (weight[tap] @ flat(input[cells])).reshape(result[positions].shape)
+    return result.reshape(layer.output_shape)
+
+
+def conv_backward_input(layer, grad_output, weight):
+    grad_output, weight = layer.grouped(wide(grad_output)), layer.grouped(wide(weight), 0)
+    result = layer.grouped(np.zeros(layer.input_shape, weight.dtype))
+    for tap, positions, cells in layer.taps():
+        products = weight[tap].conj().swapaxes(1, 2) @ flat(grad_output[positions])
+        result[cells] += products.reshape(result[cells].shape)
+    return result.reshape(layer.input_shape)
+
+
+def padded_cells(shape, padding):
+    """The input cell of each padded cell, as an index."""
+    cells = []
+    for back, (low, high) in enumerate(zip(padding[::2], padding[1::2], strict=True), 1):
+        size = shape[-back]
+        cells.insert(0, np.clip(np.arange(size + low + high) - low, 0, size - 1))
+    return (..., *np.ix_(*cells))
+
+
+def replication_pad_backward(grad_output, shape, padding):
+    result = np.zeros(shape, wide(grad_output).dtype)
+    np.add.at(result, padded_cells(shape, padding), wide(grad_output))
+    return result
+
+
+def planes(array, axes):
+    """(planes, cells)"""
+    return array.reshape(int(np.prod(array.shape[:-axes])), int(np.prod(array.shape[-axes:])))
+
+
+def max_unpool(input, indices, shape, axes):
+    result = np.zeros(shape, input.dtype)
+    for target, values, cells in zip(
+        *(planes(a, axes) for a in (result, input, indices)), strict=True
+    ):
+        last = len(cells) - 1 - np.unique(cells[::-1], return_index=True)[1]
+        target[cells[last]] = values[last]
+    return result
+
+
+def max_unpool_backward(grad_output, indices, axes, duplicates="all"):
+    cells = planes(indices, axes).astype(np.int64)
+    result = np.take_along_axis(planes(grad_output, axes), cells, 1)
+    if duplicates == "last":
+        order = np.arange(1, cells.size + 1).reshape(cells.shape)
+        winners = max_unpool(order, cells, planes(grad_output, axes).shape, 1)
+        result[np.take_along_axis(winners, cells, 1) != order] = 0
+    return result.reshape(indices.shape)
+
+
+def max_pool_backward(grad_output, indices, shape, axes):
+    result = np.zeros(shape, wide(grad_output).dtype)
+    cells = planes(indices, axes)
+    np.add.at(
+        planes(result, axes),
+        (np.arange(len(cells))[:, None], cells),
+        planes(wide(grad_output), axes),
+    )
+    return result
+
+
+def neighbours_of(features, idx):
+    """(B, N, 3, C)"""
+    return wide(features)[np.arange(len(idx))[:, None, None], :, idx]
+
+
+def three_interpolate(features, idx, weight):
+    return np.einsum("bnic,bni->bcn", neighbours_of(features, idx), wide(weight))
+
+
+def three_interpolate_backward(grad_output, idx, weight, m):
+    terms = np.einsum("bcn,bni->bnic", wide(grad_output), wide(weight))
+    result = np.zeros((len(idx), m, grad_output.shape[1]), terms.dtype)
+    np.add.at(result, (np.arange(len(idx))[:, None, None], idx), terms)
+    return result.swapaxes(1, 2)
+
+
+def three_interpolate_backward_weight(grad_output, features, idx):
+    return np.einsum("bcn,bnic->bni", wide(grad_output), neighbours_of(features, idx).conj()).real
+
+
+def three_nn(target, source):
+    squared = ((wide(target)[:, :, None] - wide(source)[:, None]) ** 2).sum(-1)
+    idx = np.argsort(squared, axis=-1, kind="stable")[..., :3]
+    return np.sqrt(np.take_along_axis(squared, idx, -1)), idx

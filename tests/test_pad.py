@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import reference
+from reference import wide
+from support import (
+    FLOATS,
+    INTEGERS,
+    assert_exact,
+    channels_last,
+    normal,
+    pick,
+    relaid,
+    small_integers,
+)
+
+import gradops
+
+
+def operators(axes):
+    return getattr(gradops, f"replication_pad{axes}d"), getattr(
+        gradops, f"replication_pad{axes}d_backward"
+    )
+
+
+def random_padding(rng):
+    while True:
+        axes = pick(rng, [1, 2, 2, 3])
+        leading = [pick(rng, [1, 2, 3, 21]) for _ in range(rng.integers(4))]
+        size = [pick(rng, [1, 2, 5, 9, 30, 300]) for _ in range(axes)]
+        padding = [pick(rng, [0, 1, 1, 2, 3, 20, -1, -2, -7]) for _ in range(2 * axes)]
+        padded = [size[-1 - at] + sum(padding[2 * at : 2 * at + 2]) for at in range(axes)][::-1]
+        if min(padded) >= 0 and np.prod(leading + np.maximum(padded, size).tolist()) < 5e5:
+            return axes, (*leading, *size), padding, (*leading, *padded)
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_both_directions_are_exact(seed):
+    rng = np.random.default_rng(seed)
+    axes, shape, padding, padded = random_padding(rng)
+    forward, backward = operators(axes)
+    input = small_integers(rng, shape, pick(rng, FLOATS + INTEGERS))
+    exact = input[reference.padded_cells(shape, padding)]
+    assert_exact(forward(relaid(rng, input), padding), exact, input.dtype)
+
+    dtype, accumulate = pick(rng, FLOATS), seed % 3 == 0
+    grad_output, old = small_integers(rng, padded, dtype), small_integers(rng, shape, dtype)
+    exact = reference.replication_pad_backward(grad_output, shape, padding)
+    assert_exact(backward(relaid(rng, grad_output), input, padding), exact, dtype)
+    out = backward(
+        relaid(rng, grad_output), shape, padding, out=relaid(rng, old), accumulate=accumulate
+    )
+    assert_exact(out, exact + accumulate * wide(old), dtype)
+    assert np.vdot(wide(grad_output), wide(forward(input, padding))) == np.vdot(exact, wide(input))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(1, 1, 700, 600), (8, 70, 9, 7)])
+def test_bits_depend_on_neither_threads_nor_layout(shape, dtype):
+    grad_output = normal(
+        np.random.default_rng(0), (*shape[:2], shape[2] + 23, shape[3] + 21), dtype
+    )
+    serial = gradops.replication_pad2d_backward(grad_output, shape, (2, 19, 3, 20), num_threads=1)
+    for array, threads in ((grad_output, 2), (grad_output, 7), (channels_last(grad_output), 2)):
+        result = gradops.replication_pad2d_backward(
+            array, shape, (2, 19, 3, 20), num_threads=threads
+        )
+        assert result.tobytes() == serial.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("width", "padding", "expected"),
+    [
+        (4, (-1, 2), [0, 1, 1, 3]),
+        (4, (-5, 3), [0, 0, 0, 2]),
+        (2, (3, 4), [4, 5]),
+        (3, (2**62, -(2**62)), [3, 0, 0]),
+    ],
+)
+def test_known_values(width, padding, expected):
+    grad_output = np.ones(width + sum(padding), np.float32)
+    assert gradops.replication_pad1d_backward(grad_output, (width,), padding).tolist() == expected
+
+
+def test_halves_round_once_and_long_sums_do_not_drift():
+    assert (
+        gradops.replication_pad2d_backward(np.ones((1, 1, 65, 65), np.float16), (1, 1, 1, 1), 32)
+        == 4224
+    )
+    tenths = np.full(4_000_001, 0.1, np.float32)
+    np.testing.assert_allclose(
+        gradops.replication_pad1d_backward(tenths, (1,), 2_000_000), 400000.1, rtol=1e-6
+    )
+
+
+def test_empty_arrays():
+    assert gradops.replication_pad2d_backward(np.ones((0, 2, 6, 6)), (0, 2, 4, 4), 1).shape == (
+        0,
+        2,
+        4,
+        4,
+    )
+    assert gradops.replication_pad1d(np.ones((0, 4)), 1).shape == (0, 6)
+    assert gradops.replication_pad1d_backward(np.ones((2, 0)), (2, 2), -1).tolist() == [
+        [0, 0],
+        [0, 0],
+    ]

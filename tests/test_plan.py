@@ -1,0 +1,120 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import BFLOAT16, FLOATS, normal, pick, random_layer
+
+import gradops
+from gradops import ConvPlan
+
+# Written by version 0.1.0. It has to load in every later one.
+STORED = bytes.fromhex(
+    "800495dc000000000000008c07677261646f7073948c08436f6e76506c616e9493942981947d94288c0b696e7075"
+    "745f736861706594284b024b044b094b0874948c0c6f75745f6368616e6e656c73944b068c0b6b65726e656c5f73"
+    "697a65944b034b0286948c06737472696465944b024b0186948c0770616464696e67944b014affffffff86944b02"
+    "4b02869486948c0864696c6174696f6e944b014b0386948c0667726f757073944b028c056474797065948c07666c"
+    "6f61743634948c09616c676f726974686d948c06646972656374948c0d6368616e6e656c735f6c61737494897562"
+    "2e"
+)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_plan_runs_what_the_functions_do_in_any_dirty_workspace(seed):
+    rng = np.random.default_rng(seed)
+    layer, dtype = random_layer(rng, winograd=seed % 2), pick(rng, FLOATS)
+    plan = ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry, dtype=dtype)
+    assert (plan.output_shape, plan.weight_shape) == (layer.output_shape, layer.weight_shape)
+    g, x, w = arrays = plan.empty_output(), plan.empty_input(), plan.empty_weight()
+    for array in arrays:
+        array[...] = normal(rng, array.shape, dtype)
+
+    size = plan.workspace_size(6)
+    memory = np.full(size + 2 * seed + 64, 255, np.uint8)
+    options = {"workspace": memory[seed : seed + size], "num_threads": 1 + seed % 6}
+    expected = gradops.conv_backward_weights(
+        g, x, layer.kernel, **layer.geometry, bias=True, algorithm=plan.algorithm
+    )
+    pairs = [
+        *zip(plan.backward_weights(g, x, bias=True, **options), expected, strict=True),
+        (
+            plan.forward(x, w, expected[1], **options),
+            gradops.conv(x, w, expected[1], **layer.geometry),
+        ),
+        (
+            plan.backward_input(g, w, **options),
+            gradops.conv_backward_input(g, w, x.shape, **layer.geometry),
+        ),
+    ]
+    assert all(result.tobytes() == wanted.tobytes() for result, wanted in pairs)
+    assert (memory[:seed] == 255).all()
+    assert (memory[seed + size :] == 255).all()
+
+
+def test_auto_tells_its_choice():
+    assert ConvPlan((16, 128, 28, 28), 128, 3, padding=1).algorithm == "winograd"
+    assert ConvPlan((16, 128, 28, 28), 128, 1).algorithm == "direct"
+    assert ConvPlan((16, 128, 28, 28), 128, 3, groups=128).algorithm == "direct"
+    assert ConvPlan((1, 1, 4, 4), 1, 3, algorithm="winograd").algorithm == "winograd"
+
+
+def test_plans_pickle_copy_and_compare():
+    plan = ConvPlan(
+        (2, 9, 9, 4), 6, (3, 2), padding="same", groups=2, dtype=BFLOAT16, channels_last=True
+    )
+    for twin in (pickle.loads(pickle.dumps(plan)), copy.deepcopy(plan), eval(repr(plan))):
+        assert twin == plan
+        assert hash(twin) == hash(plan)
+        assert twin.empty_weight().shape == (3, 2, 2, 6)
+    assert plan != ConvPlan((2, 4, 9, 9), 6, 3)
+
+
+def test_the_first_release_s_pickle_loads():
+    assert pickle.loads(STORED) == ConvPlan(
+        (2, 4, 9, 8),
+        6,
+        (3, 2),
+        stride=(2, 1),
+        padding=[(1, -1), 2],
+        dilation=(1, 3),
+        groups=2,
+        dtype=np.float64,
+        algorithm="direct",
+    )
+
+
+def test_plans_are_immutable():
+    plan = ConvPlan((2, 4, 9), 6, 3)
+    with pytest.raises(AttributeError, match="immutable"):
+        plan.input_shape = (1, 1, 1)
+    with pytest.raises(AttributeError, match="immutable"):
+        del plan.algorithm
+
+
+def test_threads_share_a_plan():
+    plan = ConvPlan((4, 24, 20, 20), 40, 3)
+    rng = np.random.default_rng(0)
+    jobs = [(normal(rng, plan.output_shape), normal(rng, plan.input_shape)) for _ in range(64)]
+    with ThreadPoolExecutor(16) as pool:
+        results = list(pool.map(lambda job: plan.backward_weights(*job), jobs))
+    np.testing.assert_array_equal(
+        results, [plan.backward_weights(*job, num_threads=1) for job in jobs]
+    )
+
+
+def test_arrays_and_workspaces_must_fit_the_plan():
+    plan = ConvPlan((2, 4, 9), 6, 3)
+    g, x = np.ones(plan.output_shape, np.float32), np.ones(plan.input_shape, np.float32)
+    memory = np.zeros(plan.workspace_size(), np.uint8)
+    inside = memory[64 : 64 + x.nbytes].view(np.float32).reshape(x.shape)
+    for arguments, workspace, error, message in (
+        ((g[:1], x[:1]), None, ValueError, "input has shape"),
+        ((g.astype(float), x), None, TypeError, "expected the plan's float32"),
+        ((g, x), memory[1:], ValueError, f"expected at least {memory.size}"),
+        ((g, x), memory.view(np.int8), TypeError, "expected a uint8 array"),
+        ((g, x), memory[::-1], ValueError, "contiguous"),
+        ((g, inside), memory, ValueError, "workspace overlaps input"),
+    ):
+        with pytest.raises(error, match=message):
+            plan.backward_weights(*arguments, workspace=workspace)

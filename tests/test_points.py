@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+import reference
+from reference import wide
+from support import (
+    FLOATS,
+    INTEGERS,
+    REAL_FLOATS,
+    assert_exact,
+    error_of,
+    normal,
+    pick,
+    relaid,
+    small_integers,
+)
+
+import gradops
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_interpolation_and_its_gradients_are_exact(seed):
+    rng = np.random.default_rng(seed)
+    batches, channels = pick(rng, [1, 1, 3]), pick(rng, [1, 3, 16, 21, 40])
+    points, m = pick(rng, [1, 7, 300, 5000]), pick(rng, [1, 2, 9, 700])
+    dtype, accumulate, threads = pick(rng, FLOATS), seed % 3 == 0, pick(rng, [1, 2, 5])
+    idx = rng.integers(m, size=(batches, points, 3)).astype(
+        pick(rng, [np.int32, np.int64, np.uint16])
+    )
+    weight = small_integers(rng, idx.shape, pick(rng, REAL_FLOATS + INTEGERS[:2]))
+    features, grad_output = (
+        small_integers(rng, (batches, channels, n), dtype) for n in (m, points)
+    )
+    f, g, i, w = (relaid(rng, array) for array in (features, grad_output, idx, weight))
+
+    output = reference.three_interpolate(features, idx, weight)
+    assert_exact(gradops.three_interpolate(f, i, w, num_threads=threads), output, dtype)
+    options = {"accumulate": accumulate, "num_threads": threads}
+    grad_features = reference.three_interpolate_backward(grad_output, idx, weight, m)
+    result = gradops.three_interpolate_backward(g, i, w, m, out=relaid(rng, features), **options)
+    assert_exact(result, grad_features + accumulate * wide(features), dtype)
+    grad_weight = reference.three_interpolate_backward_weight(grad_output, features, idx)
+    old = small_integers(rng, idx.shape, features.real.dtype)
+    result = gradops.three_interpolate_backward_weight(g, f, i, out=relaid(rng, old), **options)
+    assert_exact(result, grad_weight + accumulate * wide(old), old.dtype)
+
+    product = np.vdot(wide(grad_output), output)
+    assert np.vdot(grad_features, wide(features)) == product
+    assert np.vdot(grad_weight, wide(weight)) == product.real
+
+
+def test_known_values():
+    result = gradops.three_interpolate_backward(
+        [[[4.0, 8]]], [[[0, 1, 2], [0, 0, 1]]], [[[0.5, 0.25, 0.25]] * 2], 3
+    )
+    assert result.tolist() == [[[8, 3, 1]]]
+
+
+@pytest.mark.parametrize(
+    ("channels", "points", "m"), [(1, 90000, 40000), (40, 30000, 300), (20, 50000, 3)]
+)
+def test_one_cloud_has_the_same_bits_on_any_threads(channels, points, m):
+    rng = np.random.default_rng(0)
+    grad_output, features = normal(rng, (1, channels, points)), normal(rng, (1, channels, m))
+    idx, weight = rng.integers(m, size=(1, points, 3)), normal(rng, (1, points, 3))
+    for name, arguments in {
+        "three_interpolate": (features, idx, weight),
+        "three_interpolate_backward": (grad_output, idx, weight, m),
+        "three_interpolate_backward_weight": (grad_output, features, idx),
+    }.items():
+        results = [getattr(gradops, name)(*arguments, num_threads=n) for n in (1, 2, 3, 32)]
+        assert len({result.tobytes() for result in results}) == 1
+        assert error_of(results[0], getattr(reference, name)(*arguments)) < 2e-6
+
+
+def test_long_sums_do_not_drift():
+    tenths = np.full((1, 1, 1_400_000), 0.1, np.float32)
+    idx = np.zeros((1, 1_400_000, 3), np.int32)
+    result = gradops.three_interpolate_backward(
+        tenths, idx, np.ones(idx.shape, np.float32), 500_000
+    )
+    np.testing.assert_allclose(result[0, 0, :2], [420000, 0], rtol=1e-6)
+    tenths = tenths.reshape(1, -1, 1)
+    result = gradops.three_interpolate_backward_weight(tenths, np.ones_like(tenths), idx[:, :1])
+    np.testing.assert_allclose(result, 140000, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("batches", "channels", "points", "m"), [(0, 2, 3, 4), (2, 0, 3, 4), (2, 3, 0, 4), (2, 3, 0, 0)]
+)
+def test_empty_axes(batches, channels, points, m):
+    grad_output, features = np.ones((batches, channels, points)), np.ones((batches, channels, m))
+    idx, weight = np.zeros((batches, points, 3), int), np.ones((batches, points, 3))
+    assert gradops.three_interpolate(features, idx, weight).shape == grad_output.shape
+    assert not gradops.three_interpolate_backward_weight(
+        grad_output, features, idx, out=weight
+    ).any()
+    assert not gradops.three_interpolate_backward(grad_output, idx, weight, m, out=features).any()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_neighbours_match_a_full_search(seed):
+    """Small integers make many ties, and repeated points."""
+    rng = np.random.default_rng(seed)
+    make, dtype = pick(rng, [normal, small_integers]), pick(rng, REAL_FLOATS)
+    batches = pick(rng, [1, 3])
+    target, source = (
+        make(rng, (batches, pick(rng, [3, 13, 200, 900]), 3), dtype) for _ in range(2)
+    )
+    distance, idx = gradops.three_nn(
+        relaid(rng, target), relaid(rng, source), num_threads=pick(rng, [1, 2, 5])
+    )
+    exact, nearest = reference.three_nn(target, source)
+    assert_exact(idx, nearest, np.int32)
+    assert_exact(distance, exact, dtype)
+
+
+def test_neighbours_among_too_few_or_unusable_points():
+    target = [[[0, 0, 0], [np.nan, 0, 0]]]
+    distance, idx = gradops.three_nn(
+        target, [[[np.nan, 0, 0], [3, 4, 0], [0, np.inf, 0], [0, 0, 1]]]
+    )
+    np.testing.assert_array_equal(distance, [[[1, 5, np.inf], [np.nan] * 3]])
+    assert idx.tolist() == [[[3, 1, 0], [0, 0, 0]]]
+    distance, idx = gradops.three_nn(np.ones((1, 1, 3)), np.ones((1, 0, 3)))
+    assert (distance.tolist(), idx.tolist()) == ([[[np.inf] * 3]], [[[0, 0, 0]]])
+    assert gradops.three_nn(np.ones((2, 0, 3)), np.ones((2, 5, 3)))[1].shape == (2, 0, 3)
+
+
+def test_neighbours_among_identical_points():
+    _, idx = gradops.three_nn(np.zeros((1, 200_000, 3)), np.ones((1, 200_000, 3)))
+    assert (idx == [0, 1, 2]).all()

@@ -1,0 +1,190 @@
+import itertools
+
+import numpy as np
+import pytest
+import reference
+from reference import wide
+from support import (
+    FLOATS,
+    INTEGERS,
+    REAL_FLOATS,
+    assert_exact,
+    normal,
+    pick,
+    relaid,
+    small_integers,
+)
+
+import gradops
+
+
+def operator(name, axes):
+    return getattr(gradops, name.format(f"{axes}d"))
+
+
+def random_lookup(rng):
+    """Indices with repeats, in one large plane or in many small ones."""
+    while True:
+        axes = pick(rng, [1, 2, 3])
+        leading = [pick(rng, [1, 1, 2, 3, 37]) for _ in range(rng.integers(4))]
+        pooled, unpooled = (
+            (*leading, *(pick(rng, [1, 3, 8, 50, 333]) for _ in range(axes))) for _ in range(2)
+        )
+        if max(np.prod(pooled), np.prod(unpooled)) < 3e5:
+            indices = rng.integers(np.prod(unpooled[-axes:]), size=pooled)
+            return (
+                axes,
+                indices.astype(pick(rng, [np.int32, np.int64, np.uint32, np.uint64])),
+                unpooled,
+            )
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_unpooling_moves_the_right_elements(seed):
+    rng = np.random.default_rng(seed)
+    axes, indices, shape = random_lookup(rng)
+    dtype, threads = pick(rng, FLOATS + INTEGERS), pick(rng, [1, 2, 5])
+    input, grad_output = (
+        small_integers(rng, indices.shape, dtype),
+        small_integers(rng, shape, dtype),
+    )
+    unpooled = operator("max_unpool{}", axes)(
+        relaid(rng, input), relaid(rng, indices), shape[-axes:], num_threads=threads
+    )
+    assert_exact(unpooled, reference.max_unpool(input, indices, shape, axes), dtype)
+    for duplicates in ("all", "last"):
+        result = operator("max_unpool{}_backward", axes)(
+            relaid(rng, grad_output),
+            relaid(rng, indices),
+            duplicates=duplicates,
+            out=relaid(rng, input) if seed % 2 else None,
+            num_threads=threads,
+        )
+        assert_exact(
+            result, reference.max_unpool_backward(grad_output, indices, axes, duplicates), dtype
+        )
+    assert np.vdot(wide(grad_output), wide(unpooled)) == np.vdot(wide(result), wide(input))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_pool_gradient_adds_up_repeats(seed):
+    rng = np.random.default_rng(seed)
+    axes, indices, shape = random_lookup(rng)
+    dtype, accumulate = pick(rng, FLOATS), seed % 3 == 0
+    grad_output, old = small_integers(rng, indices.shape, dtype), small_integers(rng, shape, dtype)
+    result = operator("max_pool{}_backward", axes)(
+        relaid(rng, grad_output),
+        relaid(rng, indices),
+        shape,
+        out=relaid(rng, old),
+        accumulate=accumulate,
+        num_threads=pick(rng, [1, 2, 5]),
+    )
+    exact = reference.max_pool_backward(grad_output, indices.astype(int), shape, axes)
+    assert_exact(result, exact + accumulate * wide(old), dtype)
+
+
+def pool_by_definition(input, out, kernel, stride, padding, dilation):
+    size = input.shape[-len(out) :]
+    values = reference.planes(input, len(out))
+    if values.dtype.kind not in "biu":
+        values = wide(values)
+    where = np.full((len(values), *out), -1)
+    rows = np.arange(len(values)).reshape(-1, *[1] * len(out))
+    for tap in itertools.product(*map(range, kernel)):
+        cells = np.ix_(
+            *(
+                np.arange(o) * s - p + t * d
+                for o, s, p, t, d in zip(out, stride, padding, tap, dilation, strict=True)
+            )
+        )
+        inside = np.ones(out, bool)
+        for cell, limit in zip(cells, size, strict=True):
+            inside &= (cell >= 0) & (cell < limit)
+        index = np.ravel_multi_index(cells, size, mode="clip")
+        value, best = values[rows, index], values[rows, where]
+        where = np.where(inside & ((where < 0) | (value > best) | (value != value)), index, where)
+    shape = (*input.shape[: -len(out)], *out)
+    return values[rows, where].reshape(shape), where.reshape(shape)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_pooling_takes_the_first_maximum_or_a_nan(seed):
+    rng = np.random.default_rng(seed)
+    axes, dtype, ceil_mode = (
+        pick(rng, [1, 2, 3]),
+        pick(rng, REAL_FLOATS * 3 + INTEGERS),
+        seed % 2 == 0,
+    )
+    kernel, stride, dilation = (rng.integers(1, top, axes) for top in (5, 4, 3))
+    padding = rng.integers(kernel // 2 + 1)
+    size = dilation * kernel + rng.integers([0, 400, 40, 8][axes], size=axes)
+    input = small_integers(rng, (*pick(rng, [(), (2, 3), (2, 150)]), *size), dtype)
+    if dtype in REAL_FLOATS:
+        for special in (np.nan, -np.inf, -0.0):
+            input[rng.random(input.shape) < 0.05] = special
+    room = size + 2 * padding - dilation * (kernel - 1) - 1
+    out = (-(-room // stride) if ceil_mode else room // stride) + 1
+    out -= (out - 1) * stride >= size + padding
+    output, indices = operator("max_pool{}", axes)(
+        relaid(rng, input),
+        kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+    )
+    exact, where = pool_by_definition(input, out, kernel, stride, padding, dilation)
+    assert_exact(output, exact, dtype)
+    assert_exact(indices, where, np.int64)
+
+
+def test_pooling_compares_integers_at_full_width():
+    output, indices = gradops.max_pool1d(np.array([2**63, 2**63 + 1, 5, 2**64 - 1], np.uint64), 2)
+    assert (output.tolist(), indices.tolist()) == ([2**63 + 1, 2**64 - 1], [1, 3])
+
+
+def test_a_huge_window_costs_only_its_cells():
+    output, indices = gradops.max_pool2d(
+        np.arange(12.0).reshape(3, 4), 2**40 + 1, stride=2**50, padding=2**39
+    )
+    assert (output.tolist(), indices.tolist()) == ([[11]], [[11]])
+
+
+def test_repeated_indices():
+    assert gradops.max_unpool1d_backward([1.0, 2, 3, 4], [1, 1]).tolist() == [2, 2]
+    assert gradops.max_unpool1d_backward([1.0, 2, 3, 4], [1, 1], duplicates="last").tolist() == [
+        0,
+        2,
+    ]
+    assert gradops.max_unpool1d([5, 6], [1, 1], 3).tolist() == [0, 6, 0]
+
+
+def test_unpooling_keeps_every_bit():
+    values = np.random.default_rng(0).integers(2**32, size=5000, dtype=np.uint32).view(np.float32)
+    assert gradops.max_unpool1d_backward(values, np.arange(5000)).tobytes() == values.tobytes()
+
+
+def test_pool_gradient_does_not_drift_or_depend_on_threads():
+    indices = np.zeros(4_000_000, np.int32)
+    result = gradops.max_pool1d_backward(np.full(indices.shape, 0.1, np.float32), indices, (2,))
+    np.testing.assert_allclose(result, [400000, 0], rtol=1e-6)
+    rng = np.random.default_rng(0)
+    arguments = normal(rng, (300, 400)), rng.integers(600, size=(300, 400)), (20, 30)
+    assert (
+        len({gradops.max_pool2d_backward(*arguments, num_threads=n).tobytes() for n in (1, 2, 9)})
+        == 1
+    )
+
+
+def test_empty_arrays():
+    none = np.zeros((2, 0), int)
+    assert gradops.max_unpool1d_backward(np.ones((2, 4)), none, duplicates="last").shape == (2, 0)
+    assert gradops.max_unpool1d(none, none, 2).tolist() == [[0, 0], [0, 0]]
+    assert gradops.max_pool1d_backward(none, none, (2, 1)).tolist() == [[0], [0]]
+    assert gradops.max_pool2d(np.ones((0, 3, 4, 4)), 2)[1].shape == (0, 3, 2, 2)
+    assert gradops.max_unpool1d_backward(np.ones((0, 3, 4)), np.ones((0, 3, 2), int)).shape == (
+        0,
+        3,
+        2,
+    )
