@@ -1,0 +1,370 @@
+"""gradops against PyTorch in float64, and gradops.torch."""
+
+import copy
+import io
+import pickle
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import BFLOAT16, assert_exact, pick, random_layer, run, run_python
+
+import gradops
+
+torch = pytest.importorskip("torch")
+import gradops.torch  # noqa: E402
+
+nn, functional, accelerate = torch.nn, torch.nn.functional, gradops.torch.accelerate
+assert_close = torch.testing.assert_close
+pytestmark = pytest.mark.filterwarnings("ignore:.*(padding='same'|torch.jit)")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The gradops functions that ran, with the threads each was given."""
+    seen = {}
+    for name in gradops.__all__:
+        if "backward" in name:
+
+            def spy(name, function, *arguments, **options):
+                seen[name] = options["num_threads"]
+                return function(*arguments, **options)
+
+            monkeypatch.setattr(gradops, name, partial(spy, name, getattr(gradops, name)))
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_convolutions_match(seed):
+    layer = random_layer(np.random.default_rng(seed))
+    pads = [pad for pair in layer.padding[::-1] for pad in pair]
+    dtype = torch.complex128 if seed % 3 == 0 else torch.float64
+    x, w, b = (
+        torch.randn(s, dtype=dtype, requires_grad=True)
+        for s in (layer.input_shape, layer.weight_shape, layer.outputs)
+    )
+    grown = functional.pad(
+        functional.pad(x, [max(pad, 0) for pad in pads]), [min(pad, 0) for pad in pads]
+    )
+    y = getattr(functional, f"conv{len(layer.size)}d")(
+        grown, w, b, layer.stride, 0, layer.dilation, layer.groups
+    )
+    g = torch.randn_like(y)
+    ours = (
+        gradops.conv(x.detach(), w.detach(), b.detach(), **layer.geometry),
+        gradops.conv_backward_input(g, w.detach(), x.shape, **layer.geometry),
+        *gradops.conv_backward_weights(g, x.detach(), layer.kernel, **layer.geometry, bias=True),
+    )
+    assert_close(tuple(map(torch.from_numpy, ours)), (y, *torch.autograd.grad(y, (x, w, b), g)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_pooling_and_padding_match(seed):
+    rng = np.random.default_rng(seed)
+    axes, kernel = pick(rng, [1, 2, 3]), pick(rng, [2, 3, 4])
+    options = {
+        "stride": pick(rng, [1, 2, 3]),
+        "padding": pick(rng, [0, 1]),
+        "dilation": pick(rng, [1, 2]),
+        "ceil_mode": seed % 2 == 0,
+    }
+    x = torch.randint(4, (2, 9, *rng.integers(8, 13, axes))).double()
+    x[torch.rand_like(x) < 0.02] = torch.nan
+    y, indices = getattr(functional, f"max_pool{axes}d")(
+        x.requires_grad_(), kernel, **options, return_indices=True
+    )
+    np.testing.assert_equal(
+        getattr(gradops, f"max_pool{axes}d")(x.detach(), kernel, **options),
+        (y.detach().numpy(), indices.numpy()),
+    )
+    g = torch.randn_like(y)
+    assert_close(
+        torch.from_numpy(getattr(gradops, f"max_pool{axes}d_backward")(g, indices, x)),
+        *torch.autograd.grad(y, x, g),
+    )
+
+    pads = rng.integers(-2, 14, 2 * axes).tolist()
+    y = functional.pad(x, pads, "replicate")
+    np.testing.assert_equal(
+        getattr(gradops, f"replication_pad{axes}d")(x.detach(), pads), y.detach().numpy()
+    )
+    g = torch.randn_like(y)
+    assert_close(
+        torch.from_numpy(getattr(gradops, f"replication_pad{axes}d_backward")(g, x, pads)),
+        *torch.autograd.grad(y, x, g),
+    )
+
+
+def test_tensors_are_arrays():
+    ones = torch.ones(2, 1, 4, dtype=torch.bfloat16)
+    assert_exact(gradops.conv_backward_bias(ones), [8], BFLOAT16)
+    out = torch.zeros(1)
+    assert gradops.conv_backward_bias(ones.float(), out=out) is out
+    assert out.item() == 8
+    with pytest.raises(TypeError, match="grad_output cannot be read as a CPU array"):
+        gradops.conv_backward_bias(ones.float().requires_grad_())
+
+
+def step(model, *inputs):
+    """The output, and the gradients of the input and the parameters."""
+    inputs = [x.detach().clone().requires_grad_(x.dtype != torch.int64) for x in inputs]
+    output = model(*inputs)
+    output *= 2  # in place, as ReLU(inplace=True) is
+    loss = (output * torch.arange(output.numel()).reshape(output.shape).cos()).abs().sum()
+    return output, torch.autograd.grad(
+        loss, [inputs[0], *(p for p in model.parameters() if p.requires_grad)]
+    )
+
+
+def assert_same_step(model, *inputs, **tolerance):
+    plain = step(model, *inputs)
+    fast = step(accelerate(copy.deepcopy(model)), *inputs)
+    assert_close(fast, plain, **tolerance)
+    assert fast[0].stride() == plain[0].stride()
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stride": 2, "padding": 1, "groups": 2},
+        {"padding": "same", "dilation": 3, "bias": False},
+        {"padding": "valid", "dtype": torch.complex128},
+        *(
+            {"padding": padding, "padding_mode": mode}
+            for padding in (2, "same")
+            for mode in ("replicate", "reflect", "circular")
+        ),
+    ],
+    ids=str,
+)
+def test_every_convolution_option(axes, batch, options, calls):
+    model = getattr(nn, f"Conv{axes}d")(
+        4, 6, (2, 3, 4)[:axes], **{"dtype": torch.float64, **options}
+    )
+    assert_same_step(model, torch.randn(*batch, 4, *[11] * axes, dtype=model.weight.dtype))
+    assert "conv_backward_weights" in calls
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("last", ["input", "weight", "both"])
+def test_channels_last_memory(dtype, last, calls):
+    model, input = nn.Conv2d(8, 16, 3, dtype=dtype), torch.randn(2, 8, 9, 9, dtype=dtype)
+    if last != "input":
+        model.to(memory_format=torch.channels_last)
+    if last != "weight":
+        input = input.contiguous(memory_format=torch.channels_last)
+    assert_same_step(model, input, rtol=1e-4, atol=1e-4)
+    assert "conv_backward_weights" in calls
+
+
+def test_frozen_weights_get_no_gradient(calls):
+    model = nn.Conv1d(3, 4, 3).double()
+    model.weight.requires_grad_(False)
+    assert_same_step(model, torch.randn(2, 9, 3).double().mT)
+    assert set(calls) == {"conv_backward_input", "conv_backward_bias"}
+
+
+def test_autocast(calls):
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3),
+        nn.ReplicationPad2d(1),
+        nn.Conv2d(8, 4, 3, padding=1, padding_mode="replicate"),
+    )
+    input = torch.randn(2, 3, 8, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        plain, fast = step(model, input), step(accelerate(model), input)
+    assert fast[0].dtype == torch.bfloat16
+    for ours, theirs in zip((fast[0], *fast[1]), (plain[0], *plain[1]), strict=True):
+        assert ours.dtype == theirs.dtype
+        assert (ours - theirs).norm() < 0.05 * theirs.norm()
+    assert {"conv_backward_weights", "replication_pad2d_backward"} <= set(calls)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_pad_and_unpool_modules(axes, calls):
+    input = torch.randn(2, 3, *[6] * axes).double()
+    pad, unpool = (
+        getattr(nn, f"ReplicationPad{axes}d")((2, -1) * axes),
+        getattr(nn, f"MaxUnpool{axes}d")(2),
+    )
+    pooled, indices = getattr(functional, f"max_pool{axes}d")(input, 2, return_indices=True)
+    assert_same_step(pad, input)
+    assert_same_step(unpool, pooled, indices)
+    assert set(calls) == {f"replication_pad{axes}d_backward", f"max_unpool{axes}d_backward"}
+    pooled.requires_grad_()
+    assert accelerate(unpool)(pooled, indices, output_size=[7] * axes).shape[-1] == 7
+    assert torch.autograd.gradgradcheck(
+        lambda x: unpool(x, indices).square(), pooled, fast_mode=True
+    )
+
+
+def network():
+    return nn.Sequential(
+        nn.ReplicationPad2d(1), nn.Conv2d(2, 3, 3), nn.Tanh(), nn.Conv2d(3, 2, 2)
+    ).double()
+
+
+class OwnName(nn.Conv2d):
+    pass
+
+
+class OwnForward(nn.Conv2d):
+    def forward(self, input):
+        return -super().forward(input)
+
+
+def test_models_still_copy_pickle_and_load(calls):
+    plain = network().append(OwnName(2, 2, 1).double())
+    model, input = accelerate(accelerate(copy.deepcopy(plain))), torch.randn(2, 2, 5, 5).double()
+    file = io.BytesIO()
+    torch.save(model, file)
+    file.seek(0)
+    model.load_state_dict(plain.state_dict())
+    assert repr(model) == repr(plain)
+    for twin in (
+        copy.deepcopy(model),
+        pickle.loads(pickle.dumps(model)),
+        torch.load(file, weights_only=False),
+    ):
+        calls.clear()
+        assert_close(step(twin, input), step(plain, input))
+        assert type(twin[4]) is type(model[4]) is not OwnName
+        assert "conv_backward_weights" in calls
+
+
+def test_the_first_release_s_pickle_names_still_resolve():
+    revived = pickle.loads(b"cgradops.torch\n_revive\n(ctorch.nn\nConv2d\ntR.")
+    assert type(revived) is type(accelerate(nn.Conv2d(1, 1, 1)))
+
+
+def test_what_is_left_alone():
+    assert type(accelerate(OwnForward(1, 1, 1))) is OwnForward
+    assert type(accelerate(nn.ConvTranspose2d(1, 1, 1))) is nn.ConvTranspose2d
+    model, outputs = nn.Conv2d(2, 2, 1), []
+    model.register_forward_hook(lambda _, __, output: outputs.append(output))
+    weight = model.weight
+    assert accelerate(model)(torch.ones(2, 3, 3)) is outputs[0]
+    assert model.weight is weight
+    with pytest.raises(RuntimeError, match="channels"):
+        model(torch.ones(1, 3, 3, 3))
+    with pytest.raises(RuntimeError, match="type"):
+        model(torch.ones(1, 2, 3, 3).double())
+    assert model.to("meta")(torch.ones(1, 2, 3, 3, device="meta")).is_meta
+
+
+def test_lazy_and_parametrized_modules(calls):
+    for model in (nn.LazyConv1d(3, 3), nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 3))):
+        accelerate(accelerate(model))(torch.ones(1, 2, 5))
+        calls.clear()
+        model(torch.ones(1, 2, 5)).sum().backward()
+        assert "conv_backward_weights" in calls
+    nn.utils.parametrize.remove_parametrizations(model, "weight")
+    assert set(model.state_dict()) == {"weight", "bias"}
+
+
+def test_second_derivatives_and_other_kinds_of_autograd():
+    model, input = accelerate(network()), torch.randn(1, 2, 4, 4).double().requires_grad_()
+
+    def function(input, weight):
+        return torch.func.functional_call(model, {"1.weight": weight}, input)
+
+    inputs = input, model[1].weight.detach().requires_grad_()
+    assert torch.autograd.gradcheck(
+        function, inputs, check_batched_grad=True, check_forward_ad=True
+    )
+    assert torch.autograd.gradgradcheck(function, inputs)
+
+
+def test_compilers_and_transforms():
+    plain, input = network(), torch.randn(3, 2, 5, 5).double()
+    model = accelerate(copy.deepcopy(plain))
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    for twin in (
+        compiled,
+        torch.jit.trace(model, input),
+        torch.fx.symbolic_trace(model),
+        torch.jit.script(copy.deepcopy(model)),
+    ):
+        assert_close(step(twin, input), step(plain, input))
+
+    def per_sample(module):
+        gradient = torch.func.grad(
+            lambda p, x: torch.func.functional_call(module, p, x).square().sum()
+        )
+        return torch.func.vmap(gradient, (None, 0))(dict(module.named_parameters()), input)
+
+    assert_close(per_sample(model), per_sample(plain))
+
+
+def test_torch_sets_the_threads(calls):
+    before = torch.get_num_threads()
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            step(accelerate(network()), torch.ones(1, 2, 4, 4).double())
+            assert set(calls.values()) == {threads}
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+def test_a_forking_data_loader():
+    model, inputs = accelerate(nn.Conv2d(16, 16, 3)), torch.randn(3, 16, 32, 32)
+    expected = [step(model, input[None])[1][1] for input in inputs]
+    loader = torch.utils.data.DataLoader(
+        inputs,
+        num_workers=2,
+        multiprocessing_context="fork",
+        timeout=60,
+        collate_fn=lambda x: step(model, torch.stack(x))[1][1],
+    )
+    assert_close(list(loader), expected)
+
+
+def test_point_operators_pass_gradcheck(calls):
+    target, source, features = (
+        torch.randn(s).double().requires_grad_() for s in [(2, 7, 3), (2, 5, 3), (2, 4, 5)]
+    )
+    distance, idx = gradops.torch.three_nn(target, source)
+    assert idx.dtype == torch.int32
+    assert_close((distance, idx.long()), tuple(torch.cdist(target, source).topk(3, largest=False)))
+    assert torch.autograd.gradcheck(
+        lambda *clouds: gradops.torch.three_nn(*clouds)[0], (target, source)
+    )
+    inputs = features, idx, distance.detach().requires_grad_()
+    assert torch.autograd.gradcheck(
+        gradops.torch.three_interpolate, inputs, check_batched_grad=True
+    )
+    assert torch.autograd.gradgradcheck(gradops.torch.three_interpolate, inputs)
+    assert set(calls) == {"three_interpolate_backward", "three_interpolate_backward_weight"}
+    assert gradops.torch.three_nn(target, source[:, :2])[0][..., 2].isinf().all()
+
+
+def test_distributed_data_parallel(tmp_path):
+    run(
+        sys.executable,
+        Path(__file__).with_name("ddp_program.py"),
+        tmp_path / "rendezvous",
+        env={"GLOO_SOCKET_IFNAME": "lo"},
+    )
+
+
+@pytest.mark.parametrize("imports", ["torch, gradops", "gradops, torch"])
+def test_either_may_be_imported_first(imports):
+    program = str(Path(__file__).with_name("fork_program.py"))
+    run_python(f"import {imports}, runpy; runpy.run_path({program!r})")
+
+
+def test_without_pytorch_the_import_says_what_to_install():
+    code = "import sys; sys.modules['torch'] = None\n"
+    code += "try: import gradops.torch\nexcept ImportError as e: print(e)"
+    assert "pip install" in run_python(code)
