@@ -74,7 +74,7 @@ typedef struct {
 typedef struct {
     int dtype, itemsize; /* of real */
     int lanes;           /* reals in a vector */
-    int tile_rows, tile_vectors, lanewise_rows;
+    int tile_rows, tile_vectors, narrow_rows;
 
     /* Copies and converts. Fast where the columns of `to` are adjacent, and the columns or
      * rows of `from_` are adjacent or every other element. */
@@ -83,9 +83,9 @@ typedef struct {
      * one dtype, and at least 16 bytes of reals' worth of adjacent columns. */
     void (*fold)(const Move *, const int64_t *offsets, int64_t count, int accumulate);
 
-    /* At most tile_rows rows. Source elements are reals. */
+    /* At most tile_rows rows, or narrow_rows if there is one vector. Source elements are reals. */
     void (*multiply)(const Strip *);
-    /* At most lanewise_rows rows and one vector of columns. Source elements are vectors too,
+    /* At most narrow_rows rows and one vector of columns. Source elements are vectors too,
      * so each lane is a product of its own. */
     void (*multiply_lanewise)(const Strip *);
 

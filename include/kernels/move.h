@@ -111,9 +111,6 @@ INLINE void move_transposed(Move m, int to, int from) {
         for (int64_t band = 0; band < rows; band += 4 * PIECE) {
             int64_t end = band + 4 * PIECE < rows ? band + 4 * PIECE : rows;
             FOR_OVERLAPPING (at, columns, LANES) {
-                const char *ahead = source + band * step_of(from) + at * column_stride + 4 * 64;
-                FOR_UNROLLED (i, LANES)
-                    __builtin_prefetch(ahead + i * column_stride, 0, 2);
                 for (int64_t next = band; next < end; next += PIECE) {
                     int64_t row = next < rows - PIECE ? next : rows - PIECE;
                     transpose_vectors(target + row * row_stride + at * step_of(to), row_stride, to,

@@ -9,8 +9,9 @@
 #include "kernels.h"
 #include "vector.h"
 
-/* Rows are limited by the integer registers, which hold one pointer each. */
-enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, LANEWISE_ROWS = 9 };
+/* Rows are limited by the integer registers, which hold one pointer each. A tile of one vector
+ * takes more of them, or it would have too few sums to hide the latency. */
+enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, NARROW_ROWS = 9 };
 enum { UNROLLED_TERMS = 4, FRACTION_BITS = 16 };
 
 /* A position in Strip.ahead_offsets, in fixed point. */
@@ -38,8 +39,8 @@ INLINE void add_term(vec sums[][TILE_VECTORS], const char *const *sources, int64
 
 INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Cursor *cursor,
                           int rows, int vectors, int lanewise) {
-    vec sums[LANEWISE_ROWS][TILE_VECTORS];
-    const char *sources[LANEWISE_ROWS];
+    vec sums[NARROW_ROWS][TILE_VECTORS];
+    const char *sources[NARROW_ROWS];
     int64_t sums_stride = s->sums_stride, term_stride = s->term_stride;
     FOR_UNROLLED (row, rows) {
         sources[row] = s->source + s->rows[row];
@@ -83,7 +84,7 @@ INLINE void multiply_rows(const Strip *s, int rows) {
     const char *filter = s->filter;
     char *target = s->sums;
     int64_t left = s->vectors;
-    for (; left >= TILE_VECTORS; left -= TILE_VECTORS) {
+    for (; rows <= TILE_ROWS && left >= TILE_VECTORS; left -= TILE_VECTORS) {
         multiply_tile(s, filter, target, &cursor, rows, TILE_VECTORS, 0);
         filter += s->panel_stride;
         target += TILE_VECTORS * VECTOR_BYTES;
@@ -91,9 +92,9 @@ INLINE void multiply_rows(const Strip *s, int rows) {
     if (left == 1)
         multiply_tile(s, filter, target, &cursor, rows, 1, 0);
 #if VECTOR_REGISTERS == 32
-    if (left == 2)
+    if (rows <= TILE_ROWS && left == 2)
         multiply_tile(s, filter, target, &cursor, rows, 2, 0);
-    if (left == 3)
+    if (rows <= TILE_ROWS && left == 3)
         multiply_tile(s, filter, target, &cursor, rows, 3, 0);
 #endif
 }
@@ -106,32 +107,23 @@ INLINE void multiply_rows(const Strip *s, int rows) {
         Cursor cursor = {0, 0};                                                                    \
         multiply_tile(s, s->filter, s->sums, &cursor, rows, 1, 1);                                 \
     }
-#define UP_TO_SIX(DO)                                                                              \
+#define EACH_HEIGHT(DO)                                                                            \
     DO(1)                                                                                          \
     DO(2)                                                                                          \
     DO(3)                                                                                          \
     DO(4)                                                                                          \
     DO(5)                                                                                          \
-    DO(6)
-#define UP_TO_NINE(DO)                                                                             \
-    UP_TO_SIX(DO)                                                                                  \
+    DO(6)                                                                                          \
     DO(7)                                                                                          \
     DO(8)                                                                                          \
     DO(9)
-UP_TO_SIX(DEFINE_MULTIPLY)
-UP_TO_NINE(DEFINE_LANEWISE)
+EACH_HEIGHT(DEFINE_MULTIPLY)
+EACH_HEIGHT(DEFINE_LANEWISE)
 
-static void multiply(const Strip *s) {
-    static void (*const by_rows[TILE_ROWS])(const Strip *) = {multiply_1, multiply_2, multiply_3,
-                                                              multiply_4, multiply_5, multiply_6};
-    by_rows[s->row_count - 1](s);
-}
+#define BOTH_KINDS(rows) {multiply_##rows, lanewise_##rows},
+static void (*const by_height[NARROW_ROWS][2])(const Strip *) = {EACH_HEIGHT(BOTH_KINDS)};
 
-static void multiply_lanewise(const Strip *s) {
-    static void (*const by_rows[LANEWISE_ROWS])(const Strip *) = {
-        lanewise_1, lanewise_2, lanewise_3, lanewise_4, lanewise_5,
-        lanewise_6, lanewise_7, lanewise_8, lanewise_9};
-    by_rows[s->row_count - 1](s);
-}
+static void multiply(const Strip *s) { by_height[s->row_count - 1][0](s); }
+static void multiply_lanewise(const Strip *s) { by_height[s->row_count - 1][1](s); }
 
 #endif

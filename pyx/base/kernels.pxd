@@ -53,7 +53,7 @@ cdef extern from "kernels/kernels.h" nogil:
         int64_t count
 
     ctypedef struct Kernels:
-        int dtype, itemsize, lanes, tile_rows, tile_vectors, lanewise_rows
+        int dtype, itemsize, lanes, tile_rows, tile_vectors, narrow_rows
         void (*move)(const Move *) noexcept nogil
         void (*fold)(const Move *, const int64_t *, int64_t, int) noexcept nogil
         void (*multiply)(const Strip *) noexcept nogil

@@ -188,6 +188,7 @@ cdef void multiply_lanewise(
     cdef int64_t column, columns = chunk.filter.shape[OUTER], offset, done = 0
     cdef int64_t step = even_step(product.term_count, plan.pass_terms)
     cdef Strip one = product[0]
+    one.vectors = 1
     while done < product.term_count:
         one.terms, one.term_count = product.terms + done, min(step, product.term_count - done)
         one.overwrite = product.overwrite and not done
@@ -246,7 +247,7 @@ cdef void sum_direct_chunks(
             look_ahead(ahead, plan, &share, number + 1, packs)
         else:
             look_ahead_to_next_task(ahead, plan, block, first, last)
-        pace_lookahead(ahead, count_strips(plan.kernels, False, product.row_count))
+        pace_lookahead(ahead, count_strips(plan.kernels, product.row_count, product.vectors))
         multiply(plan.kernels, False, &product, ahead)
     if plan.keeps_filter:
         state.kept_filter = share.filter_number + 1

@@ -28,7 +28,9 @@ cdef extern void pace_lookahead(Lookahead *ahead, int64_t strips) noexcept nogil
 cdef extern void fill_offsets(
     int64_t *offsets, const int64_t *sizes, const int64_t *strides
 ) noexcept nogil
-cdef extern int64_t count_strips(const Kernels *kernels, bint lanewise, int64_t rows) noexcept nogil
+cdef extern int64_t count_strips(
+    const Kernels *kernels, int64_t rows, int64_t vectors
+) noexcept nogil
 cdef extern void multiply(
     const Kernels *kernels, bint lanewise, const Strip *product, Lookahead *ahead
 ) noexcept nogil

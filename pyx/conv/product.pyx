@@ -83,8 +83,8 @@ cdef void fill_offsets(
         filled *= sizes[axis]
 
 
-cdef int64_t count_strips(const Kernels *kernels, bint lanewise, int64_t rows) noexcept nogil:
-    return ceil_div(rows, kernels.lanewise_rows if lanewise else kernels.tile_rows)
+cdef int64_t count_strips(const Kernels *kernels, int64_t rows, int64_t vectors) noexcept nogil:
+    return ceil_div(rows, kernels.narrow_rows if vectors == 1 else kernels.tile_rows)
 
 
 cdef void multiply(
@@ -95,7 +95,7 @@ cdef void multiply(
     `ahead` may be NULL.
     """
     cdef Strip strip = product[0]
-    cdef int64_t number, strips = count_strips(kernels, lanewise, product.row_count)
+    cdef int64_t number, strips = count_strips(kernels, product.row_count, product.vectors)
     cdef int64_t rows = product.row_count // strips, taller = product.row_count % strips
     for number in range(strips):
         strip.row_count = rows + (number < taller)
@@ -122,7 +122,7 @@ cdef double product_cycles(
     const Kernels *kernels, bint lanewise, int64_t rows, int64_t vectors, double terms,
     double chunks,
 ) noexcept nogil:
-    cdef int64_t strips = count_strips(kernels, lanewise, rows)
+    cdef int64_t strips = count_strips(kernels, rows, 1 if lanewise else vectors)
     cdef int64_t width = 1 if lanewise else kernels.tile_vectors
     cdef double height = <double>rows / strips
     return strips * (
