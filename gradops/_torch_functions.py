@@ -115,14 +115,11 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.ndim > 3 and not tensor.is_contiguous() and tensor.stride(1) < tensor.stride(-1)
 
 
-def _torch_is_faster(input: Tensor, weight: Tensor) -> bool:
-    """For the convolution and its input gradient: where oneDNN has nothing to reorder, or has
-    half-precision arithmetic."""
-    if input.dtype == torch.bfloat16:
+def _cpu_computes_in(dtype: torch.dtype) -> bool:
+    """Whether PyTorch has half-precision arithmetic here, which beats widening to float32."""
+    if dtype == torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    if input.dtype == torch.float16:
-        return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
-    return input.dtype == torch.float32 and (_is_channels_last(input) or _is_channels_last(weight))
+    return dtype == torch.float16 and bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
 
 
 class _Conv(torch.autograd.Function):
@@ -132,11 +129,12 @@ class _Conv(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(input, weight, bias)
         ctx.geometry = geometry
-        if _torch_is_faster(input, weight):
+        last = _is_channels_last(input) or _is_channels_last(weight)  # oneDNN reorders nothing then
+        if _cpu_computes_in(input.dtype) or (last and input.dtype == torch.float32):
             return geometry.twin(input, weight, bias).detach()
         output = _tensor(_run(gradops.conv, input, weight, bias, **geometry._asdict()))
         # Callers may rely on the memory order that PyTorch gives.
-        if output.ndim == weight.ndim and (_is_channels_last(input) or _is_channels_last(weight)):
+        if output.ndim == weight.ndim and last:
             return output.contiguous(
                 memory_format=torch.channels_last if output.ndim == 4 else torch.channels_last_3d
             )
@@ -158,7 +156,7 @@ class _Conv(torch.autograd.Function):
         batched = input.ndim == weight.ndim
         if (
             needed[0]
-            and _torch_is_faster(input, weight)
+            and _cpu_computes_in(input.dtype)
             and batched
             and not isinstance(geometry.padding, str)
         ):
