@@ -1,0 +1,134 @@
+"""What is not a race: workspace sizes, growth with the arrays, and rounding error."""
+
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+import gradops
+from bench import workloads
+from bench.layers import Layer
+from bench.report import table
+from bench.suites import CLOUDS, IMAGES, LAYERS, NEIGHBOURS, VOLUMES
+from bench.worker import median_seconds
+
+MIB = 2**20
+
+
+def workspace(threads: int) -> str:
+    def largest(layers: list[Layer]) -> str:
+        plans = [
+            gradops.ConvPlan(x.input_shape, x.out_channels, x.kernel, **x.geometry) for x in layers
+        ]
+        return f"{max(plan.workspace_size(threads) for plan in plans) / threads / MIB:.1f}"
+
+    layers = LAYERS + NEIGHBOURS
+    lines = [
+        ["as listed", largest(layers)],
+        ["ten times the batch", largest([replace(x, batch=10 * x.batch) for x in layers])],
+        [
+            "ten times each image axis",
+            largest([replace(x, size=tuple(10 * n for n in x.size)) for x in layers]),
+        ],
+    ]
+    return f"### Workspace\n\n{table(['Layers', 'Most MiB a thread'], lines)}\n\n- Target 32 MiB.\n"
+
+
+def resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def time_and_memory(workload: Any) -> tuple[float, int]:
+    """Seconds, and the peak bytes of a call beyond its inputs and its result."""
+    run = workload("gradops")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, size = resident("VmRSS"), np.asarray(run()).nbytes
+    extra = max(resident("VmHWM") - before - size, 0)
+    return min(median_seconds(run) for _ in range(5)), extra
+
+
+def scaling(threads: int) -> str:
+    pairs = {}
+    for shape in (IMAGES[0], IMAGES[-1]):
+        pairs[f"pad {shape}"] = [
+            partial(workloads.pad_backward, shape=(n * shape[0], *shape[1:]), padding=1)
+            for n in (1, 10)
+        ]
+    for shape in (VOLUMES[0], VOLUMES[-1]):
+        pairs[f"unpool {shape}"] = [
+            partial(workloads.unpool_backward, shape=(*shape[:-1], n * shape[-1])) for n in (1, 10)
+        ]
+    for b, c, points, m in (CLOUDS[0], *CLOUDS[2:]):
+        pairs[f"interpolate {b, c, points, m}"] = [
+            partial(workloads.interpolate_backward, batch=b, channels=c, points=n * points, m=n * m)
+            for n in (1, 10)
+        ]
+    pairs["three_nn (1, 200000, 50000)"] = [
+        partial(workloads.three_nn, batch=1, points=n * 200000, m=n * 50000) for n in (1, 10)
+    ]
+    lines = []
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for name, pair in tqdm(pairs.items(), desc="scaling", leave=False, disable=None):
+            (small, small_extra), (large, large_extra) = pool.map(time_and_memory, pair)
+            lines.append(
+                [
+                    name,
+                    f"{small * 1e3:.3g}",
+                    f"{large * 1e3:.3g}",
+                    f"{small_extra / MIB:.0f}",
+                    f"{large_extra / MIB:.0f}",
+                ]
+            )
+    header = ["Case", "ms", "at 10x", "Extra MiB", "at 10x"]
+    return f"### Ten times the size\n\n{table(header, lines)}\n"
+
+
+def accuracy(threads: int) -> str:
+    names = (
+        "r50_stem",
+        "r50_3x3_56",
+        "r50_3x3_7",
+        "r50_1x1_56",
+        "vgg_112",
+        "unet3d",
+        "alexnet_5x5",
+        "tcn_1d",
+        "dw3_112",
+    )
+    lines = []
+    for layer in tqdm(
+        [x for x in LAYERS if x.name in names], desc="accuracy", leave=False, disable=None
+    ):
+        rng = np.random.default_rng(0)
+        g, x = (
+            rng.standard_normal(shape, np.float32)
+            for shape in (layer.output_shape, layer.input_shape)
+        )
+        theirs, exact = (
+            workloads.torch_gradient("weight", layer)(
+                input, layer.weight_shape, gradient, **layer.geometry
+            ).numpy()
+            for gradient, input in (
+                workloads.tensors("PyTorch", g.astype(t), x.astype(t)) for t in "fd"
+            )
+        )
+        ours = partial(gradops.conv_backward_weights, g, x, layer.kernel, **layer.geometry)
+        tiled = layer.stride[-1] == 1 and layer.kernel[-1] > 1
+        results = ours(algorithm="direct"), ours(algorithm="winograd") if tiled else None, theirs
+        errors = [
+            "" if r is None else f"{np.abs(r - exact).max() / np.abs(exact).max():.1e}"
+            for r in results
+        ]
+        lines.append([layer.name, *errors])
+    return f"### Error\n\n{table(['Layer', 'Direct', 'Winograd', 'PyTorch'], lines)}\n"
+
+
+STUDIES = {"workspace": workspace, "scaling": scaling, "accuracy": accuracy}

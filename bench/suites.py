@@ -1,0 +1,238 @@
+"""What is timed, against whom, and the targets."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from bench import training, workloads
+from bench.layers import Layer, read_layers
+
+LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    workload: Callable[[str], Any]
+    kind: str = ""
+    flops: int = 0
+    count: int = 0  # in ResNet-50
+    tolerance: float = 1e-4  # PyTorch's own float32 sums drift about a tenth as far
+
+
+@dataclass(frozen=True)
+class Target:
+    """A ratio of the peer's time to ours: its mean over some kinds of case, and its lowest."""
+
+    peers: tuple[str, ...]  # the fastest counts
+    mean: float = 0  # no target, just the figure
+    floor: float = 0
+    kinds: tuple[str, ...] = ()  # all if empty; "ResNet-50" weights each time by its count
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    cases: list[Case]
+    targets: list[Target]
+    also: tuple[str, ...] = ()  # timed too
+
+    @property
+    def peers(self) -> list[str]:
+        return [
+            *dict.fromkeys(peer for target in self.targets for peer in target.peers),
+            *self.also,
+        ]
+
+
+def on_layers(workload: Callable[..., Any], layers: Iterable[Layer], **options: Any) -> list[Case]:
+    tolerance = 1e-2 if "float16" in options.get("dtype", "") else 1e-4
+    return [
+        Case(
+            layer.name,
+            partial(workload, layer=layer, **options),
+            layer.kind,
+            0 if "dtype" in options else layer.flops,
+            layer.resnet50_count,
+            tolerance,
+        )
+        for layer in layers
+    ]
+
+
+def on_sizes(workload: Callable[..., Any], *rows: dict[str, Any]) -> list[Case]:
+    cases = []
+    for row in rows:
+        words = ["channels-last" if key == "last" else str(value) for key, value in row.items()]
+        kind = "channels-last" if row.get("last") else "channels-first"
+        tolerance = 1e-2 if "float16" in row.get("dtype", "") else 1e-4
+        cases.append(Case(" ".join(words), partial(workload, **row), kind, tolerance=tolerance))
+    return cases
+
+
+TORCH, ONEDNN, RESNET = ("PyTorch",), ("oneDNN",), ("ResNet-50",)
+UNGROUPED = [layer for layer in LAYERS if layer.kind != "grouped"]
+# PyTorch takes seconds for a half-precision layer, so those run on a few, with a small batch.
+FOR_HALVES = [replace(layer, batch=2) for layer in UNGROUPED[:27:3]]
+TINY = Layer("tiny", "", 1, 4, 4, (8, 8), (3, 3), (1, 1), (0, 0), (1, 1), 1, 0)
+WEIGHT_TARGETS = [
+    Target(TORCH, 1.3, 0.9, ("dense", "3x3")),
+    Target(TORCH, 3, 2, ("3x3",)),
+    Target(TORCH, 4, 1.5, ("grouped",)),
+    Target(ONEDNN, 1.4),
+]
+IMAGES = [(32, 512, 7, 7), (32, 256, 14, 14), (16, 64, 56, 56), (8, 3, 512, 512)]
+VOLUMES = [(8, 64, 16, 16, 16), (4, 32, 32, 32, 32), (2, 16, 64, 64, 64), (1, 8, 128, 128, 128)]
+CLOUDS = [(16, 512, 256, 64), (16, 256, 1024, 256), (16, 128, 4096, 1024), (1, 64, 200000, 50000)]
+POOLS = [
+    ((16, 64, 112, 112), 3, 2, 1),
+    ((16, 128, 56, 56), 2, 2, 0),
+    ((32, 512, 14, 14), 2, 2, 0),
+    ((4, 32, 32, 32, 32), 2, 2, 0),
+]
+LAYOUTS = [{}, {"last": True}]
+
+SUITES = {
+    "weights": Suite(
+        "Weight gradient",
+        on_layers(workloads.weights, LAYERS),
+        [Target(TORCH, 2, 1, RESNET), Target(ONEDNN, 1.4, 0.9, RESNET), *WEIGHT_TARGETS],
+    ),
+    "neighbours": Suite(
+        "Weight gradient, other shapes", on_layers(workloads.weights, NEIGHBOURS), WEIGHT_TARGETS
+    ),
+    "channels-last": Suite(
+        "Weight gradient, channels-last",
+        on_layers(workloads.weights, LAYERS, last=True),
+        [Target(TORCH, 1.6, 1)],
+    ),
+    "algorithms": Suite(
+        "Auto against each algorithm",
+        on_layers(
+            workloads.weights,
+            [x for x in LAYERS + NEIGHBOURS if x.stride[-1] == 1 and max(x.kernel) > 1],
+        ),
+        [Target(("direct", "winograd"), 0.95, 0.9)],
+    ),
+    **{
+        dtype: Suite(
+            f"Weight gradient, {dtype}",
+            on_layers(workloads.weights, layers, dtype=dtype),
+            [Target(TORCH, mean)],
+        )
+        for dtype, layers, mean in (
+            ("float64", UNGROUPED, 1.5),
+            ("complex64", UNGROUPED, 1.5),
+            ("float16", FOR_HALVES, 4),
+            ("bfloat16", FOR_HALVES, 4),
+        )
+    },
+    "tiny": Suite("A tiny call", on_layers(workloads.weights, [TINY]), [Target(TORCH, 2)]),
+    "forward": Suite(
+        "Convolution", on_layers(workloads.forward, LAYERS), [Target(TORCH, 1.2, 0.7)]
+    ),
+    "input": Suite(
+        "Input gradient", on_layers(workloads.input_gradient, LAYERS), [Target(TORCH, 1.2, 0.7)]
+    ),
+    # These two decide which library accelerate gives channels-last layers to.
+    "forward-channels-last": Suite(
+        "Convolution, channels-last",
+        on_layers(workloads.forward, LAYERS, last=True),
+        [Target(TORCH)],
+    ),
+    "input-channels-last": Suite(
+        "Input gradient, channels-last",
+        on_layers(workloads.input_gradient, LAYERS, last=True),
+        [Target(TORCH)],
+    ),
+    "per-sample": Suite(
+        "Per-sample weight gradient", on_layers(workloads.per_sample, LAYERS), [Target(TORCH, 2)]
+    ),
+    "pad-backward": Suite(
+        "Replication pad gradient",
+        on_sizes(
+            workloads.pad_backward,
+            *(
+                {"shape": shape, "padding": 1, **layout}
+                for layout in LAYOUTS
+                for shape in [*IMAGES, VOLUMES[1]]
+            ),
+            {"shape": (8, 64, 128, 128), "padding": 3},
+            {"shape": (16, 256, 1000), "padding": 4},
+            *(
+                {"shape": IMAGES[2], "padding": 1, "dtype": dtype}
+                for dtype in ("float16", "complex64")
+            ),
+        ),
+        [Target(TORCH, 5, 2, ("channels-first",)), Target(TORCH, 1.3, 0.9, ("channels-last",))],
+        also=("copy",),
+    ),
+    "unpool-backward": Suite(
+        "Max unpool gradient",
+        on_sizes(workloads.unpool_backward, *({"shape": shape} for shape in VOLUMES)),
+        [Target(TORCH, 1.1, 0.9)],
+    ),
+    "interpolate-backward": Suite(
+        "Three-point interpolation gradient",
+        on_sizes(
+            workloads.interpolate_backward,
+            *(dict(zip(("batch", "channels", "points", "m"), row, strict=True)) for row in CLOUDS),
+        ),
+        [Target(("PyTorch", "SciPy"), 6, 3)],
+    ),
+    "pad": Suite(
+        "Replication pad",
+        on_sizes(
+            workloads.pad, *({"shape": shape, **layout} for layout in LAYOUTS for shape in IMAGES)
+        ),
+        [Target(TORCH, 1)],
+    ),
+    "pool": Suite(
+        "Max pool",
+        on_sizes(
+            workloads.pool,
+            *(
+                dict(zip(("shape", "kernel", "stride", "padding"), row, strict=True), **layout)
+                for layout in LAYOUTS
+                for row in POOLS
+            ),
+        ),
+        [Target(TORCH, 1)],
+    ),
+    "unpool": Suite(
+        "Max unpool",
+        on_sizes(
+            workloads.unpool, *({"shape": row[0], **layout} for layout in LAYOUTS for row in POOLS)
+        ),
+        [Target(TORCH, 1)],
+    ),
+    "three-nn": Suite(
+        "Three nearest neighbours",
+        on_sizes(
+            workloads.three_nn,
+            *(
+                {"batch": b, "points": n, "m": m}
+                for b, n, m in [(1, 1024, 256), (16, 4096, 1024), (1, 200000, 50000)]
+            ),
+        ),
+        [Target(("SciPy",), 1, 1)],
+    ),
+    "training": Suite(
+        "A training step, with and without accelerate",
+        [
+            Case(
+                f"{model}, {first} first",
+                partial(training.step, model=model, first=first),
+                model,
+                tolerance=2e-2,
+            )
+            for first in ("torch", "gradops")
+            for model in training.MODELS
+        ],
+        [
+            Target(TORCH, mean, kinds=(model,))
+            for model, mean in (("3x3 stack", 1.25), ("ResNet-18", 1.15), ("ConvNeXt block", 1.3))
+        ],
+    ),
+}

@@ -1,0 +1,229 @@
+"""Each workload makes seeded inputs for a library, and returns the call to time."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bench import native
+from bench.layers import Layer, Sizes
+
+Run = Callable[[], Any]
+OURS = {"gradops": "auto", "direct": "direct", "winograd": "winograd"}  # and their algorithms
+
+
+def data(shape: Sizes, dtype: str = "float32", last: bool = False, seed: int = 0) -> np.ndarray:
+    """Uniform around zero. `last` puts the channels innermost in memory."""
+    import ml_dtypes  # noqa: F401 - gives NumPy the name bfloat16
+
+    array = np.random.default_rng([seed, *shape]).random(shape, np.float32) - np.float32(0.5)
+    if "complex" in dtype:
+        array = array + 1j * data(shape, seed=seed + 100)
+    array = array.astype(dtype, copy=False)
+    return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1) if last else array
+
+
+def tensors(library: str, *arrays: np.ndarray) -> list[Any]:
+    """PyTorch's views of arrays. The library "exact" is PyTorch on widened copies."""
+    import torch
+
+    if library == "exact":
+        arrays = [a.astype(np.float32) if a.itemsize == 2 else a for a in arrays]
+    return [
+        torch.from_numpy(a.view(np.int16)).view(torch.bfloat16)
+        if a.dtype.name == "bfloat16"
+        else torch.from_numpy(a)
+        for a in arrays
+    ]
+
+
+def operator(name: str) -> Callable[..., Any]:
+    import gradops
+
+    return getattr(gradops, name)
+
+
+def functional(name: str) -> Callable[..., Any]:
+    import torch
+
+    return getattr(torch.nn.functional, name)
+
+
+def layer_data(layer: Layer, dtype: str = "float32", last: bool = False) -> list[np.ndarray]:
+    shapes = layer.output_shape, layer.input_shape, layer.weight_shape
+    return [data(shape, dtype, last, seed) for seed, shape in enumerate(shapes)]
+
+
+def torch_gradient(name: str, layer: Layer) -> Callable[..., Any]:
+    import torch
+
+    return getattr(torch.nn.grad, f"conv{len(layer.size)}d_{name}")
+
+
+def weights(library: str, layer: Layer, dtype: str = "float32", last: bool = False) -> Run:
+    g, x, w = layer_data(layer, dtype, last)
+    geometry = layer.geometry
+    if library in OURS:
+        function = operator("conv_backward_weights")
+        return lambda: function(g, x, layer.kernel, **geometry, algorithm=OURS[library])
+    if library == "oneDNN":
+        return native.OneDnn(layer, g, x)
+    g, x, w = tensors(library, g, x, w)
+    if "complex" in dtype:  # only autograd has it
+        import torch
+
+        y = functional(f"conv{len(layer.size)}d")(x, w.requires_grad_(), **geometry)
+        return lambda: torch.autograd.grad(y, w, g, retain_graph=True)
+    function = torch_gradient("weight", layer)
+    return lambda: function(x, w.shape, g, **geometry)
+
+
+def forward(library: str, layer: Layer, last: bool = False) -> Run:
+    _, x, w = layer_data(layer, last=last)
+    function = operator("conv") if library in OURS else functional(f"conv{len(layer.size)}d")
+    x, w = (x, w) if library in OURS else tensors(library, x, w)
+    return lambda: function(x, w, **layer.geometry)
+
+
+def input_gradient(library: str, layer: Layer, last: bool = False) -> Run:
+    g, x, w = layer_data(layer, last=last)
+    if library in OURS:
+        return lambda: operator("conv_backward_input")(g, w, x.shape, **layer.geometry)
+    g, w = tensors(library, g, w)
+    return lambda: torch_gradient("input", layer)(x.shape, w, g, **layer.geometry)
+
+
+def per_sample(library: str, layer: Layer) -> Run:
+    g, x, w = layer_data(layer)
+    if library in OURS:
+        return lambda: operator("conv_backward_weights")(
+            g, x, layer.kernel, **layer.geometry, per_sample=True
+        )
+    import torch
+
+    def loss(weight: Any, input: Any, gradient: Any) -> Any:
+        return (
+            functional(f"conv{len(layer.size)}d")(input[None], weight, **layer.geometry) * gradient
+        ).sum()
+
+    g, x, w = tensors(library, g, x, w)
+    return lambda: torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0, 0))(w, x, g)
+
+
+def copy(library: str, size: int) -> Run:
+    """Reads half of so many bytes, and writes the other half."""
+    source, target, limits = (
+        np.ones(size // 2, np.uint8),
+        np.ones(size // 2, np.uint8),
+        native.limits(),
+    )
+    addresses = target.ctypes.data, source.ctypes.data
+    return lambda: limits.copy(*addresses, source.size) or (target, source)
+
+
+def multiply_add(library: str) -> Run:
+    limits = native.limits()
+    return lambda: limits.multiply_add(1_000_000)
+
+
+def padded(shape: Sizes, padding: int) -> Sizes:
+    return shape[:2] + tuple(size + 2 * padding for size in shape[2:])
+
+
+def pad_backward(
+    library: str, shape: Sizes, padding: int, dtype: str = "float32", last: bool = False
+) -> Run:
+    axes, g, x = len(shape) - 2, data(padded(shape, padding), dtype, last), data(shape, dtype, last)
+    name, pads = f"replication_pad{axes}d_backward", [padding] * 2 * axes
+    if library == "copy":
+        return copy(library, g.nbytes + x.nbytes)
+    if library in OURS:
+        function = operator(name)
+    else:
+        import torch
+
+        function, (g, x) = getattr(torch.ops.aten, name), tensors(library, g, x)
+    return lambda: function(g, x, pads)
+
+
+def pad(library: str, shape: Sizes, last: bool = False) -> Run:
+    x, pads = data(shape, last=last), [1] * 2 * (len(shape) - 2)
+    if library in OURS:
+        return lambda: operator(f"replication_pad{len(shape) - 2}d")(x, pads)
+    (x,) = tensors(library, x)
+    return lambda: functional("pad")(x, pads, mode="replicate")
+
+
+def pool(
+    library: str, shape: Sizes, kernel: int, stride: int, padding: int, last: bool = False
+) -> Run:
+    name, x = f"max_pool{len(shape) - 2}d", data(shape, last=last)
+    if library in OURS:
+        return lambda: operator(name)(x, kernel, stride=stride, padding=padding)
+    (x,) = tensors(library, x)
+    return lambda: functional(name)(x, kernel, stride, padding, return_indices=True)
+
+
+def pooled(library: str, shape: Sizes, last: bool = False) -> list[Any]:
+    """The input, output and indices of a real max pool of size 2."""
+    x = data(shape, last=last)
+    arrays = x, *operator(f"max_pool{len(shape) - 2}d")(x, 2, num_threads=1)
+    return list(arrays) if library in OURS else tensors(library, *arrays)
+
+
+def unpool(library: str, shape: Sizes, last: bool = False) -> Run:
+    name, (_, y, indices) = f"max_unpool{len(shape) - 2}d", pooled(library, shape, last)
+    if library in OURS:
+        return lambda: operator(name)(y, indices, shape[2:])
+    return lambda: functional(name)(y, indices, 2)
+
+
+def unpool_backward(library: str, shape: Sizes) -> Run:
+    g, y, indices = pooled(library, shape)
+    if library in OURS:
+        return lambda: operator("max_unpool3d_backward")(g, indices)
+    import torch
+
+    unpooled = functional("max_unpool3d")(y.requires_grad_(), indices, 2)
+    return lambda: torch.autograd.grad(unpooled, y, g, retain_graph=True)
+
+
+def interpolate_backward(library: str, batch: int, channels: int, points: int, m: int) -> Run:
+    g, weight = data((batch, channels, points)), data((batch, points, 3))
+    idx = np.random.default_rng(0).integers(m, size=weight.shape, dtype=np.int32)
+    if library in OURS:
+        return lambda: operator("three_interpolate_backward")(g, idx, weight, m)
+    if library == "SciPy":
+        from scipy.sparse import csr_array
+
+        starts = np.arange(0, 3 * points + 1, 3, dtype=np.int32)
+        return lambda: np.stack(
+            [
+                g[b] @ csr_array((weight[b].ravel(), idx[b].ravel(), starts), (points, m))
+                for b in range(batch)
+            ]
+        )
+    g, idx, weight = tensors(library, g, idx.astype(np.int64), weight)
+
+    def scatter() -> Any:
+        result = g.new_zeros(batch, channels, m)
+        for at in range(3):
+            result.scatter_add_(2, idx[:, None, :, at].expand_as(g), g * weight[:, None, :, at])
+        return result
+
+    return scatter
+
+
+def three_nn(library: str, batch: int, points: int, m: int) -> Run:
+    target, source = data((batch, points, 3)), data((batch, m, 3), seed=1)
+    if library in OURS:
+        return lambda: operator("three_nn")(target, source)[0]
+    from scipy.spatial import cKDTree
+
+    import gradops
+
+    workers = gradops.info().max_threads if math.prod(target.shape[1:]) > 10_000 else 1  # its best
+    return lambda: np.stack(
+        [cKDTree(s).query(t, 3, workers=workers)[0] for t, s in zip(target, source, strict=True)]
+    )
