@@ -1,0 +1,94 @@
+/* Seeded random problems through the C interface: first spoiled in many ways, then as they are.
+ *
+ * usage: fuzz ISA COUNT
+ */
+#include "problems.h"
+
+static void refused(const Problem *p, void *workspace, size_t size, gradops_status expected) {
+    REQUIRE(call(p, NULL, workspace, size) == expected && strlen(gradops_last_error()) > 8);
+    for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++)
+        REQUIRE(a->memory.start[0] == (char)0xff &&
+                !memcmp(a->memory.start, a->memory.start + 1, a->memory.size - 1));
+}
+
+/* Changes one field, expects the call to fail, and changes it back. */
+#define SPOIL(field, value, expected)                                                              \
+    do {                                                                                           \
+        __typeof__(field) kept = field;                                                            \
+        field = value;                                                                             \
+        refused(p, NULL, 0, GRADOPS_ERROR_##expected);                                             \
+        field = kept;                                                                              \
+    } while (0)
+
+static void spoil_tensor(Problem *p, int at) {
+    Array *a = &p->arrays[at];
+    int axis = below(a->tensor.ndim);
+    SPOIL(p->tensors[at], NULL, VALUE);
+    SPOIL(a->tensor.struct_size, PICK(0, 8), VALUE);
+    SPOIL(a->tensor.data, NULL, VALUE);
+    SPOIL(a->tensor.data, (char *)a->tensor.data + 1, VALUE);
+    SPOIL(a->tensor.shape, NULL, VALUE);
+    SPOIL(a->tensor.ndim, PICK(-1, 0, 65, INT32_MAX), VALUE);
+    SPOIL(a->tensor.dtype, PICK(0, -1, GRADOPS_DTYPE(2, 8), INT32_MAX, INT32_MIN), TYPE);
+    SPOIL(a->shape[axis], PICK(-1, INT64_MIN, INT64_MAX, INT64_MAX / 2), VALUE);
+    if (a->shape[axis] > 1)
+        SPOIL(a->strides[axis], PICK(INT64_MIN, INT64_MAX, INT64_MAX / 32), VALUE);
+    if (at >= p->count - p->outputs && a->shape[axis] > 1)
+        SPOIL(a->strides[axis], 0, OVERLAP);
+}
+
+/* Extreme values, which may or may not make a valid call, only go to the first phase. */
+static void size_with_extremes(const Problem *p) {
+    for (int turn = 0; turn < 30; turn++) {
+        Problem q = *p;
+        int64_t *fields[] = {q.conv.kernel,   q.conv.stride,   q.conv.dilation, q.conv.pad_low,
+                             q.conv.pad_high, q.pad.low,       q.pad.high,      q.pool.kernel,
+                             q.pool.stride,   q.pool.dilation, q.pool.padding};
+        for (int change = 0; change < 8; change++)
+            fields[below(11)][below(2)] =
+                PICK(0, -1, INT64_MAX, INT64_MIN, INT64_MAX / 2, INT64_MIN / 2, 1LL << 32);
+        size_t size;
+        gradops_status status = call(&q, &size, NULL, 0);
+        REQUIRE(status == GRADOPS_OK || status == GRADOPS_ERROR_VALUE);
+    }
+}
+
+static void spoil(Problem *p, Guarded workspace, size_t size) {
+    Array *output = &p->arrays[p->count - 1];
+    spoil_tensor(p, below(p->count));
+    size_with_extremes(p);
+    SPOIL(p->options.num_threads, -1, VALUE);
+    SPOIL(p->options.struct_size, 0, VALUE);
+    if (itemsize(&p->arrays[0]) >= itemsize(output))
+        SPOIL(output->tensor.data, p->arrays[0].tensor.data, OVERLAP);
+    if (p->indices) {
+        int64_t flat = below(p->indices->count);
+        double complex kept = p->indices->values[flat];
+        set(p->indices, flat, PICK(-1, INT32_MAX, INT32_MIN));
+        refused(p, NULL, 0, GRADOPS_ERROR_INDEX);
+        set(p->indices, flat, kept);
+    }
+    if (size) {
+        refused(p, workspace.start, size - 1, GRADOPS_ERROR_VALUE);
+        refused(p, workspace.start + 4, size, GRADOPS_ERROR_VALUE);
+        refused(p, (void *)((uintptr_t)output->tensor.data / 16 * 16), size, GRADOPS_ERROR_OVERLAP);
+    }
+}
+
+int main(int count, char **arguments) {
+    REQUIRE(count == 3 && gradops_isa() && strcmp(gradops_isa(), arguments[1]) == 0);
+    for (int number = 0; number < atoi(arguments[2]); number++) {
+        Problem p;
+        size_t size;
+        make_problem(&p, number);
+        REQUIRE(call(&p, &size, NULL, 0) == GRADOPS_OK);
+        Guarded workspace = guarded(size, 1);
+        spoil(&p, workspace, size);
+        REQUIRE(call(&p, NULL, below(4) ? workspace.start : NULL, size) == GRADOPS_OK);
+        check_answer(&p);
+        munmap(workspace.mapping, workspace.mapped);
+        free_problem(&p);
+    }
+    printf("%s problems on %s\n", arguments[2], gradops_isa());
+    return 0;
+}

@@ -1,0 +1,316 @@
+/* A random problem for each operator of the C interface, with its answer by definition. */
+#include "arrays.h"
+
+typedef enum {
+    CONV,
+    CONV_WEIGHTS,
+    CONV_INPUT,
+    CONV_BIAS,
+    PAD,
+    PAD_BACKWARD,
+    POOL,
+    POOL_BACKWARD,
+    UNPOOL,
+    UNPOOL_BACKWARD,
+    INTERPOLATE,
+    INTERPOLATE_BACKWARD,
+    INTERPOLATE_WEIGHT,
+    THREE_NN,
+    OPERATORS
+} Operator;
+
+enum { OUTPUT = -1 };
+
+typedef struct {
+    Operator kind;
+    int count, outputs; /* of the arrays; the outputs come last */
+    Array arrays[4];
+    const gradops_tensor *tensors[4];
+    Array *indices; /* that the caller gives, if any */
+    gradops_conv_desc conv;
+    gradops_pad_desc pad;
+    gradops_pool_desc pool;
+    gradops_options options;
+} Problem;
+
+/* The second phase if `size` is NULL, and else the first. */
+static gradops_status call(const Problem *p, size_t *size, void *workspace, size_t capacity) {
+    const gradops_tensor *const *t = p->tensors;
+#define PHASE(name, ...)                                                                           \
+    size ? gradops_##name##_workspace_size(__VA_ARGS__, &p->options, size)                         \
+         : gradops_##name(__VA_ARGS__, &p->options, workspace, capacity)
+    switch (p->kind) {
+    case CONV:
+        return PHASE(conv, &p->conv, t[0], t[1], NULL, t[2]);
+    case CONV_WEIGHTS:
+        return PHASE(conv_backward_weights, &p->conv, t[0], t[1], t[2], NULL);
+    case CONV_INPUT:
+        return PHASE(conv_backward_input, &p->conv, t[0], t[1], t[2]);
+    case CONV_BIAS:
+        return PHASE(conv_backward_bias, &p->conv, t[0], t[1]);
+    case PAD:
+        return PHASE(replication_pad, &p->pad, t[0], t[1]);
+    case PAD_BACKWARD:
+        return PHASE(replication_pad_backward, &p->pad, t[0], t[1]);
+    case POOL:
+        return PHASE(max_pool, &p->pool, t[0], t[1], t[2]);
+    case POOL_BACKWARD:
+        return PHASE(max_pool_backward, 2, t[0], t[1], t[2]);
+    case UNPOOL:
+        return PHASE(max_unpool, 2, t[0], t[1], t[2]);
+    case UNPOOL_BACKWARD:
+        return PHASE(max_unpool_backward, 2, GRADOPS_DUPLICATES_LAST, t[0], t[1], t[2]);
+    case INTERPOLATE:
+        return PHASE(three_interpolate, t[0], t[1], t[2], t[3]);
+    case INTERPOLATE_BACKWARD:
+        return PHASE(three_interpolate_backward, t[0], t[1], t[2], t[3]);
+    case INTERPOLATE_WEIGHT:
+        return PHASE(three_interpolate_backward_weight, t[0], t[1], t[2], t[3]);
+    default:
+        return PHASE(three_nn, t[0], t[1], t[2], t[3]);
+    }
+}
+
+static double complex *add(Problem *p, int dtype, int ndim, const int64_t *shape, int64_t bound) {
+    Array *array = &p->arrays[p->count];
+    make_array(array, dtype, ndim, shape, bound);
+    p->tensors[p->count++] = &array->tensor;
+    p->outputs += bound == OUTPUT;
+    p->indices = bound > 0 ? array : p->indices;
+    return array->values;
+}
+
+static int real_dtype(int dtype) {
+    return dtype / 256 == 5 ? GRADOPS_DTYPE(2, dtype % 256 / 2) : dtype;
+}
+
+/* Splits a flat index of a box into its coordinates. */
+static void unravel(int64_t flat, int axes, const int64_t *sizes, int64_t *at) {
+    for (int axis = axes - 1; axis >= 0; flat /= sizes[axis--])
+        at[axis] = flat % sizes[axis];
+}
+
+static int64_t product(int axes, const int64_t *sizes) {
+    return axes ? sizes[0] * product(axes - 1, sizes + 1) : 1;
+}
+
+static int try_geometry(gradops_conv_desc *d, int64_t *x, int64_t *w, int64_t *y) {
+    *d = gradops_make_conv_desc(PICK(1, 2, 2, 3));
+    int axes = d->spatial_dims, tiled = below(2);
+    d->groups = PICK(1, 1, 1, 2, 17, 32);
+    d->algorithm = tiled ? GRADOPS_WINOGRAD : GRADOPS_DIRECT;
+    x[0] = y[0] = 1 + below(3);
+    x[1] = d->groups * (w[1] = d->groups > 2 ? 1 + below(2) : PICK(1, 3, 8, 21, 70));
+    y[1] = w[0] = d->groups * (d->groups > 2 ? 1 + below(2) : PICK(1, 5, 16, 35, 70));
+    for (int axis = 0; axis < axes; axis++) {
+        x[2 + axis] = 1 + below(axes == 1 ? 600 : 26);
+        w[2 + axis] = d->kernel[axis] = tiled ? PICK(2, 3, 3, 3, 5, 7) : PICK(1, 1, 2, 3, 4);
+        d->stride[axis] = tiled && axis == axes - 1 ? 1 : PICK(1, 1, 2, 4);
+        d->dilation[axis] = PICK(1, 1, 1, 2, 5);
+        d->pad_low[axis] = PICK(0, 0, 1, 4, -1);
+        d->pad_high[axis] = PICK(0, 0, 1, 4, -1);
+        int64_t room = x[2 + axis] + d->pad_low[axis] + d->pad_high[axis] -
+                       d->dilation[axis] * (d->kernel[axis] - 1) - 1;
+        y[2 + axis] = room < 0 ? 0 : room / d->stride[axis] + 1;
+    }
+    int64_t work = product(axes + 2, y) * product(axes + 1, w + 1);
+    return work > 0 && work < 1500000 && product(axes + 2, x) < 100000;
+}
+
+static void make_conv(Problem *p, int dtype) {
+    int64_t xs[5], ws[5], ys[5], position[3], tap[3];
+    const gradops_conv_desc *d = &p->conv;
+    while (!try_geometry(&p->conv, xs, ws, ys)) {
+    }
+    int axes = d->spatial_dims, ndim = axes + 2;
+    int64_t cells = product(axes, xs + 2), taps = product(axes, ws + 2),
+            positions = product(axes, ys + 2);
+    double complex *y = p->kind == CONV ? NULL : add(p, dtype, ndim, ys, 0);
+    if (p->kind == CONV_BIAS) {
+        double complex *bias = add(p, dtype, 1, ys + 1, OUTPUT);
+        for (int64_t at = 0; at < product(ndim, ys); at++)
+            bias[at / positions % ys[1]] += y[at];
+        return;
+    }
+    double complex *x = p->kind == CONV_INPUT ? NULL : add(p, dtype, ndim, xs, 0);
+    double complex *w = add(p, dtype, ndim, ws, p->kind == CONV_WEIGHTS ? OUTPUT : 0);
+    x = x ? x : add(p, dtype, ndim, xs, OUTPUT);
+    y = y ? y : add(p, dtype, ndim, ys, OUTPUT);
+    for (int64_t pair = 0; pair < positions * taps; pair++) {
+        int64_t cell = 0, inside = 1;
+        unravel(pair / taps, axes, ys + 2, position);
+        unravel(pair % taps, axes, ws + 2, tap);
+        for (int axis = 0; axis < axes; axis++) {
+            int64_t at =
+                position[axis] * d->stride[axis] + tap[axis] * d->dilation[axis] - d->pad_low[axis];
+            inside &= at >= 0 && at < xs[2 + axis];
+            cell = cell * xs[2 + axis] + at;
+        }
+        for (int64_t plane = 0; inside && plane < ys[0] * ys[1]; plane++)
+            for (int64_t c = 0, o = plane % ys[1]; c < ws[1]; c++) {
+                double complex *xi =
+                    &x[(plane / ys[1] * xs[1] + o / (ys[1] / d->groups) * ws[1] + c) * cells +
+                       cell];
+                double complex *wi = &w[(o * ws[1] + c) * taps + pair % taps],
+                               *yi = &y[plane * positions + pair / taps];
+                if (p->kind == CONV)
+                    *yi += *xi * *wi;
+                else if (p->kind == CONV_WEIGHTS)
+                    *wi += *yi * conj(*xi);
+                else
+                    *xi += *yi * conj(*wi);
+            }
+    }
+}
+
+static void make_pad(Problem *p, int dtype) {
+    int64_t xs[] = {PICK(1, 5, 40), 1 + below(30), 1 + below(30)}, ys[3] = {xs[0]}, at[3];
+    p->pad = (gradops_pad_desc){sizeof p->pad, 2, {0}, {0}};
+    for (int axis = 0; axis < 2; axis++)
+        do {
+            p->pad.low[axis] = PICK(0, 1, 3, 20, -2);
+            p->pad.high[axis] = PICK(0, 1, 3, 20, -2);
+        } while ((ys[1 + axis] = xs[1 + axis] + p->pad.low[axis] + p->pad.high[axis]) < 1);
+    double complex *given = add(p, dtype, 3, p->kind == PAD ? xs : ys, 0);
+    double complex *result = add(p, dtype, 3, p->kind == PAD ? ys : xs, OUTPUT);
+    for (int64_t padded = 0; padded < product(3, ys); padded++) {
+        unravel(padded, 3, ys, at);
+        int64_t cell = at[0];
+        for (int axis = 1; axis < 3; axis++)
+            cell = cell * xs[axis] +
+                   (int64_t)fmin(fmax(at[axis] - p->pad.low[axis - 1], 0), xs[axis] - 1);
+        result[p->kind == PAD ? padded : cell] += given[p->kind == PAD ? cell : padded];
+    }
+}
+
+static void make_pool(Problem *p, int dtype) {
+    int64_t kernel = 1 + below(3), stride = 1 + below(3), padding = below(kernel / 2 + 1), at[3];
+    int64_t xs[] = {PICK(1, 5, 40), 3 + below(30), 3 + below(30)}, ys[3];
+    p->pool = (gradops_pool_desc){
+        sizeof p->pool, 2, 0, {kernel, kernel}, {stride, stride}, {1, 1}, {padding, padding}};
+    double complex *x = add(p, dtype, 3, xs, 0);
+    REQUIRE(gradops_max_pool_shape(&p->pool, p->tensors[0], ys) == GRADOPS_OK);
+    double complex *y = add(p, dtype, 3, ys, OUTPUT), *where = add(p, GRADOPS_INT64, 3, ys, OUTPUT);
+    for (int64_t window = 0; window < product(3, ys); window++) {
+        unravel(window, 3, ys, at);
+        y[window] = -9;
+        for (int64_t tap = 0; tap < kernel * kernel; tap++) {
+            int64_t row = at[1] * stride - padding + tap / kernel,
+                    column = at[2] * stride - padding + tap % kernel;
+            if (row < 0 || row >= xs[1] || column < 0 || column >= xs[2])
+                continue;
+            double value = creal(x[(at[0] * xs[1] + row) * xs[2] + column]);
+            if (value > creal(y[window])) {
+                y[window] = value;
+                where[window] = row * xs[2] + column;
+            }
+        }
+    }
+}
+
+static void make_lookup(Problem *p, int dtype) {
+    int64_t large[] = {PICK(1, 5, 40), 1 + below(40), 1 + below(40)},
+            small[] = {large[0], 1 + below(25), 1 + below(25)};
+    int64_t cells = large[1] * large[2], count = small[1] * small[2];
+    int gathers = p->kind == UNPOOL_BACKWARD;
+    double complex *given = add(p, dtype, 3, gathers ? large : small, 0);
+    double complex *indices = add(p, PICK(GRADOPS_INT32, GRADOPS_INT64), 3, small, cells);
+    double complex *result = add(p, dtype, 3, gathers ? small : large, OUTPUT);
+    char *seen = calloc((size_t)(large[0] * cells), 1);
+    for (int64_t at = small[0] * count - 1; at >= 0; at--) {
+        int64_t cell = at / count * cells + (int64_t)indices[at];
+        if (!seen[cell] || p->kind == POOL_BACKWARD)
+            result[gathers ? at : cell] += given[gathers ? cell : at];
+        seen[cell] = 1;
+    }
+    free(seen);
+}
+
+static void make_interpolation(Problem *p, int dtype) {
+    int64_t fs[] = {1 + below(2), PICK(1, 6, 16, 37), PICK(1, 9, 150)};
+    int64_t vs[] = {fs[0], fs[1], PICK(1, 30, 700)}, ts[] = {fs[0], vs[2], 3};
+    double complex *values = p->kind == INTERPOLATE ? NULL : add(p, dtype, 3, vs, 0);
+    double complex *features = p->kind == INTERPOLATE_BACKWARD ? NULL : add(p, dtype, 3, fs, 0);
+    double complex *idx = add(p, PICK(GRADOPS_INT32, GRADOPS_INT64), 3, ts, fs[2]);
+    double complex *weights =
+        add(p, real_dtype(dtype), 3, ts, p->kind == INTERPOLATE_WEIGHT ? OUTPUT : 0);
+    values = values ? values : add(p, dtype, 3, vs, OUTPUT);
+    features = features ? features : add(p, dtype, 3, fs, OUTPUT);
+    for (int64_t slot = 0; slot < product(3, ts); slot++)
+        for (int64_t c = 0; c < fs[1]; c++) {
+            int64_t plane = slot / 3 / vs[2] * fs[1] + c;
+            double complex *v = &values[plane * vs[2] + slot / 3 % vs[2]],
+                           *f = &features[plane * fs[2] + (int64_t)idx[slot]];
+            if (p->kind == INTERPOLATE)
+                *v += *f * weights[slot];
+            else if (p->kind == INTERPOLATE_BACKWARD)
+                *f += *v * weights[slot];
+            else
+                weights[slot] += creal(*v * conj(*f));
+        }
+}
+
+static void make_neighbours(Problem *p, int dtype) {
+    int64_t ts[] = {1 + below(2), PICK(1, 70, 200), 3}, ss[] = {ts[0], PICK(3, 13, 130), 3};
+    double complex *target = add(p, dtype, 3, ts, 0), *source = add(p, dtype, 3, ss, 0);
+    double complex *distance = add(p, dtype, 3, ts, OUTPUT),
+                   *idx = add(p, GRADOPS_INT32, 3, ts, OUTPUT);
+    int64_t last = -1;
+    for (int64_t slot = 0; slot < product(3, ts); slot++) {
+        int64_t best = INT64_MAX; /* the squared distance and the index, as one number */
+        for (int64_t point = 0; point < ss[1]; point++) {
+            int64_t squared = 0;
+            for (int axis = 0; axis < 3; axis++) {
+                int64_t gap = (int64_t)(target[slot / 3 * 3 + axis] -
+                                        source[(slot / 3 / ts[1] * ss[1] + point) * 3 + axis]);
+                squared += gap * gap;
+            }
+            int64_t rank = squared * ss[1] + point;
+            best = rank < best && (slot % 3 == 0 || rank > last) ? rank : best;
+        }
+        last = best;
+        distance[slot] = sqrt((double)(best / ss[1]));
+        idx[slot] = best % ss[1];
+    }
+}
+
+static void make_problem(Problem *p, int problem_seed) {
+    reseed(problem_seed);
+    memset(p, 0, sizeof *p);
+    p->kind = problem_seed % (OPERATORS + 6); /* the convolutions come up more often */
+    p->kind = p->kind < OPERATORS ? p->kind
+                                  : (Operator)PICK(CONV, CONV_WEIGHTS, CONV_WEIGHTS, CONV_INPUT);
+    p->options = (gradops_options){sizeof p->options, (int32_t)PICK(1, 2, 2), 0, 0};
+    int dtype = PICK(GRADOPS_FLOAT32, GRADOPS_FLOAT32, GRADOPS_FLOAT32, GRADOPS_FLOAT64,
+                     GRADOPS_FLOAT16, GRADOPS_BFLOAT16, GRADOPS_COMPLEX64, GRADOPS_COMPLEX128);
+    if (p->kind <= CONV_BIAS)
+        make_conv(p, dtype);
+    else if (p->kind <= PAD_BACKWARD)
+        make_pad(p, dtype);
+    else if (p->kind == POOL)
+        make_pool(p, real_dtype(dtype));
+    else if (p->kind <= UNPOOL_BACKWARD)
+        make_lookup(p, dtype);
+    else if (p->kind <= INTERPOLATE_WEIGHT)
+        make_interpolation(p, dtype);
+    else
+        make_neighbours(p, real_dtype(dtype));
+}
+
+/* The answers are exact but for one rounding to the dtype, and for Winograd's error. */
+static void check_answer(const Problem *p) {
+    int tiled = p->kind == CONV_WEIGHTS && p->conv.algorithm == GRADOPS_WINOGRAD;
+    for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++) {
+        double rounding = itemsize(a) == 2 ? 0x1p-8 : 0x1p-24, largest = 16;
+        for (int64_t flat = 0; flat < a->count; flat++)
+            largest = fmax(largest, cabs(a->values[flat]));
+        for (int64_t flat = 0; flat < a->count; flat++)
+            REQUIRE(cabs(get(a, flat) - a->values[flat]) <=
+                    rounding * cabs(a->values[flat]) + tiled * 5e-6 * largest);
+    }
+}
+
+static void free_problem(Problem *p) {
+    for (int at = 0; at < p->count; at++)
+        free_array(&p->arrays[at]);
+}

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.16)
+project(consumer CXX)
+find_package(gradops 0.1 REQUIRED)
+add_executable(consumer consumer.cpp)
+target_compile_options(consumer PRIVATE -Wall -Wextra -Werror -pedantic)
+target_link_libraries(consumer PRIVATE gradops::gradops)

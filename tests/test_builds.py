@@ -1,0 +1,159 @@
+"""Other builds of the library: with sanitizers, for other CPUs, and as a wheel."""
+
+import platform
+import shlex
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import ROOT, build_library, build_program, need, run
+
+import gradops
+
+pytestmark = pytest.mark.builds
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
+
+
+def test_sanitizers(tmp_path):
+    flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    fuzz = build_program(
+        "fuzz.c", build_library("sanitized", CFLAGS=flags), tmp_path / "fuzz", *flags.split()
+    )
+    for isa in gradops.info().available_isas:
+        assert run(fuzz, isa, 600, env={"GRADOPS_ISA": isa}).endswith(f"on {isa}\n")
+
+
+@on_x86
+def test_neon_under_emulation(tmp_path):
+    cc = "aarch64-linux-gnu-gcc"
+    need(cc, "qemu-aarch64")
+    fuzz = build_program("fuzz.c", build_library("neon", CC=cc), tmp_path / "fuzz", cc=cc)
+    assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", fuzz, "neon", 300).endswith(
+        "on neon\n"
+    )
+
+
+@on_x86
+def test_an_old_cpu_gets_the_baseline(tmp_path):
+    need("qemu-x86_64")
+    fuzz = build_program("fuzz.c", gradops.get_library_dir(), tmp_path / "fuzz")
+    assert run("qemu-x86_64", "-cpu", "Nehalem", fuzz, "baseline", 200).endswith("on baseline\n")
+
+
+@pytest.mark.skipif(
+    gradops.info().available_isas[-1] != "avx2", reason="only where AVX2 is the best there is"
+)
+def test_the_avx512_source_compiled_for_avx2(tmp_path):
+    fuzz = build_program("fuzz.c", build_library("wide", "--avx512-on-avx2"), tmp_path / "fuzz")
+    assert run(fuzz, "avx512", 1500).endswith("on avx512\n")
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The repaired wheel, built from the sdist."""
+    need("patchelf")
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT)
+    run(sys.executable, "-m", "auditwheel", "repair", "-w", folder, *folder.glob("dist/*.whl"))
+    (path,) = folder.glob("*.whl")
+    return path
+
+
+def test_the_wheel_is_abi3_and_complete(wheel):
+    assert "-cp311-abi3-manylinux" in wheel.name
+    run(sys.executable, "-m", "abi3audit", "--strict", wheel)
+    files = (
+        "include/gradops.h",
+        "libgradops.so",
+        "py.typed",
+        "_core.pyi",
+        "capi.pxd",
+        "gradops.pc",
+        "gradopsConfig.cmake",
+    )
+    assert {f"gradops/{name}" for name in files} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+def newest_python():
+    """Among those on the path and pyenv's."""
+    candidates = [Path(sys.executable), *Path.home().glob(".pyenv/versions/3.*/bin/python")]
+    candidates += [
+        path
+        for minor in range(12, 30)
+        if (path := shutil.which(f"python3.{minor}")) and "shims" not in path
+    ]
+    return max(
+        candidates, key=lambda python: int(run(python, "-c", "import sys; print(sys.hexversion)"))
+    )
+
+
+def environment(python, folder, *requirements):
+    run(python, "-m", "venv", "--without-pip", folder)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder,
+        "install",
+        "--no-compile",
+        *requirements,
+        env={"PYTHONPATH": ""},
+    )
+    return lambda *arguments: run(
+        folder / "bin/python", *arguments, cwd=folder, env={"PYTHONPATH": ""}
+    )
+
+
+def test_the_wheel_runs_the_main_job_on_the_newest_python(wheel, tmp_path):
+    python = environment(newest_python(), tmp_path, f"{wheel}[examples]")
+    assert "error left" in python(ROOT / "examples/recover_filter.py", "--steps", 20)
+    run(
+        "cc",
+        ROOT / "examples/embed.c",
+        *shlex.split(python("-m", "gradops", "--cflags", "--libs")),
+        "-o",
+        tmp_path / "embed",
+    )
+    assert run(tmp_path / "embed").count(": ok") == 6
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="NumPy 1.26 ends at Python 3.12")
+def test_the_wheel_works_with_the_oldest_numpy(wheel, tmp_path):
+    python = environment(sys.executable, tmp_path, wheel, "numpy==1.26.*", "ml_dtypes", "pytest")
+    assert " passed" in python(
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        *(ROOT / f"tests/test_{name}.py" for name in ("rules", "plan")),
+    )
+
+
+@pytest.mark.parametrize("imports", ["torch, gradops", "gradops, torch"])
+def test_the_wheel_shares_pytorch_s_threads(wheel, imports, tmp_path):
+    """The wheel has an OpenMP runtime of its own, whose team would spin beside PyTorch's."""
+    pytest.importorskip("torch")
+    zipfile.ZipFile(wheel).extractall(tmp_path)
+    code = f"""
+import os, runpy, {imports}, gradops.torch
+assert gradops.__file__.startswith({str(tmp_path)!r})
+torch.set_num_threads(2)
+x = torch.ones(4, 32, 32, 32).exp().numpy()
+before = len(os.listdir("/proc/self/task"))
+gradops.conv_backward_weights(x, x, 1, num_threads=2)
+assert len(os.listdir("/proc/self/task")) == before
+runpy.run_path({str(ROOT / "tests/fork_program.py")!r})
+"""
+    run(sys.executable, "-c", code, cwd=tmp_path)
+
+
+def test_another_platform_stops_the_build(tmp_path):
+    compiler = tmp_path / "cc"
+    compiler.write_text("#!/bin/sh\necho riscv64-linux-gnu\n")
+    compiler.chmod(0o755)
+    with pytest.raises(AssertionError, match="x86-64 or aarch64, not on riscv64"):
+        build_library("refused", CC=str(compiler))

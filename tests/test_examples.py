@@ -1,0 +1,59 @@
+"""The programs in examples/, and the Python in the README and docs/."""
+
+import re
+import sys
+
+import pytest
+from support import ROOT, run, run_python
+
+PAGES = [
+    path
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in path.read_text()
+]
+
+
+def figures(name, folder, *labels):
+    """Runs an example, and returns the number after each label."""
+    printed = run(sys.executable, ROOT / "examples" / name, cwd=folder)
+    return [float(re.findall(rf"{label}: ([\d.e+-]+)", printed)[0]) for label in labels]
+
+
+def test_recover_filter(tmp_path):
+    assert figures("recover_filter.py", tmp_path, "error left") < [1e-3]
+    assert (tmp_path / "recover_filter.png").exists()
+
+
+def test_train_digits(tmp_path):
+    assert figures("train_digits.py", tmp_path, "held-out digits") >= [97]
+    assert (tmp_path / "train_digits.png").exists()
+
+
+def test_propagate_features(tmp_path):
+    assert figures("propagate_features.py", tmp_path, "finite difference") < [1e-8]
+
+
+def test_dask_gradient(tmp_path):
+    pytest.importorskip("distributed")
+    assert figures("dask_gradient.py", tmp_path, "one call") < [5e-6]
+
+
+def test_finetune_resnet(tmp_path):
+    pytest.importorskip("torch")
+    try:
+        pytest.importorskip("huggingface_hub").hf_hub_download(
+            "timm/resnet18.a1_in1k", "model.safetensors"
+        )
+    except Exception as error:
+        pytest.skip(f"cannot download the model: {error}")
+    loss, gradient = figures("finetune_resnet.py", tmp_path, "in the loss", "first gradient")
+    assert loss < 1e-2
+    assert gradient < 1e-2  # a ReLU that rounding flips changes its whole gradient
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_run(page, tmp_path):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if "torch" in code:
+        pytest.importorskip("torch")
+    run_python(code, cwd=tmp_path)
