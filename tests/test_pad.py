@@ -55,15 +55,13 @@ def test_both_directions_are_exact(seed):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("shape", [(1, 1, 700, 600), (8, 70, 9, 7)])
-def test_bits_depend_on_neither_threads_nor_layout(shape, dtype):
-    grad_output = normal(
-        np.random.default_rng(0), (*shape[:2], shape[2] + 23, shape[3] + 21), dtype
-    )
-    serial = gradops.replication_pad2d_backward(grad_output, shape, (2, 19, 3, 20), num_threads=1)
+@pytest.mark.parametrize("padding", [(2, 19, 3, 20), (1, 1, 1, 1), (0, 3, 2, 0)])
+def test_bits_depend_on_neither_threads_nor_layout(shape, dtype, padding):
+    padded = (*shape[:2], shape[2] + sum(padding[2:]), shape[3] + sum(padding[:2]))
+    grad_output = normal(np.random.default_rng(0), padded, dtype)
+    serial = gradops.replication_pad2d_backward(grad_output, shape, padding, num_threads=1)
     for array, threads in ((grad_output, 2), (grad_output, 7), (channels_last(grad_output), 2)):
-        result = gradops.replication_pad2d_backward(
-            array, shape, (2, 19, 3, 20), num_threads=threads
-        )
+        result = gradops.replication_pad2d_backward(array, shape, padding, num_threads=threads)
         assert result.tobytes() == serial.tobytes()
 
 

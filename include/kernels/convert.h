@@ -22,7 +22,11 @@ INLINE int64_t step_of(int format) {
 INLINE real load_one(const char *from, int format) {
     switch (format) {
     case GRADOPS_FLOAT16:
+#if defined(__F16C__)
+        return _cvtsh_ss(*(const uint16_t *)from);
+#else
         return widen_float16(*(const uint16_t *)from);
+#endif
     case GRADOPS_BFLOAT16:
         return widen_bfloat16(*(const uint16_t *)from);
     case GRADOPS_FLOAT32:
@@ -39,8 +43,12 @@ INLINE void store_one(char *to, int format, real value) {
         *(double *)to = value;
     } else {
         float single = REAL_BYTES == 4 ? (float)value : narrow_to_odd(value);
-        *(uint16_t *)to =
-            format == GRADOPS_FLOAT16 ? narrow_float16(single) : narrow_bfloat16(single);
+#if defined(__F16C__)
+        uint16_t half = _cvtss_sh(single, _MM_FROUND_TO_NEAREST_INT);
+#else
+        uint16_t half = narrow_float16(single);
+#endif
+        *(uint16_t *)to = format == GRADOPS_FLOAT16 ? half : narrow_bfloat16(single);
     }
 }
 

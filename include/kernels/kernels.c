@@ -2,6 +2,7 @@
  * VECTOR_REGISTERS. */
 #include "kernels.h"
 
+#include "fold.h"
 #include "maximum.h"
 #include "move.h"
 #include "multiply.h"

@@ -20,6 +20,16 @@ typedef struct {
     int64_t shape[3];
 } Move;
 
+/* What a Move adds up for each element: the source shifted by each offset, in order. */
+typedef struct {
+    const int64_t *offsets; /* the first is 0 */
+    int64_t count;
+    int accumulate;
+    /* Unless parts is 0, a row is cells of so many reals, 1 or 2. Its first and last cell then
+     * sum so many source cells at each offset: their own, and those next to it beyond the row. */
+    int64_t parts, first_terms, last_terms;
+} Fold;
+
 /* A few rows of a matrix product:
  *
  *   sums[row, column] (+)= sum over term of source[rows[row] + terms[term]] * filter[term, column]
@@ -79,9 +89,9 @@ typedef struct {
     /* Copies and converts. Fast where the columns of `to` are adjacent, and the columns or
      * rows of `from_` are adjacent or every other element. */
     void (*move)(const Move *);
-    /* to (+)= the sum of from_ shifted by each offset, in order, rounded once. Both sides have
-     * one dtype, and at least 16 bytes of reals' worth of adjacent columns. */
-    void (*fold)(const Move *, const int64_t *offsets, int64_t count, int accumulate);
+    /* Rounds once. Both sides have one dtype, and at least 16 bytes of reals' worth of adjacent
+     * columns. */
+    void (*fold)(const Move *, const Fold *);
 
     /* At most tile_rows rows, or narrow_rows if there is one vector. Source elements are reals. */
     void (*multiply)(const Strip *);

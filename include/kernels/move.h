@@ -1,4 +1,4 @@
-/* Data movers: copy, transpose and fold, converting on the way.
+/* Data movers: copy and transpose, converting on the way.
  *
  * A length that is no multiple of the vector ends with a vector that overlaps the one before,
  * so there are no scalar tails and nothing past the end is touched. */
@@ -34,10 +34,11 @@ static void move_repeated(Move m) {
         }
 }
 
-/* How far on to prefetch: along a long row, or else so many whole rows. The hardware's own
- * prefetching keeps too few lines on their way. */
+/* The hardware's own prefetching keeps too few lines on their way. */
+enum { BYTES_AHEAD = 2048 };
+
+/* How far on to prefetch: along a long row, or else so many whole rows. */
 INLINE int64_t distance_ahead(const Block *block, int64_t length) {
-    enum { BYTES_AHEAD = 2048 };
     int64_t row_bytes = length * block->strides[2];
     return row_bytes >= BYTES_AHEAD ? BYTES_AHEAD
                                     : BYTES_AHEAD / (int)row_bytes * block->strides[1];
@@ -154,61 +155,6 @@ static void move(const Move *m) {
         move_singly(*m, REAL_DTYPE, REAL_DTYPE);
     else
         move_singly(*m, m->to.dtype, m->from_.dtype);
-}
-
-/* One row of a fold, in vectors or in pieces. The overlapping last one is summed first and
- * stored last, so that it adds to the old values. */
-#define DEFINE_FOLD_ROW(name, type, width, load_type, store_type)                                  \
-    INLINE type name##_sum(const char *target, const char *source, const int64_t *offsets,         \
-                           int64_t count, int accumulate, int format) {                            \
-        type sum = load_type(source, format);                                                      \
-        for (int64_t term = 1; term < count; term++)                                               \
-            sum += load_type(source + offsets[term], format);                                      \
-        if (accumulate)                                                                            \
-            sum += load_type(target, format);                                                      \
-        return sum;                                                                                \
-    }                                                                                              \
-    INLINE void name(char *target, const char *source, int64_t length, const int64_t *offsets,     \
-                     int64_t count, int accumulate, int format) {                                  \
-        int64_t last = (length - width) * step_of(format);                                         \
-        type tail = name##_sum(target + last, source + last, offsets, count, accumulate, format);  \
-        for (int64_t at = 0; at < last; at += width * step_of(format))                             \
-            store_type(target + at, format,                                                        \
-                       name##_sum(target + at, source + at, offsets, count, accumulate, format));  \
-        store_type(target + last, format, tail);                                                   \
-    }
-DEFINE_FOLD_ROW(fold_vectors, vec, LANES, load_as, store_as)
-DEFINE_FOLD_ROW(fold_pieces, piece, PIECE, load_piece, store_piece)
-
-INLINE void fold_rows(Move m, const int64_t *offsets, int64_t count, int accumulate, int format) {
-    for (int64_t plane = 0; plane < m.shape[0]; plane++)
-        for (int64_t row = 0; row < m.shape[1]; row++) {
-            char *target = row_of(&m.to, plane, row);
-            const char *source = row_of(&m.from_, plane, row);
-            if (m.shape[2] >= LANES)
-                fold_vectors(target, source, m.shape[2], offsets, count, accumulate, format);
-            else
-                fold_pieces(target, source, m.shape[2], offsets, count, accumulate, format);
-        }
-}
-
-INLINE void fold_format(const Move *m, const int64_t *offsets, int64_t count, int accumulate,
-                        int format) {
-    if (count == 1 && !accumulate)
-        fold_rows(*m, offsets, 1, 0, format);
-    else if (count == 2 && !accumulate)
-        fold_rows(*m, offsets, 2, 0, format);
-    else
-        fold_rows(*m, offsets, count, accumulate, format);
-}
-
-static void fold(const Move *m, const int64_t *offsets, int64_t count, int accumulate) {
-    if (REAL_BYTES == 4 && m->to.dtype == GRADOPS_FLOAT16)
-        fold_format(m, offsets, count, accumulate, GRADOPS_FLOAT16);
-    else if (REAL_BYTES == 4 && m->to.dtype == GRADOPS_BFLOAT16)
-        fold_format(m, offsets, count, accumulate, GRADOPS_BFLOAT16);
-    else
-        fold_format(m, offsets, count, accumulate, REAL_DTYPE);
 }
 
 #endif

@@ -14,6 +14,12 @@ cdef extern from "kernels/kernels.h" nogil:
         Block to, from_
         int64_t shape[3]
 
+    ctypedef struct Fold:
+        const int64_t *offsets
+        int64_t count
+        bint accumulate
+        int64_t parts, first_terms, last_terms
+
     ctypedef struct Strip:
         const char *source
         const int64_t *rows
@@ -55,7 +61,7 @@ cdef extern from "kernels/kernels.h" nogil:
     ctypedef struct Kernels:
         int dtype, itemsize, lanes, tile_rows, tile_vectors, narrow_rows
         void (*move)(const Move *) noexcept nogil
-        void (*fold)(const Move *, const int64_t *, int64_t, int) noexcept nogil
+        void (*fold)(const Move *, const Fold *) noexcept nogil
         void (*multiply)(const Strip *) noexcept nogil
         void (*multiply_lanewise)(const Strip *) noexcept nogil
         void (*transform_source)(const Tiles *) noexcept nogil

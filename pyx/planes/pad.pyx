@@ -4,7 +4,7 @@
 # middle, the two ends, and in the gradient the cells that negative padding cropped. One segment
 # from each axis makes a region, which is a plain strided copy or sum. A task does every region of
 # a box that fits the cache, so each result is written once, and small planes cost no more per
-# cell than large ones.
+# cell than large ones. The gradient does the regions of a dense row in one pass.
 
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t
@@ -19,9 +19,9 @@ from pyx.base.tensor cimport (
     ANY_DTYPE, FLOATS, READ, WRITTEN, Tensor, check_size, expect_dtype, expect_shape, read_tensor,
 )
 from pyx.base.threads cimport team_for, threads_for
-from pyx.base.view cimport INNER, View, Z, crop
+from pyx.base.view cimport INNER, View, X, Z, crop
 from pyx.planes.planes cimport Planes, batch_view, expect_planes, read_planes, tile_planes
-from pyx.planes.regions cimport copy_region, sum_region
+from pyx.planes.regions cimport copy_region, sum_region, sum_whole_rows
 
 
 cdef enum:
@@ -33,6 +33,7 @@ cdef struct Segment:
     int64_t start, end, first, step, terms
 
 cdef struct Axis:
+    int64_t low
     int count
     Segment segments[MOST_SEGMENTS]  # the middle first, since it streams through memory
 
@@ -82,6 +83,10 @@ cdef void fill_regions(
             sum_region(target, source, terms, job.accumulate)
         elif not job.accumulate:
             clear_view(target)
+        return
+    if axis == 2 and job.backward and box.size[3] == target.shape[X] and sum_whole_rows(
+        target, source, terms, job.axes[2].low, job.accumulate
+    ):
         return
     cdef const Segment *segment
     cdef View region, cells
@@ -166,7 +171,7 @@ cdef int run(
         padded = job.planes.views[backward].shape[Z + axis]
         given = axis - 3 + <int>desc.spatial_dims
         low = clip(desc.low[given], -size, padded) if given >= 0 else 0  # beyond, all is the same
-        job.axes[axis].count = 0
+        job.axes[axis].low, job.axes[axis].count = low, 0
         if backward:
             split_backward(&job.axes[axis], size, padded, low)
         else:

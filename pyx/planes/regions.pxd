@@ -7,3 +7,6 @@ cdef extern void copy_region(const View *target, const View *source) noexcept no
 cdef extern void sum_region(
     const View *target, const View *source, const int64_t *sizes, bint accumulate
 ) noexcept nogil
+cdef extern bint sum_whole_rows(
+    const View *target, const View *source, const int64_t *sizes, int64_t low, bint accumulate
+) noexcept nogil

@@ -10,8 +10,8 @@ from pyx.base.dtypes cimport (
     Bfloat, Half, is_complex, itemsize_of, narrow, part_dtype, real, stored, widen,
 )
 from pyx.base.isa cimport kernels_for
-from pyx.base.kernels cimport Kernels, Move, piece_lanes
-from pyx.base.view cimport SPARE, View, X, Y, Z, part_of, set_axis
+from pyx.base.kernels cimport Fold, Kernels, Move, piece_lanes
+from pyx.base.view cimport SPARE, View, X, Y, Z, crop, part_of, set_axis
 from pyx.planes.planes cimport make_longest_innermost
 
 
@@ -157,34 +157,24 @@ cdef void sum_singly(
         sum_as(<double *>NULL, <double>0, &target, &source, window, accumulate)
 
 
-cdef bint sum_in_vectors(
-    const View *target, const View *source, const Window *window, bint accumulate
-) noexcept nogil:
-    """False, with nothing done, unless both views have long enough runs of adjacent cells."""
+cdef bint fold_in_vectors(const Loops *loops, View target, View source, Fold fold) noexcept nogil:
+    """False, with nothing done, unless the innermost loop is a long enough run of reals."""
     cdef const Kernels *kernels = kernels_for(target.dtype)
-    cdef View to = as_reals(target, part_dtype(target.dtype)), from_ = as_reals(source, to.dtype)
-    cdef int64_t itemsize = itemsize_of(to.dtype)
-    cdef Loops loops
-    nest_loops(&loops, &to, &from_)
-    cdef Move move = inner_move(&loops, to.dtype, to.dtype)
+    cdef Move move = inner_move(loops, target.dtype, target.dtype)
     if (
-        not move.to.strides[2] == move.from_.strides[2] == itemsize
+        not move.to.strides[2] == move.from_.strides[2] == itemsize_of(target.dtype)
         or move.shape[2] < piece_lanes(kernels)
     ):
         return False
     cdef Walk walk = start_walk()
     while True:
-        move.to.data, move.from_.data = to.data + walk.lead, from_.data + walk.other
-        kernels.fold(&move, window.offsets, window.count, accumulate)
-        if not step_walk(&walk, &loops, loops.count - 3):
+        move.to.data, move.from_.data = target.data + walk.lead, source.data + walk.other
+        kernels.fold(&move, &fold)
+        if not step_walk(&walk, loops, loops.count - 3):
             return True
 
 
-cdef void sum_region(
-    const View *target, const View *source, const int64_t *sizes, bint accumulate
-) noexcept nogil:
-    """Each target cell gets the sum of a window of `sizes` source cells that starts at its own."""
-    cdef Window window
+cdef void list_window(Window *window, const View *source, const int64_t *sizes) noexcept nogil:
     cdef int64_t z, y, x, at = 0
     window.count = sizes[0] * sizes[1] * sizes[2]
     window.sizes[:] = [sizes[0], sizes[1], sizes[2]]
@@ -197,8 +187,55 @@ cdef void sum_region(
                         z * source.strides[Z] + y * source.strides[Y] + x * source.strides[X]
                     )
                     at += 1
-        if sum_in_vectors(target, source, &window, accumulate):
-            return
+
+
+cdef void sum_region(
+    const View *target, const View *source, const int64_t *sizes, bint accumulate
+) noexcept nogil:
+    """Each target cell gets the sum of a window of `sizes` source cells that starts at its own."""
+    cdef Window window
+    cdef Loops loops
+    cdef View to = as_reals(target, part_dtype(target.dtype)), from_ = as_reals(source, to.dtype)
+    list_window(&window, source, sizes)
+    nest_loops(&loops, &to, &from_)
+    if window.count <= SHORT_WINDOW and fold_in_vectors(
+        &loops, to, from_, Fold(&window.offsets[0], window.count, accumulate, 0, 0, 0)
+    ):
+        return
     cdef int part
     for part in range(1 + is_complex(target.dtype)):
         sum_singly(part_of(target, part), part_of(source, part), &window, accumulate)
+
+
+cdef bint sum_whole_rows(
+    const View *target, const View *source, const int64_t *sizes, int64_t low, bint accumulate
+) noexcept nogil:
+    """As sum_region for all the regions along x at once, where the source is padded by `low`.
+
+    False, with nothing done, unless rows are dense, not cropped, and their windows short.
+    """
+    cdef int64_t itemsize = itemsize_of(target.dtype), parts = 1 + is_complex(target.dtype)
+    cdef int64_t high = source.shape[X] - target.shape[X] - low
+    if (
+        not target.strides[X] == source.strides[X] == itemsize or min(low, high) < 0
+        or target.shape[X] < 2
+        or not 0 < sizes[0] * sizes[1] <= SHORT_WINDOW // (max(low, high) + 1)
+    ):
+        return False
+    cdef Window window
+    cdef int64_t column[3]
+    column[:] = [sizes[0], sizes[1], 1]
+    list_window(&window, source, column)
+
+    cdef Loops loops
+    cdef View to = part_of(target, 0), from_ = part_of(source, 0)
+    crop(&to, X, 0, 1)
+    crop(&from_, X, low, 1)
+    nest_loops(&loops, &to, &from_)
+    loops.shape[loops.count] = target.shape[X] * parts
+    loops.lead[loops.count] = loops.other[loops.count] = itemsize // parts
+    loops.count += 1
+    return fold_in_vectors(
+        &loops, to, from_,
+        Fold(&window.offsets[0], window.count, accumulate, parts, low + 1, high + 1),
+    )
