@@ -1,5 +1,8 @@
 """The values of the convolution and its gradients."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 import reference
@@ -35,6 +38,8 @@ LARGE = {
     "depthwise": Layer(5, 75, 75, (61, 47), **SAME_3X3, groups=75),
     "few_per_group": Layer(3, 84, 63, (40, 41), (5, 5), (2, 2), ((2, 2), (2, 2)), groups=21),
     "one_output": Layer(4, 50, 1, (70, 50), **SAME_3X3),
+    "small_planes": Layer(70, 300, 300, (7, 7), **SAME_3X3, groups=300),
+    "wide_planes": Layer(3, 3, 2, (70, 600), **SAME_3X3),
     "one_filter": Layer(1, 1, 1, (700, 600), (5, 5)),
 }
 
@@ -69,6 +74,55 @@ def test_direct_weight_gradient_is_exact(seed):
     weight, bias = weights(layer, relaid(rng, grad_output), relaid(rng, input), **options)
     assert_exact(weight, exact, dtype)
     assert_exact(bias, exact_bias, dtype)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_3x3_stencils_are_exact_and_keep_a_nan_to_its_filters(seed):
+    rng = np.random.default_rng(seed)
+    groups, inputs, outputs = pick(rng, [(1, 1, 1), (1, 11, 1), (1, 2, 3), (5, 1, 2), (77, 1, 1)])
+    padding = [pick(rng, [(0, 0), (1, 1), (1, 1), (-2, 5), (40, -1), (3, 300)]) for _ in range(2)]
+    size = [pick(rng, [7, 16, 29, 29 if groups > 1 else 290]) for _ in range(2)]
+    if groups > 5:
+        padding = [(low, min(high, 9)) for low, high in padding]
+    shape = pick(rng, [1, 3]), groups * inputs, groups * outputs, tuple(size), (3, 3)
+    layer = Layer(*shape, padding=tuple(padding), groups=groups)
+    dtype, per_sample = pick(rng, FLOATS[:2]), seed % 4 == 0
+    arrays = tensors(rng, layer, dtype)[:2]
+    old = small_integers(rng, (layer.samples,) * per_sample + layer.weight_shape, dtype)
+    exact = reference.conv_backward_weights(layer, *arrays, per_sample) + old
+    options = {"algorithm": "direct", "per_sample": per_sample, "accumulate": True}
+    for given in (arrays, [relaid(rng, array) for array in arrays]):
+        assert_exact(weights(layer, *given, out=old.copy(), **options), exact, dtype)
+
+    array = pick(rng, arrays)
+    array[(0, rng.integers(array.shape[1]), pick(rng, [0, 3, -1]), pick(rng, [0, 3, -1]))] = np.nan
+    reached = np.isnan(reference.conv_backward_weights(layer, *arrays))
+    spoiled = np.isnan(weights(layer, *arrays, algorithm="direct"))
+    assert spoiled[reached].all()
+    if array is arrays[1]:
+        np.testing.assert_array_equal(spoiled.any((2, 3)), reached.any((2, 3)))
+    else:  # times the padding's zeros too
+        channel = np.isnan(array).any((0, 2, 3))
+        assert spoiled[channel].all()
+        assert not spoiled[~channel].any()
+
+
+def between_guard_pages(array):
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, array.nbytes + 2 * page), np.uint8)
+    inside = memory[page:-page].view(array.dtype).reshape(array.shape)
+    inside[...] = array
+    for guard in (memory, memory[-page:]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), page, 0) == 0
+    return inside
+
+
+@pytest.mark.parametrize("pads", [(0, 0), (1, 1), (200, 1), (1, 200)])
+def test_3x3_stencils_load_nothing_outside_the_input(pads):
+    layer = Layer(1024, 1, 1, (4, 16), (3, 3), padding=((1, 1), pads))
+    grad_output, input, _ = tensors(np.random.default_rng(0), layer, np.float32)
+    result = weights(layer, grad_output, between_guard_pages(input), algorithm="direct")
+    assert_exact(result, reference.conv_backward_weights(layer, grad_output, input), np.float32)
 
 
 @pytest.mark.parametrize("seed", range(200))

@@ -6,6 +6,7 @@
 #include "maximum.h"
 #include "move.h"
 #include "multiply.h"
+#include "stencil.h"
 #include "triples.h"
 #include "winograd.h"
 
@@ -20,6 +21,7 @@ const Kernels TABLE = {
     .fold = fold,
     .multiply = multiply,
     .multiply_lanewise = multiply_lanewise,
+    .sum_stencils = sum_stencils,
     .transform_source = transform_source,
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,

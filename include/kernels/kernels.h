@@ -1,8 +1,8 @@
 /* The table through which the engine reaches the SIMD leaf kernels.
  *
  * kernels.c is compiled once per instruction set and precision, and each copy fills one table.
- * "Real" is that precision, float or double. All strides and offsets count bytes. No kernel
- * touches a byte before the first or after the last element that it is given. */
+ * "Real" is that precision, float or double. All strides and offsets count bytes. No kernel but
+ * the stencil touches a byte before the first or after the last element that it is given. */
 #ifndef GRADOPS_KERNELS_H
 #define GRADOPS_KERNELS_H
 
@@ -51,6 +51,24 @@ typedef struct {
     int64_t ahead_count;
 } Strip;
 
+/* For each plane, and for y and x below STENCIL, a vector whose lanes add up to:
+ *
+ *   sums[y, x] += sum over row and column of source[row + y, column + x] * filter[row, column]
+ *
+ * Columns are adjacent reals. The source is zero but for `rows` rows from `top`, and the columns
+ * from `left` up to `right`. Yet the kernel loads all columns of the rows that exist, up
+ * to the width in whole vectors, and two more of the source. */
+enum { STENCIL = 3, STENCIL_WIDTH = 1024 /* the most bytes in a row of the filter */ };
+typedef struct {
+    const char *source, *filter;
+    int64_t source_strides[2], filter_strides[2]; /* between planes, and rows */
+    int64_t ahead;                                /* how far on to prefetch */
+    int64_t planes, height, width;                /* of the filter */
+    int64_t top, rows, left, right;
+    char *sums;
+    int64_t sums_stride; /* between planes */
+} StencilSums;
+
 /* Winograd tiles of `vectors` vectors of channels. Along each of two axes a tile has `size`
  * cells and 6 points, or, where size is 1, is left as it is. */
 typedef struct {
@@ -98,6 +116,8 @@ typedef struct {
     /* At most narrow_rows rows and one vector of columns. Source elements are vectors too,
      * so each lane is a product of its own. */
     void (*multiply_lanewise)(const Strip *);
+
+    void (*sum_stencils)(const StencilSums *);
 
     void (*transform_source)(const Tiles *); /* 6 cells to 6 points */
     void (*transform_filter)(const Tiles *); /* 2 to 5 cells to 6 points */

@@ -5,7 +5,6 @@
 #include "kernels.h"
 #include "vector.h"
 
-typedef lane_integer lane_integers __attribute__((vector_size(VECTOR_BYTES)));
 typedef int64_t wide_integers __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
 
 static void find_maxima(const Maxima *maxima) {

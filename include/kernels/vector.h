@@ -21,6 +21,7 @@ typedef int64_t lane_integer;
 enum { LANES = VECTOR_BYTES / REAL_BYTES, PIECE = 16 / REAL_BYTES, PIECES = VECTOR_BYTES / 16 };
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef lane_integer lane_integers __attribute__((vector_size(VECTOR_BYTES)));
 typedef real piece __attribute__((vector_size(16)));
 typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 typedef real unaligned_piece __attribute__((vector_size(16), aligned(1), may_alias));

@@ -4,6 +4,8 @@ from libc.stdint cimport int32_t, int64_t
 cdef extern from "kernels/kernels.h" nogil:
     enum:
         ROW_BYTES
+        STENCIL
+        STENCIL_WIDTH
 
     ctypedef struct Block:
         char *data
@@ -33,6 +35,15 @@ cdef extern from "kernels/kernels.h" nogil:
         const char *ahead
         const int64_t *ahead_offsets
         int64_t ahead_count
+
+    ctypedef struct StencilSums:
+        const char *source
+        const char *filter
+        int64_t source_strides[2]
+        int64_t filter_strides[2]
+        int64_t ahead, planes, height, width, top, rows, left, right
+        char *sums
+        int64_t sums_stride
 
     ctypedef struct Tiles:
         char *cells
@@ -64,6 +75,7 @@ cdef extern from "kernels/kernels.h" nogil:
         void (*fold)(const Move *, const Fold *) noexcept nogil
         void (*multiply)(const Strip *) noexcept nogil
         void (*multiply_lanewise)(const Strip *) noexcept nogil
+        void (*sum_stencils)(const StencilSums *) noexcept nogil
         void (*transform_source)(const Tiles *) noexcept nogil
         void (*transform_filter)(const Tiles *) noexcept nogil
         void (*transform_sums)(const Tiles *) noexcept nogil

@@ -11,23 +11,52 @@ from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport X, count_of, part_of
 from pyx.conv.direct cimport Direct
 from pyx.conv.direct_plan cimport choose_direct, is_interleaved, lay_out_direct
+from pyx.conv.stencil cimport Stencil, choose_stencil, is_planar, lay_out_stencil
 from pyx.conv.winograd cimport Winograd
 from pyx.conv.winograd_plan cimport MOST_INTERLEAVED, choose_winograd, lay_out_winograd
 
 cimport pyx.base.numbers
 
 
+cdef enum Method:
+    PRODUCT  # direct, on a planar source
+    INTERLEAVED_PRODUCT
+    STENCIL  # direct too
+    WINOGRAD
+
 cdef struct Plan:
-    bint is_direct
+    Method method
     Direct direct
+    Stencil stencil
     Winograd winograd
+
+
+cdef double choose_method(
+    Plan *plan, const Kernels *kernels, const Correlation *whole, int algorithm
+) noexcept nogil:
+    """Picks the method that is best for planes, from the shapes alone. Returns its cycles."""
+    if algorithm == GRADOPS_WINOGRAD:
+        plan.method = WINOGRAD
+        choose_winograd(&plan.winograd, kernels, whole)
+        return plan.winograd.cycles
+    choose_direct(&plan.direct, kernels, whole)
+    if choose_stencil(&plan.stencil, kernels, whole) and plan.stencil.cycles < plan.direct.cycles:
+        plan.method = STENCIL
+        return plan.stencil.cycles
+    plan.method = PRODUCT
+    return plan.direct.cycles
+
+
+cdef void suit_strides(Plan *plan, const Correlation *whole) noexcept nogil:
+    if plan.method == PRODUCT or plan.method == STENCIL and not is_planar(whole):
+        plan.method = INTERLEAVED_PRODUCT if is_interleaved(&plan.direct) else PRODUCT
 
 
 cdef int choose_algorithm(
     const Kernels *kernels, const Correlation *whole, int *algorithm
 ) noexcept nogil:
     """Resolves "auto", or checks that the algorithm can run a weight gradient."""
-    cdef Direct direct
+    cdef Plan direct
     cdef Winograd winograd
     if algorithm[0] == GRADOPS_DIRECT:
         return GRADOPS_OK
@@ -35,8 +64,7 @@ cdef int choose_algorithm(
     if algorithm[0] == GRADOPS_AUTO:
         algorithm[0] = GRADOPS_DIRECT
         if possible and winograd.cycles:
-            choose_direct(&direct, kernels, whole)
-            if winograd.cycles < direct.cycles:
+            if winograd.cycles < choose_method(&direct, kernels, whole, GRADOPS_DIRECT):
                 algorithm[0] = GRADOPS_WINOGRAD
     elif not possible:
         return fail(
@@ -50,26 +78,30 @@ cdef int choose_algorithm(
     return GRADOPS_OK
 
 
-cdef const Reduction *lay_out(Plan *plan, int threads, bint interleaved) noexcept nogil:
+cdef const Reduction *lay_out(Plan *plan, Method method, int threads) noexcept nogil:
     """Blocks are cut for a power of two of threads, so that there are few ways to size for."""
     cdef int cut_for = 1
     while cut_for < threads:
         cut_for *= 2
-    if plan.is_direct:
-        lay_out_direct(&plan.direct, cut_for, interleaved)
-        return &plan.direct.reduction
-    lay_out_winograd(&plan.winograd, cut_for)
-    return &plan.winograd.reduction
+    if method == WINOGRAD:
+        lay_out_winograd(&plan.winograd, cut_for)
+        return &plan.winograd.reduction
+    if method == STENCIL:
+        lay_out_stencil(&plan.stencil, cut_for)
+        return &plan.stencil.reduction
+    lay_out_direct(&plan.direct, cut_for, method == INTERLEAVED_PRODUCT)
+    return &plan.direct.reduction
 
 
 cdef double most_bytes(Plan *plan, int threads) noexcept nogil:
     """For any strides, and for fewer threads too, whose blocks are larger."""
     cdef double size = 0
-    cdef int interleaved, fewer = 0
+    cdef int method, fewer = 0
+    cdef int first = WINOGRAD if plan.method == WINOGRAD else PRODUCT
     while fewer < threads:
         fewer = min(max(2 * fewer, 1), threads)
-        for interleaved in range(1 + plan.is_direct):
-            size = max(size, reduction_bytes(lay_out(plan, fewer, interleaved), fewer))
+        for method in range(first, max(<int>plan.method, <int>INTERLEAVED_PRODUCT) + 1):
+            size = max(size, reduction_bytes(lay_out(plan, <Method>method, fewer), fewer))
     return size
 
 
@@ -86,22 +118,18 @@ cdef void correlate_real(
         return
 
     cdef Plan plan
-    plan.is_direct = algorithm == GRADOPS_DIRECT
-    if plan.is_direct:
-        choose_direct(&plan.direct, schedule.kernels, whole)
-    else:
-        choose_winograd(&plan.winograd, schedule.kernels, whole)
     cdef int threads = threads_for(
-        schedule.threads, plan.direct.cycles if plan.is_direct else plan.winograd.cycles
+        schedule.threads, choose_method(&plan, schedule.kernels, whole, algorithm)
     )
-    cdef bint interleaved = plan.is_direct and is_interleaved(&plan.direct)
-    if schedule.running:
-        run_reduction(lay_out(&plan, threads, interleaved), threads, schedule.workspace)
+    if schedule.reusable and not schedule.running:
+        schedule.workspace_size = max(schedule.workspace_size, most_bytes(&plan, threads))
         return
-    schedule.workspace_size = max(schedule.workspace_size, (
-        most_bytes(&plan, threads) if schedule.reusable
-        else reduction_bytes(lay_out(&plan, threads, interleaved), threads)
-    ))
+    suit_strides(&plan, whole)
+    cdef const Reduction *reduction = lay_out(&plan, plan.method, threads)
+    if schedule.running:
+        run_reduction(reduction, threads, schedule.workspace)
+    else:
+        schedule.workspace_size = max(schedule.workspace_size, reduction_bytes(reduction, threads))
 
 
 cdef void correlate(

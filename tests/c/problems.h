@@ -96,7 +96,7 @@ static int64_t product(int axes, const int64_t *sizes) {
 
 static int try_geometry(gradops_conv_desc *d, int64_t *x, int64_t *w, int64_t *y) {
     *d = gradops_make_conv_desc(PICK(1, 2, 2, 3));
-    int axes = d->spatial_dims, tiled = below(2);
+    int axes = d->spatial_dims, tiled = below(2), stencil = !tiled && axes == 2 && below(2);
     d->groups = PICK(1, 1, 1, 2, 17, 32);
     d->algorithm = tiled ? GRADOPS_WINOGRAD : GRADOPS_DIRECT;
     x[0] = y[0] = 1 + below(3);
@@ -109,6 +109,12 @@ static int try_geometry(gradops_conv_desc *d, int64_t *x, int64_t *w, int64_t *y
         d->dilation[axis] = PICK(1, 1, 1, 2, 5);
         d->pad_low[axis] = PICK(0, 0, 1, 4, -1);
         d->pad_high[axis] = PICK(0, 0, 1, 4, -1);
+        if (stencil) { /* its kernel loads as far past a row as the padding reaches */
+            w[2 + axis] = d->kernel[axis] = 3;
+            d->stride[axis] = d->dilation[axis] = 1;
+            d->pad_low[axis] += axis * PICK(0, 60);
+            d->pad_high[axis] += axis * PICK(0, 60);
+        }
         int64_t room = x[2 + axis] + d->pad_low[axis] + d->pad_high[axis] -
                        d->dilation[axis] * (d->kernel[axis] - 1) - 1;
         y[2 + axis] = room < 0 ? 0 : room / d->stride[axis] + 1;
