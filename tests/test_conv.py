@@ -329,6 +329,7 @@ def test_long_sums_do_not_drift():
         gradops.conv_backward_weights(grad_output, input, 3, padding=1, algorithm="winograd")[
             ..., 1, 1
         ],
+        gradops.conv_backward_weights(grad_output, input, 3, padding=1)[..., 1, 1],
         gradops.conv(input.reshape(1, -1, 1), grad_output.reshape(1, -1, 1)),
         gradops.conv_backward_input(
             grad_output.reshape(1, -1, 1), input.reshape(-1, 1, 1), (1, 1, 1)

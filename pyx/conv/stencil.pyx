@@ -32,7 +32,7 @@ cdef enum:
     AHEAD_BYTES = 2 * KIB
     PASS_CYCLES = 15
     ROW_CYCLES = 6
-    SPAN = 64
+    SPAN_PASSES = 256
     TASKS_PER_THREAD = 4
 
 
@@ -226,7 +226,8 @@ cdef void lay_out_stencil(Stencil *plan, int threads) noexcept nogil:
     cdef View copy
     reduction[0] = Reduction(
         plan=plan, sum_chunks=sum_stencil_chunks, store_block=store_stencil_block,
-        blocks=reduction.blocks, chunks=chunks, slabs=slabs, span=SPAN,
+        blocks=reduction.blocks, chunks=chunks, slabs=slabs,
+        span=SPAN_PASSES * plan.kernels.lanes // plan.chunks.step[3],
         sums_bytes=reduction.sums_bytes, itemsize=plan.kernels.itemsize,
         scratch_bytes=STATE_BYTES + pack_planes(&copy, plan, plan.blocking.rows.step[0])
         + pack_planes(&copy, plan, plan.blocking.columns),
