@@ -1,4 +1,4 @@
-"""The spellings of integer arguments. The engine checks what their values may be."""
+"""The spellings of arguments that are not arrays. The engine checks what their values may be."""
 
 import operator
 from collections.abc import Sequence
@@ -33,6 +33,12 @@ def size(value: Any, name: str) -> int:
     if count < 0:
         raise ValueError(f"{name} is {count}, expected 0 or more")
     return count
+
+
+def flag(value: Any, name: str) -> bool:
+    if value is not None and not isinstance(value, (int, np.bool_, np.integer)):
+        raise TypeError(f"{name} has type {type(value).__name__}, expected True or False")
+    return bool(value)
 
 
 def is_sequence(value: Any) -> bool:

@@ -61,7 +61,7 @@ def run_backward_weights(
     geometry, weight_shape, bias_shape = described
     dtype = input.dtype if dtype is None else _gradient_dtype(dtype, input.dtype)
     results: list[Result] = [(weight_shape, dtype, None)]
-    if bias:
+    if _arguments.flag(bias, "bias"):
         results.append((bias_shape, dtype, None))
     return execute_all(
         Operator.CONV_BACKWARD_WEIGHTS, geometry, (grad_output, input), results, *options
@@ -172,8 +172,8 @@ def conv_backward_weights(
         input.shape,
         grad_output.shape,
         input.dtype,
-        bool(channels_last),
-        bool(per_sample),
+        _arguments.flag(channels_last, "channels_last"),
+        _arguments.flag(per_sample, "per_sample"),
         *arguments,
     )
     return run_backward_weights(

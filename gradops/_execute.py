@@ -32,7 +32,7 @@ def _allocate(shape: Shape, dtype: DType, like: Array | None) -> Array:
 
 def _check_out(out: Any, name: str, shape: Shape, dtype: DType) -> Array:
     if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
-        raise TypeError(f"{name} is a {type(out).__name__}, expected an array")
+        raise TypeError(f"{name} has type {type(out).__name__}, expected an array")
     array = to_numpy(out, name)
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
@@ -47,7 +47,7 @@ def _check_outs(out: Any, results: Sequence[Result]) -> list[Array]:
     if len(results) == 1:
         return [_check_out(out, "out", *results[0][:2])]
     if not isinstance(out, tuple | list):
-        raise TypeError(f"out is a {type(out).__name__}, expected a pair of arrays")
+        raise TypeError(f"out has type {type(out).__name__}, expected a pair of arrays")
     if len(out) != len(results):
         raise ValueError(f"out has {len(out)} entries, expected a pair of arrays")
     return [_check_out(out[at], f"out[{at}]", *results[at][:2]) for at in range(len(out))]
@@ -84,7 +84,7 @@ def execute_all(
     workspace: Array | None = None,
 ) -> Any:
     """Returns the one result, or a tuple of them."""
-    threads = _arguments.threads(num_threads)
+    threads, accumulate = _arguments.threads(num_threads), _arguments.flag(accumulate, "accumulate")
     if out is None:
         if accumulate:
             raise ValueError("accumulate=True needs out, the array to add to")

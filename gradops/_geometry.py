@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from gradops._arguments import PerAxis, Shape, choice, integer, is_sequence, per_axis
+from gradops._arguments import PerAxis, Shape, choice, flag, integer, is_sequence, per_axis
 
 Padding: TypeAlias = PerAxis | Sequence[PerAxis] | str
 
@@ -53,7 +53,7 @@ def kernel_of(kernel_size: Any, input_shape: Shape, name: str) -> Shape:
 
 def kernel_in(weight_shape: Shape, channels_last: bool) -> Shape:
     spatial_axes(weight_shape, "weight")
-    return weight_shape[:-2] if channels_last else weight_shape[2:]
+    return weight_shape[:-2] if flag(channels_last, "channels_last") else weight_shape[2:]
 
 
 def _pads(padding: Any, axes: int) -> tuple[Shape, Shape]:
@@ -96,7 +96,7 @@ def read_geometry(
         *_pads(padding, axes),
         same,
         integer(groups, "groups"),
-        bool(channels_last),
+        flag(channels_last, "channels_last"),
         choice(algorithm, ALGORITHMS, "algorithm"),
-        bool(per_sample),
+        per_sample,
     )

@@ -6,7 +6,7 @@ An index counts the cells of the unpooled spatial axes in C order.
 from typing import Any, SupportsIndex
 
 from gradops import _arrays, _core
-from gradops._arguments import PerAxis, Shape, choice, is_sequence, per_axis, shape
+from gradops._arguments import PerAxis, Shape, choice, flag, is_sequence, per_axis, shape
 from gradops._arrays import INT64, Array, Data, floats, numbers, shape_of
 from gradops._core import Operator
 from gradops._execute import execute_all, execute_indexed
@@ -30,7 +30,7 @@ def _pool(
         kernel if stride is None else per_axis(stride, axes, "stride"),
         per_axis(dilation, axes, "dilation"),
         per_axis(padding, axes, "padding"),
-        bool(ceil_mode),
+        flag(ceil_mode, "ceil_mode"),
     )
     pooled = _core.max_pool_shape(desc, (input.dtype, input.shape))
     results = [(pooled, input.dtype, input), (pooled, INT64, input)]

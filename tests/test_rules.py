@@ -139,7 +139,7 @@ def test_a_bad_out_is_refused(name):
         (good[1:], ValueError, "out has shape"),
         (good.astype(np.float64), TypeError, "out has dtype float64, expected float32"),
         (read_only(good), ValueError, "read-only"),
-        (good.tolist(), TypeError, "out is a list"),
+        (good.tolist(), TypeError, "out has type list"),
         (as_strided(good, strides=(0,) * good.ndim), ValueError, "overlaps itself"),
     ):
         with pytest.raises(error, match=message):
@@ -278,6 +278,13 @@ ERRORS = [
     ),
     (lambda: weights(kernel_size=0), ValueError, "kernel_size is (0, 0), expected 1 or more"),
     (lambda: weights(kernel_size=(3,) * 4), ValueError, "kernel_size is (3, 3, 3, 3)"),
+    (lambda: weights(bias=np.ones(2)), TypeError, "bias has type ndarray, expected True or False"),
+    (lambda: weights(channels_last="no"), TypeError, "channels_last has type str"),
+    (lambda: weights(per_sample=[1]), TypeError, "per_sample has type list"),
+    (lambda: weights(accumulate=X), TypeError, "accumulate has type ndarray"),
+    (lambda: gradops.conv(X, X, channels_last=X), TypeError, "channels_last has type ndarray"),
+    (lambda: gradops.conv_backward_bias(X, channels_last=X), TypeError, "channels_last has type"),
+    (lambda: gradops.max_pool2d(X, 2, ceil_mode=X), TypeError, "ceil_mode has type ndarray"),
     (lambda: weights(kernel_size=3.0), TypeError, "kernel_size is 3.0, expected an integer"),
     (
         lambda: weights(kernel_size=2**40, padding=2**40),
