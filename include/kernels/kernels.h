@@ -97,6 +97,11 @@ typedef struct {
     const int64_t *rows; /* three offsets into the table for each point */
     char *weights;       /* three reals for each point */
     int64_t count;
+    /* What a scatter prefetches: rows, if the table is too large for the cache, and the next
+     * points' values, if not NULL, as a run for each channel. */
+    int large;
+    const char *next;
+    int64_t next_stride;
 } Triples;
 
 typedef struct {

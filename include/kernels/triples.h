@@ -5,12 +5,23 @@
 #include "kernels.h"
 #include "vector.h"
 
-enum { ROW_VECTORS = ROW_BYTES / VECTOR_BYTES };
+enum { ROW_VECTORS = ROW_BYTES / VECTOR_BYTES, ROW_REALS = ROW_BYTES / REAL_BYTES };
+
+INLINE void prefetch_for(const Triples *t, uint64_t point) {
+    enum { POINTS_AHEAD = 12 };
+    if (t->next)
+        __builtin_prefetch(
+            t->next + point % ROW_REALS * t->next_stride + point / ROW_REALS * ROW_BYTES, 0, 2);
+    if (t->large && (int64_t)point + POINTS_AHEAD < t->count)
+        FOR_UNROLLED (i, 3)
+            __builtin_prefetch(t->table + t->rows[3 * (point + POINTS_AHEAD) + i]);
+}
 
 static void scatter_triples(const Triples *triples) {
     Triples t = *triples;
     const real *weights = (const real *)t.weights;
     for (int64_t point = 0; point < t.count; point++) {
+        prefetch_for(&t, point);
         vec value[ROW_VECTORS];
         FOR_UNROLLED (v, ROW_VECTORS)
             value[v] = load(t.values + point * ROW_BYTES + v * VECTOR_BYTES);

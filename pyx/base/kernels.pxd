@@ -68,6 +68,9 @@ cdef extern from "kernels/kernels.h" nogil:
         const int64_t *rows
         char *weights
         int64_t count
+        bint large
+        const char *next
+        int64_t next_stride
 
     ctypedef struct Kernels:
         int dtype, itemsize, lanes, tile_rows, tile_vectors, narrow_rows

@@ -4,6 +4,7 @@ from gradops.capi cimport GRADOPS_INT32
 from pyx.base.borrow cimport borrow_grid, borrow_offsets
 from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport index, part_dtype
+from pyx.base.numbers cimport MIB
 from pyx.base.tensor cimport (
     FLOATS, INDICES, READ, REAL_FLOATS, WRITTEN, expect_axes, expect_dtype, expect_shape,
     read_tensor,
@@ -11,8 +12,6 @@ from pyx.base.tensor cimport (
 from pyx.base.threads cimport threads_for
 from pyx.base.view cimport X, Y, scalar_view, set_axis
 from pyx.planes.planes cimport order_for_loops
-
-cimport pyx.base.numbers
 
 
 cdef int read_cloud(
@@ -109,7 +108,10 @@ cdef Triples take_triples(
         list_rows(rows, borrow_grid(<int32_t *>NULL, &idx), cloud.sources - 1)
     else:
         list_rows(rows, borrow_grid(<int64_t *>NULL, &idx), cloud.sources - 1)
-    return Triples(table, scratch, &rows[0], <char *>(&rows[0] + 3 * CHUNK), count)
+    return Triples(
+        table, scratch, &rows[0], <char *>(&rows[0] + 3 * CHUNK), count,
+        large=cloud.sources > MIB // ROW_BYTES, next=NULL, next_stride=0,
+    )
 
 
 cdef void load_weights(

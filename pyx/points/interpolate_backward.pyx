@@ -23,7 +23,7 @@ from pyx.base.reduction cimport (
     STATE_BYTES, Reduction, add_sums, choose_slabs, reduction_bytes, run_reduction,
 )
 from pyx.base.threads cimport team_for
-from pyx.base.view cimport View, Z, part_of, set_axis
+from pyx.base.view cimport View, X, Y, Z, part_of, set_axis
 from pyx.planes.indices cimport check_indices
 from pyx.points.cloud cimport (
     CHUNK, CHUNK_BYTES, FEATURES, Cloud, load_weights, read_cloud, rows_view, slice_of,
@@ -76,6 +76,9 @@ cdef void sum_chunks(
         )
         gradient = part_of(&gradient, block.part)
         load_view(plan.kernels, &values, &gradient)
+        if chunk + 1 < last and gradient.strides[X] < gradient.strides[Y]:
+            triples.next = gradient.data + CHUNK * gradient.strides[X]
+            triples.next_stride = gradient.strides[Y]
         plan.kernels.scatter_triples(&triples)
 
 
