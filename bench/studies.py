@@ -54,7 +54,12 @@ def time_and_memory(workload: Any) -> tuple[float, int]:
 
 
 def scaling(threads: int) -> str:
-    pairs = {}
+    pairs = {
+        f"NumPy's copy of {size} MiB": [
+            partial(workloads.new_copy, size=n * size * MIB) for n in (1, 10)
+        ]
+        for size in (4, 24)
+    }
     for shape in (IMAGES[0], IMAGES[-1]):
         pairs[f"pad {shape}"] = [
             partial(workloads.pad_backward, shape=(n * shape[0], *shape[1:]), padding=1)

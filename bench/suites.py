@@ -107,6 +107,11 @@ SUITES = {
         on_layers(workloads.weights, LAYERS, last=True),
         [Target(TORCH, 1.6, 1)],
     ),
+    "direct": Suite(
+        "Weight gradient, direct algorithm",
+        on_layers(workloads.weights, [x for x in LAYERS if x.kind == "3x3"], algorithm="direct"),
+        [Target(TORCH, 1.3, 0.9)],
+    ),
     "algorithms": Suite(
         "Auto against each algorithm",
         on_layers(

@@ -61,12 +61,14 @@ def torch_gradient(name: str, layer: Layer) -> Callable[..., Any]:
     return getattr(torch.nn.grad, f"conv{len(layer.size)}d_{name}")
 
 
-def weights(library: str, layer: Layer, dtype: str = "float32", last: bool = False) -> Run:
+def weights(
+    library: str, layer: Layer, dtype: str = "float32", last: bool = False, algorithm: str = ""
+) -> Run:
     g, x, w = layer_data(layer, dtype, last)
     geometry = layer.geometry
     if library in OURS:
-        function = operator("conv_backward_weights")
-        return lambda: function(g, x, layer.kernel, **geometry, algorithm=OURS[library])
+        function, algorithm = operator("conv_backward_weights"), algorithm or OURS[library]
+        return lambda: function(g, x, layer.kernel, **geometry, algorithm=algorithm)
     if library == "oneDNN":
         return native.OneDnn(layer, g, x)
     g, x, w = tensors(library, g, x, w)
@@ -120,6 +122,11 @@ def copy(library: str, size: int) -> Run:
     )
     addresses = target.ctypes.data, source.ctypes.data
     return lambda: limits.copy(*addresses, source.size) or (target, source)
+
+
+def new_copy(library: str, size: int) -> Run:
+    """NumPy's copy of so many bytes, which pays for fresh pages as an operator's result does."""
+    return np.ones(size, np.uint8).copy
 
 
 def multiply_add(library: str) -> Run:
