@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,15 +17,20 @@ from bench.suites import SUITES, Case
 from bench.worker import Worker
 
 
-def measure_limits() -> tuple[float, float]:
-    """Operations and bytes per second."""
-    worker, size = Worker("limits"), 512 * 2**20
-    operations = worker.load(workloads.multiply_add)[0][0].real
-    peak = operations / min(worker.time() for _ in range(10))
-    worker.load(partial(workloads.copy, size=size))
-    bandwidth = size / min(worker.time() for _ in range(5))
-    worker.stop()
-    return peak, bandwidth
+@dataclass
+class Limits:
+    """The best seen so far, since a shared machine can be slow for minutes."""
+
+    peak: float = 0  # operations per second
+    bandwidth: float = 0  # bytes per second
+
+    def measure(self) -> None:
+        worker, size = Worker("limits"), 512 * 2**20
+        operations = worker.load(workloads.multiply_add)[0][0].real
+        self.peak = max(self.peak, *(operations / worker.time() for _ in range(5)))
+        worker.load(partial(workloads.copy, size=size))
+        self.bandwidth = max(self.bandwidth, *(size / worker.time() for _ in range(3)))
+        worker.stop()
 
 
 def check(case: Case, answers: dict[str, list[np.ndarray]]) -> None:
@@ -66,6 +72,13 @@ def run_suite(name: str, arguments: argparse.Namespace) -> report.Rows:
     return rows
 
 
+def keep_best(rows: report.Rows, earlier: report.Rows) -> report.Rows:
+    return [
+        (case, {library: min(seconds, before[library]) for library, seconds in times.items()})
+        for (case, times), (_, before) in zip(rows, earlier or rows, strict=True)
+    ]
+
+
 def main() -> None:
     names = [*SUITES, *studies.STUDIES]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -78,6 +91,9 @@ def main() -> None:
         "--rounds", type=int, default=5, help="turns that each library takes on a case"
     )
     parser.add_argument(
+        "--passes", type=int, default=1, help="times through all the suites; the best times count"
+    )
+    parser.add_argument(
         "--onednn", type=Path, metavar="PREFIX", help="where oneDNN is installed, to time it too"
     )
     parser.add_argument("--chart", type=Path, metavar="PNG", help="draw the weights suite")
@@ -87,19 +103,24 @@ def main() -> None:
 
     os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # for the workers
     native.build(arguments.onednn)
-    peak, bandwidth = measure_limits()
+    chosen, limits = arguments.suites or names, Limits()
     setting = f"{platform.machine()}, {gradops.info().isa}, {arguments.threads} threads"
-    print(f"{setting}. FMA peak {peak / 1e9:.0f} GFLOP/s.")
-    print(f"Copy {bandwidth / 1e9:.0f} GB/s, read plus written.\n")
-    for name in arguments.suites or names:
+    best: dict[str, report.Rows] = {name: [] for name in chosen if name in SUITES}
+    for passes_left in reversed(range(arguments.passes)):
+        for name, earlier in best.items():
+            limits.measure()
+            best[name] = keep_best(run_suite(name, arguments), earlier)
+            if best[name] and not passes_left:
+                print(report.describe(SUITES[name], best[name], limits.peak), flush=True)
+    for name in chosen:
         if name in studies.STUDIES:
             print(studies.STUDIES[name](arguments.threads), flush=True)
-        elif rows := run_suite(name, arguments):
-            print(report.describe(SUITES[name], rows, peak), flush=True)
-            if name == "weights" and arguments.chart:
-                report.draw(
-                    rows, peak, f"Convolution weight gradient, float32 ({setting})", arguments.chart
-                )
+    if arguments.chart and best.get("weights"):
+        title = f"Convolution weight gradient, float32 ({setting})"
+        report.draw(best["weights"], limits.peak, title, arguments.chart)
+    limits.measure()
+    print(f"{setting}. FMA peak {limits.peak / 1e9:.0f} GFLOP/s.")
+    print(f"Copy {limits.bandwidth / 1e9:.0f} GB/s, read plus written.")
 
 
 if __name__ == "__main__":
