@@ -36,6 +36,7 @@ LARGE = {
     "long": Layer(2, 20, 24, (60000,), (3,), None, ((16, 0),), (8,)),
     "long_kernel": Layer(1, 2, 3, (3000,), (1500,)),
     "depthwise": Layer(5, 75, 75, (61, 47), **SAME_3X3, groups=75),
+    "strided_depthwise": Layer(6, 144, 144, (47, 50), (3, 3), (2, 2), ((1, 1),) * 2, groups=144),
     "few_per_group": Layer(3, 84, 63, (40, 41), (5, 5), (2, 2), ((2, 2), (2, 2)), groups=21),
     "one_output": Layer(4, 50, 1, (70, 50), **SAME_3X3),
     "small_planes": Layer(70, 300, 300, (7, 7), **SAME_3X3, groups=300),

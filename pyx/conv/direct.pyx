@@ -12,7 +12,7 @@ from libc.string cimport memcmp, memcpy, memset
 from pyx.base.boxes cimport Box, box_at, crop_to_box, pack_box, volume
 from pyx.base.kernels cimport Strip
 from pyx.base.numbers cimport ceil_div, even_step, magnitude
-from pyx.base.view cimport GROUP, INNER, OUTER, View, X, Z, cells_of, crop, scalar_view
+from pyx.base.view cimport GROUP, INNER, OUTER, View, X, Z, crop, scalar_view
 from pyx.conv.correlation cimport Share, store_share, take_share
 from pyx.conv.patch cimport (
     PatchState, Window, lies_inside, load_in_blocks, load_patch, source_span,
@@ -21,7 +21,6 @@ from pyx.conv.product cimport (
     Lookahead, count_strips, fill_offsets, look_ahead_to, multiply, pace_lookahead,
     reset_lookahead,
 )
-from pyx.planes.planes cimport order_for_loops
 
 
 # The box that a table of offsets lists.
@@ -58,29 +57,6 @@ cdef void take_chunk(
         )
 
 
-cdef bint lanes_are_adjacent(const Direct *plan, const View *view) noexcept nogil:
-    return (
-        view.dtype == plan.kernels.dtype and view.strides[GROUP] == plan.kernels.itemsize
-        and view.shape[GROUP] % plan.kernels.lanes == 0
-    )
-
-
-cdef bint filter_lies_packed(Strip *product, const Direct *plan, const View *filter) noexcept nogil:
-    """Points a lanewise product at the filter itself, if its terms are evenly spaced."""
-    cdef View terms = filter[0]
-    if not plan.lanewise or not lanes_are_adjacent(plan, filter):
-        return False
-    terms.shape[INNER] = 1
-    order_for_loops(&terms, 1, True)
-    if terms.shape[X] != cells_of(filter) or filter.shape[INNER] > 1 and (
-        filter.strides[INNER] != terms.shape[X] * terms.strides[X]
-    ):
-        return False
-    product.filter, product.term_stride = filter.data, terms.strides[X]
-    product.panel_stride = filter.strides[OUTER]
-    return True
-
-
 cdef void pack_filter(
     const Direct *plan, const Chunk *chunk, char *panels, State *state
 ) noexcept nogil:
@@ -104,7 +80,7 @@ cdef bint reads_in_place(const Direct *plan, const Chunk *chunk) noexcept nogil:
     if source.dtype != plan.kernels.dtype or not lies_inside(source, chunk.windows):
         return False
     if plan.lanewise:
-        return lanes_are_adjacent(plan, source)
+        return source.strides[GROUP] == itemsize and source.shape[GROUP] % plan.kernels.lanes == 0
     if plan.patch.view.strides[INNER] == itemsize:
         return magnitude(source.strides[INNER]) <= itemsize
     return plan.patch.axes[2].cell_step <= 3 * itemsize // max(magnitude(source.strides[X]), 1)
@@ -226,18 +202,16 @@ cdef void sum_direct_chunks(
     product.terms = <int64_t *>(scratch + plan.terms_at)
     product.row_count = volume(share.rows.size)
     product.vectors = ceil_div(share.part.result.shape[INNER], plan.kernels.lanes)
+    product.term_stride, product.panel_stride = plan.term_stride, plan.panel_stride
     product.sums, product.sums_stride = sums, plan.sums_stride
 
     for number in range(first, last):
         take_chunk(&chunk, plan, &share, number)
         if plan.keeps_filter:
             panels = scratch + plan.panels_at + number * plan.panels_size
-        if not filter_lies_packed(&product, plan, &chunk.filter):
-            product.filter, product.term_stride, product.panel_stride = (
-                panels, plan.term_stride, plan.panel_stride
-            )
-            if packs:
-                pack_filter(plan, &chunk, panels, state)
+        if packs:
+            pack_filter(plan, &chunk, panels, state)
+        product.filter = panels
         product.source = prepare_source(plan, &share, &chunk, scratch)
         product.term_count, product.overwrite = volume(chunk.terms.size), number == first
         if plan.lanewise:

@@ -209,6 +209,12 @@ cdef inline int64_t column_bytes(const Direct *plan) noexcept nogil:
     return WIDE_COLUMN_BYTES if is_wide(plan) else COLUMN_BYTES
 
 
+cdef inline int64_t cells_per_step(const int64_t *steps) noexcept nogil:
+    """About how much strides enlarge a patch. Unless it shrinks again, blocks get few groups, and
+    each reads only a part of an interleaved cell."""
+    return min(steps[1], 2) * min(steps[2], 2)
+
+
 cdef void cut_chunks(Direct *plan) noexcept nogil:
     cdef const Correlation *whole = &plan.whole
     cdef int64_t itemsize = plan.kernels.itemsize, terms
@@ -218,7 +224,7 @@ cdef void cut_chunks(Direct *plan) noexcept nogil:
     ) * itemsize
     plan.pass_terms = CHUNK_TERMS
     if plan.lanewise and plan.interleaved:
-        terms = clip(PANEL_BYTES // groups, 256, 1024)
+        terms = clip(PANEL_BYTES // groups, 256, 1024) // cells_per_step(whole.filter_step)
         plan.pass_terms = INTERLEAVED_PASS_TERMS
     elif plan.lanewise:
         terms = PLANAR_TERMS
@@ -251,9 +257,12 @@ cdef void cut_blocks(Direct *plan, int threads) noexcept nogil:
     cdef int64_t fewest_lanes = FEWEST_COLUMN_BYTES // kernels.itemsize
     if plan.lanewise:
         rows, fewest_lanes = LANEWISE_ROWS, kernels.lanes
+        if plan.interleaved and is_wide(plan):
+            rows //= cells_per_step(plan.whole.result_step) ** 2
         lanes = INTERLEAVED_GROUP_BYTES // kernels.itemsize if plan.interleaved else 0
         lanes = max(lanes // plan.whole.result.shape[INNER], fewest_lanes)
-    cut_slabs(plan, fewest_lanes)
+    # Blocks of few groups would each read a little of every interleaved cell, so slabs come first.
+    cut_slabs(plan, lanes if plan.lanewise else fewest_lanes)
 
     cdef bint too_large, too_few
     while True:
