@@ -108,6 +108,18 @@ def test_3x3_stencils_are_exact_and_keep_a_nan_to_its_filters(seed):
         assert not spoiled[~channel].any()
 
 
+@pytest.mark.parametrize("kernel", [3, 8, 40])
+def test_a_nan_does_not_spread_over_a_3x3_activation(kernel):
+    weight = np.ones((1, 1, kernel, kernel), np.float32)
+    larger = np.ones((1, 1, kernel + 2, kernel + 2), np.float32)
+    larger[..., 0, 0] = np.nan
+    expected = np.full((1, 1, 3, 3), kernel**2, np.float32)
+    expected[..., 0, 0] = np.nan
+    np.testing.assert_array_equal(gradops.conv(larger, weight), expected)
+    result = gradops.conv_backward_input(larger, weight, expected.shape, padding=kernel - 1)
+    np.testing.assert_array_equal(result, expected)
+
+
 def between_guard_pages(array):
     page = mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, array.nbytes + 2 * page), np.uint8)

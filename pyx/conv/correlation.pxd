@@ -24,6 +24,7 @@ cdef struct Correlation:
     View addend  # added to the result, if `adds`
     bint adds
     bint subtracts  # the sum is taken from the addend
+    bint may_spread  # a NaN may reach every i of its row and column: those are one filter's taps
     int64_t origin[3]
     int64_t result_step[3]
     int64_t filter_step[3]

@@ -100,7 +100,7 @@ cdef Correlation correlation_of(
     cdef Correlation c
     cdef int axis
     c.source, c.filter, c.result, c.addend = source, filter, result, result
-    c.adds, c.subtracts = accumulate, False
+    c.adds, c.subtracts, c.may_spread = accumulate, False, False
     for axis in range(3):
         c.origin[axis], c.result_step[axis], c.filter_step[axis] = 0, 1, 1
     return c
@@ -123,6 +123,7 @@ cdef Correlation weight_correlation(const Layer *layer) noexcept nogil:
         samples_as_terms(g, &layer.input), samples_as_terms(g, &layer.output), weight,
         layer.accumulate
     )
+    c.may_spread = True
     cdef int axis
     for axis in range(3):
         c.origin[axis] = -g.low[axis]

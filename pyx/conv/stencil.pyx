@@ -167,6 +167,8 @@ cdef bint choose_stencil(
     """Cuts the chunks and estimates the cycles. False unless the correlation is such a stencil."""
     cdef const int64_t *size = &plan.chunks.size[0]
     cdef int axis
+    if not whole.may_spread:  # the kernel multiplies the first and last source rows by zeros too
+        return False
     for axis in range(1, 3):
         if whole.result.shape[Z + axis] != STENCIL or not (
             whole.result_step[axis] == whole.filter_step[axis] == 1
