@@ -35,6 +35,9 @@ cdef struct PatchState:
 
 cdef extern PatchAxis plan_patch_axis(Window largest) noexcept nogil
 cdef extern bint lies_inside(const View *source, const Window *windows) noexcept nogil
+cdef extern int64_t keep_inside(
+    View *source, int axis, int64_t first, int64_t count, int64_t step
+) noexcept nogil
 cdef extern View source_span(const View *source, const Window *windows) noexcept nogil
 cdef extern void load_in_blocks(
     const Kernels *kernels, const View *scratch, const View *array, int lane_axis, int64_t lanes

@@ -40,7 +40,7 @@ cdef bint lies_inside(const View *source, const Window *windows) noexcept nogil:
     return True
 
 
-cdef inline int64_t keep_inside(
+cdef int64_t keep_inside(
     View *source, int axis, int64_t first, int64_t count, int64_t step
 ) noexcept nogil:
     """Keeps those of `count` cells that exist. Returns how many lie before them."""

@@ -19,6 +19,7 @@ from pyx.base.view cimport (
     AXES, GROUP, INNER, OUTER, View, X, Y, Z, count_of, crop, scalar_view,
 )
 from pyx.conv.correlation cimport Share, count_blocks, store_share, take_share
+from pyx.conv.patch cimport keep_inside
 
 
 cdef enum:
@@ -78,13 +79,6 @@ cdef char *replace_by_copy(const Stencil *plan, View *part, char *scratch) noexc
     return scratch + size
 
 
-cdef int64_t crop_to_window(View *source, int axis, int64_t origin, int64_t cells) noexcept nogil:
-    """Keeps the cells of a window that exist, and returns how many lie before them."""
-    cdef int64_t first = clip(origin, 0, source.shape[axis])
-    crop(source, axis, first, clip(origin + cells, first, source.shape[axis]) - first)
-    return clip(first - origin, 0, cells)
-
-
 cdef void sum_chunk(
     const Stencil *plan, const Share *share, int64_t number, char *sums, char *scratch
 ) noexcept nogil:
@@ -94,8 +88,8 @@ cdef void sum_chunk(
     crop_to_box(&filter, INNER, &box)
     crop(&source, INNER, box.start[0], 1)
     s.planes, s.height, s.width = filter.shape[GROUP], box.size[2], box.size[3]
-    s.top = crop_to_window(&source, Y, share.part.origin[1] + box.start[2], s.height + HALO)
-    s.left = crop_to_window(&source, X, share.part.origin[2] + box.start[3], s.width + HALO)
+    s.top = keep_inside(&source, Y, share.part.origin[1] + box.start[2], s.height + HALO, 1)
+    s.left = keep_inside(&source, X, share.part.origin[2] + box.start[3], s.width + HALO, 1)
     s.rows, s.right = source.shape[Y] if source.shape[X] else 0, s.left + source.shape[X]
 
     cdef int64_t rows = source.shape[OUTER], columns = filter.shape[OUTER], row, column
