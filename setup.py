@@ -8,11 +8,15 @@ For the library alone, say with a cross-compiler or sanitizers in CC and CFLAGS:
 import hashlib
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,6 +26,7 @@ from setuptools.errors import PlatformError
 
 HEADER = Path("include/gradops.h")
 VERSION = re.findall(r'#define GRADOPS_VERSION "(.*)"', HEADER.read_text())[0]
+GENERATE = runpy.run_path("include/glue/generate.py")
 LIMITED_API = "-DPy_LIMITED_API=0x030B0000"
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
@@ -32,32 +37,73 @@ INSTRUCTION_SETS: dict[str, dict[str, tuple[int, int, list[str]]]] = {
     "aarch64": {"neon": (16, 32, [])},
 }
 
-# Engine code has no exceptions to raise, so Cython must generate none.
-ENGINE_DIRECTIVES = {
-    "boundscheck": False,
-    "wraparound": False,
-    "initializedcheck": False,
-    "cdivision": True,
-    "cpow": True,
+ENGINE_HEADERS = ["kernels/tuning.h", "kernels/kernels.h", "platform/platform.h", "glue/private.h"]
+BINDING = Path("pyx/_core.pyx")
+IN_EVERY_TABLE = Path("pyx/base/scatter.pyx")  # compiled as often as the kernels are
+ENGINE_OPTIONS = {
+    # Engine code has no exceptions to raise, so Cython must generate none.
+    "compiler_directives": {
+        "boundscheck": False,
+        "wraparound": False,
+        "initializedcheck": False,
+        "cdivision": True,
+        "cpow": True,
+    },
+    # Leaves the Python side of memoryviews to a module that is never built. It halves the build.
+    "shared_utility_qualified_name": "never_built",
 }
+SECTIONS = ["-fopenmp", "-ffunction-sections", "-fdata-sections"]
+ENGINE_FLAGS = [
+    *SECTIONS,
+    *["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-semantic-interposition", "-DNDEBUG"],
+    "-fno-strict-aliasing",  # typed pointers into byte buffers are everywhere
+    # Inner loops take constant arguments, which only inlining makes use of.
+    "-DCYTHON_INLINE=inline __attribute__((always_inline))",
+    *[LIMITED_API, "-isystem", sysconfig.get_path("include"), "-include", "glue/no_module.h"],
+]
 
 
 def run(command: list[str]) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def to_c(sources: list[Any], directives: dict[str, bool]) -> list[Path]:
-    from Cython.Build import cythonize  # noqa: PLC0415 - an sdist is made without it
+def write(path: Path, text: str) -> Path:
+    """Leaves a file that is up to date alone, so that nothing is made from it again."""
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return path
 
-    modules = cythonize(  # type: ignore[no-untyped-call]
-        sources,
-        build_dir="build/cython",
-        language_level=3,
-        compiler_directives=directives,
-        nthreads=os.cpu_count() or 1,
-        quiet=True,
+
+def with_progress(label: str, pool: Executor, work: Callable[..., Any], jobs: Sequence[Any]) -> Any:
+    """Counts the files on one line of a terminal, or now and then in a log."""
+    results, shown = [], time.monotonic()
+    terminal = sys.stderr.isatty()
+    with pool:
+        for result in pool.map(work, jobs):
+            results.append(result)
+            if time.monotonic() - shown > (0.2 if terminal else 3):
+                line, shown = f"{label}: {len(results)} of {len(jobs)} files", time.monotonic()
+                print(line, end="\033[K\r" if terminal else "\n", file=sys.stderr, flush=True)
+    print("\033[K" if terminal else "", end="", file=sys.stderr)
+    return results
+
+
+def to_c(source: Path) -> Path:
+    from Cython.Build import cythonize  # noqa: PLC0415 - an sdist is made without it
+    from Cython.Compiler import Errors  # noqa: PLC0415
+
+    Errors.LEVEL = 3 if source == BINDING else 1  # Cython warns of its own code for a union
+    options = {} if source == BINDING else ENGINE_OPTIONS
+    (module,) = cythonize(  # type: ignore[no-untyped-call]
+        [str(source)], build_dir="build/cython", language_level=3, quiet=True, **options
     )
-    return [Path(module.sources[0]) for module in modules]
+    result = Path(module.sources[0])
+    if source == BINDING:
+        return result
+    return write(
+        result.with_suffix(".engine.c"), GENERATE["without_exceptions"](result.read_text())
+    )
 
 
 class BuildLibrary(build_ext):
@@ -90,107 +136,74 @@ class BuildLibrary(build_ext):
             )
 
         package = Path("gradops") if self.inplace else Path(self.build_lib, "gradops")
-        (package / "include").mkdir(parents=True, exist_ok=True)
-        self.link_library(package / "libgradops.so", machine)
-        self.copy_file(str(HEADER), str(package / "include"))
+        write(package / "include" / HEADER.name, HEADER.read_text())
+        for folder in (Path("gradops"), package):  # the engine cimports it from the first
+            write(folder / "capi.pxd", GENERATE["declarations"](HEADER.name))
+        declared = GENERATE["declarations"](*ENGINE_HEADERS)
+        write(Path("pyx/headers.pxd"), f"from gradops.capi cimport *\n{declared}")
         for template in Path("include/glue").glob("*.in"):
-            (package / template.stem).write_text(template.read_text().replace("@VERSION@", VERSION))
+            write(package / template.stem, template.read_text().replace("@VERSION@", VERSION))
+
+        sources = sorted(Path("pyx").rglob("*.pyx"))
+        translated = with_progress("Translating Cython", ProcessPoolExecutor(), to_c, sources)
+        modules = dict(zip(sources, translated, strict=True))
+        binding = modules.pop(BINDING)
+        work = partial(self.compile, headers=sorted(Path("include").rglob("*.h")))
+        jobs = self.list_jobs(modules, machine)
+        objects = with_progress("Compiling C", ThreadPoolExecutor(os.cpu_count()), work, jobs)
+        self.link(objects, package / "libgradops.so")
         if not self.library_only:
-            core = self.extensions[0]
-            core.sources = [str(source) for source in to_c([core], {})]
-            core.library_dirs = [str(package)]
+            self.extensions[0].sources = [str(binding)]
+            self.extensions[0].library_dirs = [str(package)]
             super().run()
 
-    def compile(self, source: Path, flags: list[str]) -> str:
-        """Compiles one object, unless the same command made it from the same files."""
-        command = [
-            *self.cc,
-            "-std=gnu11",
-            "-fPIC",
-            "-Iinclude",
-            *flags,
-            *self.cflags,
-            "-c",
-            str(source),
+    def list_jobs(self, modules: dict[Path, Path], machine: str) -> list[tuple[Path, list[str]]]:
+        """Each C file of the library, with its flags."""
+        jobs = [(c, ENGINE_FLAGS) for source, c in modules.items() if source != IN_EVERY_TABLE]
+        for name, (width, registers, flags) in INSTRUCTION_SETS[machine].items():
+            isa = [*AVX2, "-Wno-psabi"] if flags is AVX512 and self.avx512_on_avx2 else flags
+            for real in (4, 8):
+                table = ["-O2", "-ffp-contract=fast", *isa, f"-DTABLE={name}_{real}"]
+                table += [f"-DREAL_BYTES={real}", f"-DVECTOR_BYTES={width}"]
+                table += [f"-DVECTOR_REGISTERS={registers}"]
+                jobs.append((Path("include/kernels/kernels.c"), table))
+                jobs.append((modules[IN_EVERY_TABLE], [*ENGINE_FLAGS, *table]))
+        glue = [
+            write(Path("build/entry_points.c"), GENERATE["entry_points"]()),
+            Path("include/glue/no_python.c"),
+            Path("include/kernels/tuning.c"),
+            *sorted(Path("include/platform").glob("*.c")),
         ]
-        headers = b"".join(header.read_bytes() for header in sorted(Path("include").rglob("*.h")))
-        digest = hashlib.sha256(repr(command).encode() + source.read_bytes() + headers).hexdigest()
+        flags = ["-O2", *SECTIONS, *(["-DGRADOPS_AVX512_ON_AVX2"] if self.avx512_on_avx2 else [])]
+        return jobs + [(source, flags) for source in glue]
+
+    def compile(self, job: tuple[Path, list[str]], headers: list[Path]) -> str:
+        """Compiles one object, unless the same command made it from the same files."""
+        source, flags = job
+        command = [*self.cc, "-std=gnu11", "-fPIC", "-Iinclude", *flags, *self.cflags]
+        inputs = b"".join(path.read_bytes() for path in (source, *headers))
+        digest = hashlib.sha256(repr(command).encode() + inputs).hexdigest()
         result = Path(self.build_temp, f"{source.stem}-{digest[:16]}.o")
         if not result.exists():
             result.parent.mkdir(parents=True, exist_ok=True)
-            run([*command, "-o", f"{result}.part"])
+            run([*command, "-c", str(source), "-o", f"{result}.part"])
             Path(f"{result}.part").rename(result)
         return str(result)
 
-    def link_library(self, library: Path, machine: str) -> None:
-        jobs = []
-        for name, (width, registers, flags) in INSTRUCTION_SETS[machine].items():
-            for real in (4, 8):
-                defines = {
-                    "TABLE": f"{name}_{real}",
-                    "REAL_BYTES": real,
-                    "VECTOR_BYTES": width,
-                    "VECTOR_REGISTERS": registers,
-                }
-                isa = [*AVX2, "-Wno-psabi"] if flags is AVX512 and self.avx512_on_avx2 else flags
-                macros = [f"-D{key}={value}" for key, value in defines.items()]
-                jobs.append(
-                    (
-                        Path("include/kernels/kernels.c"),
-                        ["-O2", "-ffp-contract=fast", *isa, *macros],
-                    )
-                )
-
-        sections = ["-fopenmp", "-ffunction-sections", "-fdata-sections"]
-        glue = ["-O2", *sections, *(["-DGRADOPS_AVX512_ON_AVX2"] if self.avx512_on_avx2 else [])]
-        jobs += [(source, glue) for source in sorted(Path("include/glue").glob("*.c"))]
-
-        # Typed pointers into byte buffers are everywhere, hence -fno-strict-aliasing.
-        engine = [
-            "-O3",
-            "-ffp-contract=off",
-            "-fno-strict-aliasing",
-            "-fno-math-errno",
-            "-fno-semantic-interposition",
-            "-DNDEBUG",
-        ]
-        # Inner loops take constant arguments, which only inlining makes use of.
-        engine += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
-        engine += [*sections, LIMITED_API, "-isystem", sysconfig.get_path("include")]
-        modules = sorted(str(path) for path in Path("pyx").rglob("*.pyx") if path.stem != "_core")
-        jobs += [(source, engine) for source in to_c(modules, ENGINE_DIRECTIVES)]
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(lambda job: self.compile(*job), jobs))
+    def link(self, objects: list[str], library: Path) -> None:
+        linker = Path("include/platform/linux.link").read_text().split()
+        if "clang" not in run([*self.cc, "--version"]):
+            wrapped = re.findall(r"ROW\((\w+),", Path("include/platform/openmp.c").read_text())
+            linker += [f"--wrap={name}" for name in wrapped]
         # The sanitizers' own symbols are left for the program to bring.
-        sanitized = any(flag.startswith("-fsanitize") for flag in self.cflags)
-        linker = [
-            "--gc-sections",
-            "--version-script=include/glue/exports.map",
-            "-soname=libgradops.so",
+        if not any(flag.startswith("-fsanitize") for flag in self.cflags):
+            linker.append("--no-undefined")
+        flags = [
+            f"-Wl,{','.join(linker)}",
+            *self.cflags,
+            *shlex.split(os.environ.get("LDFLAGS", "")),
         ]
-        wrapped = re.findall(r"ROW\((\w+),", Path("include/glue/openmp.c").read_text())
-        linker += (
-            []
-            if "clang" in run([*self.cc, "--version"])
-            else [f"--wrap={name}" for name in wrapped]
-        )
-        linker += [] if sanitized else ["--no-undefined"]
-        ldflags = [*self.cflags, *shlex.split(os.environ.get("LDFLAGS", ""))]
-        run(
-            [
-                *self.cc,
-                "-shared",
-                "-fopenmp",
-                *objects,
-                f"-Wl,{','.join(linker)}",
-                *ldflags,
-                "-ldl",
-                "-lm",
-                "-o",
-                str(library),
-            ]
-        )
+        run([*self.cc, "-shared", "-fopenmp", *objects, *flags, "-ldl", "-lm", "-o", str(library)])
 
 
 if __name__ == "__main__":
@@ -199,10 +212,10 @@ if __name__ == "__main__":
         ext_modules=[
             Extension(
                 "gradops._core",
-                ["pyx/_core.pyx"],
+                [str(BINDING)],
                 include_dirs=["include"],
                 libraries=["gradops"],
-                extra_compile_args=[LIMITED_API, "-g0"],
+                extra_compile_args=[LIMITED_API, "-g0", "-O1"],
                 extra_link_args=["-Wl,-rpath,$ORIGIN"],
                 py_limited_api=True,
             )

@@ -1,7 +1,9 @@
 """`python -m gradops`: what is installed, or the flags for a C compiler."""
 
 import argparse
+import os
 import shlex
+import sys
 
 import gradops
 
@@ -19,9 +21,12 @@ def main() -> None:
     folder = gradops.get_library_dir()
     flags = [f"-I{gradops.get_include()}"] if arguments.cflags else []
     if arguments.libs:
-        flags += [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lgradops"]
+        rpath = ["-Xlinker", f"-rpath={folder}"] if "," in folder else [f"-Wl,-rpath,{folder}"]
+        flags += [f"-L{folder}", *rpath, "-lgradops"]
     if flags:
-        print(shlex.join(flags))
+        # The shell's $(...) keeps quotes, so they are only for a folder that it would split anyway.
+        line = shlex.join(flags) if any(map(str.isspace, folder)) else " ".join(flags)
+        sys.stdout.buffer.write(os.fsencode(line + "\n"))
         return
     for name, value in gradops.info()._asdict().items():
         print(f"{name}: {', '.join(value) if isinstance(value, tuple) else value}")

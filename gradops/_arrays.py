@@ -6,8 +6,9 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradops import _arguments, _core
+from gradops import _arguments, _dlpack
 from gradops._arguments import Shape
+from gradops._dlpack import RAW_BFLOAT16
 
 
 class SupportsDLPack(Protocol):
@@ -22,9 +23,6 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _FLOATS = frozenset(map(np.dtype, "efdFD"))
 _NUMBERS = _FLOATS | frozenset(map(np.dtype, "?bBhHiIlLqQ"))
-
-# Carries bfloat16 between gradops.torch and the engine, so that ml_dtypes stays optional.
-RAW_BFLOAT16 = np.dtype([("bfloat16", np.uint16)], align=True)
 
 
 def is_bfloat16(dtype: DType) -> bool:
@@ -64,24 +62,16 @@ def float_dtype(value: Any, name: str) -> DType:
     return dtype
 
 
-class _Capsule:
-    """A DLPack capsule that was exported already."""
-
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._capsule
+def _has_mask(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        kinds = set(map(type, value)) - {int, float, complex, bool, np.ndarray}
+        return bool(kinds) and any(map(_has_mask, value))
+    return isinstance(value, np.ndarray) and bool(np.any(getattr(value, "_mask", False)))
 
 
 def _from_dlpack(value: Any) -> Array:
-    try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError):
-        capsule = value.__dlpack__()
-        if not _core.retype_bfloat16(capsule):
-            raise
-        return np.from_dlpack(_Capsule(capsule)).view(_bfloat16())
+    array = _dlpack.view(value.clone() if _dlpack.is_lazy(value) else value)
+    return array.view(_bfloat16()) if array.dtype == RAW_BFLOAT16 else array
 
 
 def to_numpy(value: Any, name: str) -> Array:
@@ -93,12 +83,21 @@ def to_numpy(value: Any, name: str) -> Array:
             try:
                 return _from_dlpack(value)
             except (BufferError, RuntimeError, TypeError):
-                if not hasattr(value, "__array__"):
+                if not hasattr(value, "__array__") or hasattr(value, "__torch_function__"):
                     raise
-        return np.asarray(value)
+        array = np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(f"{name} cannot be read as a CPU array: {error}") from error
+    if array.dtype.names is None and _has_mask(value):
+        raise ValueError(f"{name} has masked cells, expected none: fill them first")
+    return array
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    if array.dtype == RAW_BFLOAT16 != dtype:  # NumPy would take its bits for integers
+        array = (array.view(np.uint16).astype(np.uint32) << 16).view(FLOAT32)
+    return array if array.dtype == dtype else array.astype(dtype)
 
 
 def numbers(value: Any, name: str) -> Array:
@@ -133,7 +132,7 @@ def floats(**values: Any) -> list[Array]:
             dtype = _promote(dtype, array.dtype)
     if not is_float(dtype):
         dtype = FLOAT64
-    return [array if array.dtype == dtype else array.astype(dtype) for array in arrays]
+    return [array if array.dtype == dtype else converted(array, dtype) for array in arrays]
 
 
 def indices(value: Any, name: str) -> Array:

@@ -1,16 +1,17 @@
 """The convolution and its gradients."""
 
 import functools
-from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, SupportsIndex, TypedDict, Unpack, overload
 
 from numpy.typing import DTypeLike
 
 from gradops import _arguments, _core
-from gradops._arguments import Integers, PerAxis, Shape
+from gradops._arguments import Integers, PerAxis, Shape, flag
 from gradops._arrays import FLOAT32, Array, Data, DType, float_dtype, floats, is_half
-from gradops._core import Operator
-from gradops._execute import Result, execute, execute_all
-from gradops._geometry import Geometry, Padding, kernel_in, kernel_of, read_geometry, spatial_axes
+from gradops._core import Operation
+from gradops._execute import Options, Result, execute, execute_all
+from gradops._geometry import Padding, kernel_in, kernel_of, read_geometry, spatial_axes
 
 
 def _gradient_dtype(dtype: Any, data: DType) -> DType:
@@ -21,61 +22,74 @@ def _gradient_dtype(dtype: Any, data: DType) -> DType:
     return wanted
 
 
-def _describe_weights(
+class Prepared(NamedTuple):
+    """A pass of a convolution whose arguments have been read, and the shape of its result."""
+
+    operation: Operation
+    shape: Shape
+    bias_shape: Shape = ()
+
+
+def _prepare_weights(
     input_shape: Shape,
     output_shape: Shape,
     dtype: DType,
     channels_last: bool,
     per_sample: bool,
     kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    algorithm: Any,
-) -> tuple[Geometry, Shape, Shape]:
-    """The geometry, and the shapes of the weight's and the bias's gradients."""
+    *spelling: Any,
+) -> Prepared:
     kernel = kernel_of(kernel_size, input_shape, "input")
-    geometry = read_geometry(
-        kernel, stride, padding, dilation, groups, channels_last, algorithm, per_sample
-    )
+    geometry = read_geometry(kernel, channels_last, *spelling)._replace(per_sample=per_sample)
+    operation = geometry.operation("conv_backward_weights")
     channels = geometry.channels(output_shape, "grad_output")
-    shape = _core.conv_describe(geometry, (dtype, input_shape), channels, False)[2]
-    samples = (geometry.samples(input_shape),) if per_sample else ()
-    return geometry, samples + shape, (*samples, channels)
+    shape = operation.describe_conv((dtype, input_shape), channels)["weight_shape"]
+    samples = (geometry.samples(input_shape),) if geometry.per_sample else ()
+    return Prepared(operation, samples + shape, (*samples, channels))
 
 
-# Reading the arguments takes longer than a small gradient does.
-_recall_weights = functools.lru_cache(256)(_describe_weights)
+def _prepare_forward(
+    input_shape: Shape, weight_shape: Shape, dtype: DType, channels_last: bool, *spelling: Any
+) -> Prepared:
+    geometry = read_geometry(kernel_in(weight_shape, channels_last), channels_last, *spelling)
+    operation, channels = geometry.operation("conv"), weight_shape[-1 if channels_last else 0]
+    return Prepared(
+        operation, operation.describe_conv((dtype, input_shape), channels)["output_shape"]
+    )
+
+
+def _prepare_input(
+    input_shape: Shape, weight_shape: Shape, channels_last: bool, *spelling: Any
+) -> Prepared:
+    geometry = read_geometry(kernel_in(weight_shape, channels_last), channels_last, *spelling)
+    geometry.channels(input_shape, "input_shape")
+    return Prepared(geometry.operation("conv_backward_input"), input_shape)
+
+
+@functools.lru_cache(256)
+def _recall(prepare: Callable[..., Prepared], *arguments: Any) -> Prepared:
+    return prepare(*arguments)
+
+
+def _prepared(prepare: Callable[..., Prepared], *read: Any, unread: tuple[Any, ...]) -> Prepared:
+    """Reading the arguments and planning take longer than a small convolution does."""
+    return _recall(prepare, *read, *unread) if _core.is_plain(unread) else prepare(*read, *unread)
 
 
 def run_backward_weights(
-    described: tuple[Geometry, Shape, Shape],
-    grad_output: Array,
-    input: Array,
-    bias: bool,
-    dtype: Any,
-    *options: Any,
+    prepared: Prepared, grad_output: Array, input: Array, bias: bool, dtype: Any, options: Options
 ) -> Any:
-    """`options` are the last arguments of execute_all."""
-    geometry, weight_shape, bias_shape = described
     dtype = input.dtype if dtype is None else _gradient_dtype(dtype, input.dtype)
-    results: list[Result] = [(weight_shape, dtype, None)]
-    if _arguments.flag(bias, "bias"):
-        results.append((bias_shape, dtype, None))
-    return execute_all(
-        Operator.CONV_BACKWARD_WEIGHTS, geometry, (grad_output, input), results, *options
-    )
+    results: list[Result | None] = [(prepared.shape, dtype, None), None]
+    if flag(bias, "bias"):
+        results[1] = prepared.bias_shape, dtype, None
+    return execute_all(prepared.operation, (grad_output, input), results, options)
 
 
-def run_forward(
-    geometry: Geometry, input: Array, weight: Array, bias: Array | None, *options: Any
-) -> Array:
-    channels = weight.shape[-1 if geometry.channels_last else 0]
-    shape = _core.conv_describe(geometry, (input.dtype, input.shape), channels, False)[1]
-    return execute(
-        Operator.CONV, geometry, (input, weight, bias), (shape, input.dtype, input), *options
-    )
+def run_activation(prepared: Prepared, inputs: Sequence[Array | None], options: Options) -> Array:
+    """The forward pass or the input gradient. The result is like the first input."""
+    first: Any = inputs[0]
+    return execute(prepared.operation, inputs, (prepared.shape, first.dtype, first), options)
 
 
 def forward_arrays(
@@ -83,13 +97,6 @@ def forward_arrays(
 ) -> tuple[Array, Array, Array | None]:
     arrays = floats(input=input, weight=weight, **({} if bias is None else {"bias": bias}))
     return arrays[0], arrays[1], None if bias is None else arrays[2]
-
-
-def run_backward_input(
-    geometry: Geometry, grad_output: Array, weight: Array, input_shape: Shape, *options: Any
-) -> Array:
-    result = (input_shape, grad_output.dtype, grad_output)
-    return execute(Operator.CONV_BACKWARD_INPUT, geometry, (grad_output, weight), result, *options)
 
 
 class _WeightOptions(TypedDict, total=False):
@@ -166,19 +173,14 @@ def conv_backward_weights(
     `per_sample=True` keeps the N axis. `dtype` may be float32 for half inputs.
     """
     grad_output, input = floats(grad_output=grad_output, input=input)
-    arguments = kernel_size, stride, padding, dilation, groups, algorithm
-    describe: Any = _recall_weights if _core.is_plain(arguments) else _describe_weights
-    described = describe(
-        input.shape,
-        grad_output.shape,
-        input.dtype,
-        _arguments.flag(channels_last, "channels_last"),
-        _arguments.flag(per_sample, "per_sample"),
-        *arguments,
+    prepared = _prepared(
+        _prepare_weights,
+        *(input.shape, grad_output.shape, input.dtype),
+        *(flag(channels_last, "channels_last"), flag(per_sample, "per_sample")),
+        unread=(kernel_size, stride, padding, dilation, groups, algorithm),
     )
-    return run_backward_weights(
-        described, grad_output, input, bias, dtype, out, accumulate, num_threads
-    )
+    options = Options(out, num_threads, accumulate)
+    return run_backward_weights(prepared, grad_output, input, bias, dtype, options)
 
 
 def conv(
@@ -200,9 +202,12 @@ def conv(
         weight[o, c, k] * input[n, c, p * stride + k * dilation - low]
     """
     arrays = forward_arrays(input, weight, bias)
-    kernel = kernel_in(arrays[1].shape, channels_last)
-    geometry = read_geometry(kernel, stride, padding, dilation, groups, channels_last)
-    return run_forward(geometry, *arrays, out, False, num_threads)
+    prepared = _prepared(
+        _prepare_forward,
+        *(arrays[0].shape, arrays[1].shape, arrays[0].dtype, flag(channels_last, "channels_last")),
+        unread=(stride, padding, dilation, groups),
+    )
+    return run_activation(prepared, arrays, Options(out, num_threads))
 
 
 def conv_backward_input(
@@ -225,11 +230,13 @@ def conv_backward_input(
         grad_output[n, o, p] * conj(weight[o, c, k])
     """
     grad_output, weight = floats(grad_output=grad_output, weight=weight)
-    kernel = kernel_in(weight.shape, channels_last)
-    geometry = read_geometry(kernel, stride, padding, dilation, groups, channels_last)
-    shape = _arguments.shape(input_shape, "input_shape")
-    geometry.channels(shape, "input_shape")
-    return run_backward_input(geometry, grad_output, weight, shape, out, accumulate, num_threads)
+    prepared = _prepared(
+        _prepare_input,
+        _arguments.shape(input_shape, "input_shape"),
+        *(weight.shape, flag(channels_last, "channels_last")),
+        unread=(stride, padding, dilation, groups),
+    )
+    return run_activation(prepared, (grad_output, weight), Options(out, num_threads, accumulate))
 
 
 def conv_backward_bias(
@@ -243,8 +250,7 @@ def conv_backward_bias(
     """The gradient of `conv` with respect to its bias: the sum over all axes but the channels."""
     (grad_output,) = floats(grad_output=grad_output)
     kernel = (1,) * spatial_axes(grad_output.shape, "grad_output")
-    geometry = read_geometry(kernel, 1, 0, 1, 1, channels_last)
+    geometry = read_geometry(kernel, channels_last, 1, 0, 1, 1)
     result = ((geometry.channels(grad_output.shape, "grad_output"),), grad_output.dtype, None)
-    return execute(
-        Operator.CONV_BACKWARD_BIAS, geometry, [grad_output], result, out, accumulate, num_threads
-    )
+    options = Options(out, num_threads, accumulate)
+    return execute(geometry.operation("conv_backward_bias"), [grad_output], result, options)

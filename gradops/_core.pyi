@@ -1,6 +1,5 @@
 from collections.abc import Sequence
-from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,43 +8,40 @@ _Shape: TypeAlias = tuple[int, ...]
 _Described: TypeAlias = tuple[np.dtype[Any], _Shape]
 _Tensors: TypeAlias = Sequence[NDArray[Any] | _Described | None]
 
+DLPACK_CODES: dict[str, int]
 WORKSPACE_ALIGNMENT: int
-
-class Operator(IntEnum):
-    CONV = 0
-    CONV_BACKWARD_WEIGHTS = 1
-    CONV_BACKWARD_INPUT = 2
-    CONV_BACKWARD_BIAS = 3
-    REPLICATION_PAD = 4
-    REPLICATION_PAD_BACKWARD = 5
-    MAX_POOL = 6
-    MAX_POOL_BACKWARD = 7
-    MAX_UNPOOL = 8
-    MAX_UNPOOL_BACKWARD = 9
-    THREE_NN = 10
-    THREE_INTERPOLATE = 11
-    THREE_INTERPOLATE_BACKWARD = 12
-    THREE_INTERPOLATE_BACKWARD_WEIGHT = 13
 
 class OverlapError(ValueError): ...
 
-def run(
-    operator: Operator,
-    desc: tuple[Any, ...],
-    tensors: _Tensors,
-    threads: int,
-    accumulate: bool,
-    disposable: bool,
-    workspace: NDArray[np.uint8] | None,
-) -> None: ...
-def conv_workspace_size(
-    operator: Operator, desc: tuple[Any, ...], tensors: _Tensors, threads: int
-) -> int: ...
-def conv_describe(
-    desc: tuple[Any, ...], input: _Described, out_channels: int, with_strides: bool
-) -> tuple[int, _Shape, _Shape, tuple[_Shape, ...]]: ...
-def max_pool_shape(desc: tuple[Any, ...], input: _Described) -> _Shape: ...
-def retype_bfloat16(capsule: object) -> bool: ...
+class _ConvInfo(TypedDict):
+    algorithm: int
+    output_shape: _Shape
+    weight_shape: _Shape
+    input_strides: _Shape
+    output_strides: _Shape
+    weight_strides: _Shape
+
+class Operation:
+    def __init__(self, name: str, /, **parameters: int | _Shape) -> None: ...
+    def run(
+        self,
+        tensors: _Tensors,
+        threads: int,
+        accumulate: bool = False,
+        disposable: bool = False,
+        workspace: NDArray[np.uint8] | None = None,
+    ) -> None: ...
+    def workspace_size(self, tensors: _Tensors, threads: int) -> int: ...
+    def describe_conv(self, input: _Described, out_channels: int) -> _ConvInfo: ...
+    def pooled_shape(self, input: _Described) -> _Shape: ...
+    @property
+    def summary(self) -> dict[str, Any] | None: ...
+
+def tensor_names(operator_name: str) -> list[str]: ...
+def methods() -> list[str]: ...
+def force_method(name: str | None) -> None: ...
+def swap_costs(costs: dict[str, float] | None = None) -> dict[str, float]: ...
+def read_dlpack(capsule: object) -> dict[str, Any]: ...
 def version() -> str: ...
 def isa() -> str: ...
 def available_isas() -> tuple[str, ...]: ...

@@ -2,16 +2,26 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradops import _arguments, _core
+from gradops import _arguments, _core, _dlpack
 from gradops._arguments import Shape
 from gradops._arrays import INT64, Array, DType, to_numpy
+from gradops._core import Operation
 
 # A shape, a dtype, and maybe an array whose memory order to follow.
 Result: TypeAlias = tuple[Shape, DType, Array | None]
+
+
+class Options(NamedTuple):
+    """The arguments that every operator shares, as the caller gave them."""
+
+    out: Any
+    num_threads: Any
+    accumulate: Any = False
+    workspace: Array | None = None
 
 
 def _allocate(shape: Shape, dtype: DType, like: Array | None) -> Array:
@@ -33,6 +43,10 @@ def _allocate(shape: Shape, dtype: DType, like: Array | None) -> Array:
 def _check_out(out: Any, name: str, shape: Shape, dtype: DType) -> Array:
     if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"{name} has type {type(out).__name__}, expected an array")
+    if _dlpack.is_lazy(out):
+        raise ValueError(
+            f"{name} is a lazily negated, conjugated or zero tensor, expected a plain one"
+        )
     array = to_numpy(out, name)
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
@@ -74,29 +88,28 @@ def _overlaps_itself(array: Array) -> bool:
 
 
 def execute_all(
-    operator: _core.Operator,
-    desc: tuple[Any, ...],
+    operation: Operation,
     inputs: Sequence[Array | None],
-    results: Sequence[Result],
-    out: Any,
-    accumulate: bool,
-    num_threads: Any,
-    workspace: Array | None = None,
+    wanted: Sequence[Result | None],
+    options: Options,
 ) -> Any:
-    """Returns the one result, or a tuple of them."""
+    """Returns the one result, or a tuple of them. An optional result comes last."""
+    results = [result for result in wanted if result]
+    absent = [None] * (len(wanted) - len(results))
+    out, num_threads, accumulate, workspace = options
     threads, accumulate = _arguments.threads(num_threads), _arguments.flag(accumulate, "accumulate")
     if out is None:
         if accumulate:
             raise ValueError("accumulate=True needs out, the array to add to")
         fresh = [_allocate(*result) for result in results]
-        _core.run(operator, desc, [*inputs, *fresh], threads, False, True, workspace)
+        operation.run([*inputs, *fresh, *absent], threads, False, True, workspace)
         return fresh[0] if len(fresh) == 1 else tuple(fresh)
 
     targets = _check_outs(out, results)
     returned = tuple(out) if isinstance(out, list) else out
     if all(target.flags.aligned and target.dtype.isnative for target in targets):
         try:
-            _core.run(operator, desc, [*inputs, *targets], threads, accumulate, False, workspace)
+            operation.run([*inputs, *targets, *absent], threads, accumulate, False, workspace)
         except _core.OverlapError:
             pass
         else:
@@ -108,40 +121,36 @@ def execute_all(
     ):
         raise ValueError("out overlaps itself, expected each element to have its own memory")
     stand_ins = [target.astype(result[1]) for target, result in zip(targets, results, strict=True)]
-    _core.run(operator, desc, [*inputs, *stand_ins], threads, accumulate, True, workspace)
+    operation.run([*inputs, *stand_ins, *absent], threads, accumulate, True, workspace)
     for target, stand_in in zip(targets, stand_ins, strict=True):
         target[...] = stand_in
     return returned
 
 
 def execute(
-    operator: _core.Operator,
-    desc: tuple[Any, ...],
+    operation: Operation,
     inputs: Sequence[Array | None],
     result: Result,
-    *options: Any,
+    options: Options,
 ) -> Array:
     """As execute_all, for one result."""
-    array: Array = execute_all(operator, desc, inputs, [result], *options)
+    array: Array = execute_all(operation, inputs, [result], options)
     return array
 
 
 def execute_indexed(
-    operator: _core.Operator,
-    desc: tuple[Any, ...],
+    operation: Operation,
     inputs: Sequence[Array],
     indices: Array,
     result: Result,
-    out: Any,
-    accumulate: bool,
-    num_threads: Any,
+    options: Options,
 ) -> Array:
     """As execute, where `indices` is among the inputs. The engine reads uint64 as int64."""
     unsigned = indices.dtype.kind == "u"
     at = max(at for at, array in enumerate(inputs) if array is indices)
     tensors = [*inputs[:at], indices.view(INT64) if unsigned else indices, *inputs[at + 1 :]]
     try:
-        return execute(operator, desc, tensors, result, out, accumulate, num_threads)
+        return execute(operation, tensors, result, options)
     except IndexError as error:
         if not unsigned:
             raise

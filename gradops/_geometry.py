@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from gradops._arguments import PerAxis, Shape, choice, flag, integer, is_sequence, per_axis
+from gradops._core import Operation
 
 Padding: TypeAlias = PerAxis | Sequence[PerAxis] | str
 
@@ -16,13 +17,16 @@ class Geometry(NamedTuple):
     kernel: Shape
     stride: Shape
     dilation: Shape
-    low: Shape
-    high: Shape
-    same: bool
+    pad_low: Shape
+    pad_high: Shape
+    same_padding: bool
     groups: int
     channels_last: bool
     algorithm: int
-    per_sample: bool
+    per_sample: bool = False
+
+    def operation(self, name: str) -> Operation:
+        return Operation(name, spatial_dims=len(self.kernel), **self._asdict())
 
     def channels(self, activation: Shape, name: str) -> int:
         axes = len(self.kernel)
@@ -53,7 +57,7 @@ def kernel_of(kernel_size: Any, input_shape: Shape, name: str) -> Shape:
 
 def kernel_in(weight_shape: Shape, channels_last: bool) -> Shape:
     spatial_axes(weight_shape, "weight")
-    return weight_shape[:-2] if flag(channels_last, "channels_last") else weight_shape[2:]
+    return weight_shape[:-2] if channels_last else weight_shape[2:]
 
 
 def _pads(padding: Any, axes: int) -> tuple[Shape, Shape]:
@@ -78,13 +82,12 @@ def _pads(padding: Any, axes: int) -> tuple[Shape, Shape]:
 
 def read_geometry(
     kernel: Shape,
+    channels_last: bool,
     stride: Any,
     padding: Any,
     dilation: Any,
     groups: Any,
-    channels_last: bool,
     algorithm: Any = "auto",
-    per_sample: bool = False,
 ) -> Geometry:
     axes, same = len(kernel), False
     if isinstance(padding, str):
@@ -98,5 +101,4 @@ def read_geometry(
         integer(groups, "groups"),
         flag(channels_last, "channels_last"),
         choice(algorithm, ALGORITHMS, "algorithm"),
-        per_sample,
     )

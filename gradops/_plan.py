@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from gradops import _arguments, _core
 from gradops._arguments import Integers, PerAxis, Shape
 from gradops._arrays import Array, Data, DType, float_dtype, floats
-from gradops._conv import forward_arrays, run_backward_input, run_backward_weights, run_forward
-from gradops._core import Operator
+from gradops._conv import Prepared, forward_arrays, run_activation, run_backward_weights
+from gradops._execute import Options
 from gradops._geometry import ALGORITHMS, Geometry, Padding, kernel_of, read_geometry
 
 _CACHE_LINE = 64
@@ -36,10 +36,12 @@ class ConvPlan:
 
     __module__ = "gradops"  # the name that pickles store
     __slots__ = (
-        "_bias_shape",
         "_dtype",
+        "_forward",
         "_geometry",
+        "_input_gradient",
         "_strides",
+        "_weight_gradient",
         "_workspace_sizes",
         "algorithm",
         "input_shape",
@@ -52,7 +54,9 @@ class ConvPlan:
     weight_shape: Shape
     algorithm: str
     """What the weight gradient runs: "direct" or "winograd"."""
-    _bias_shape: Shape
+    _forward: Prepared
+    _input_gradient: Prepared
+    _weight_gradient: Prepared
     _dtype: DType
     _geometry: Geometry
     _strides: tuple[Shape, ...]
@@ -75,21 +79,22 @@ class ConvPlan:
         shape, dtype = _arguments.shape(input_shape, "input_shape"), float_dtype(dtype, "dtype")
         kernel = kernel_of(kernel_size, shape, "input_shape")
         geometry = read_geometry(
-            kernel, stride, padding, dilation, groups, channels_last, algorithm
+            kernel, channels_last, stride, padding, dilation, groups, algorithm
         )
         channels = _arguments.integer(out_channels, "out_channels")
-        chosen, output_shape, weight_shape, strides = _core.conv_describe(
-            geometry, (dtype, shape), channels, True
-        )
+        weights = geometry.operation("conv_backward_weights")
+        info = weights.describe_conv((dtype, shape), channels)
         fields = {
             "input_shape": shape,
-            "output_shape": output_shape,
-            "weight_shape": weight_shape,
-            "algorithm": ALGORITHMS[chosen],
-            "_bias_shape": (channels,),
+            "output_shape": info["output_shape"],
+            "weight_shape": info["weight_shape"],
+            "algorithm": ALGORITHMS[info["algorithm"]],
             "_dtype": dtype,
             "_geometry": geometry,
-            "_strides": strides,
+            "_forward": Prepared(geometry.operation("conv"), info["output_shape"]),
+            "_input_gradient": Prepared(geometry.operation("conv_backward_input"), shape),
+            "_weight_gradient": Prepared(weights, info["weight_shape"], (channels,)),
+            "_strides": (info["input_strides"], info["output_strides"], info["weight_strides"]),
             "_workspace_sizes": {},
         }
         for name, value in fields.items():
@@ -106,12 +111,12 @@ class ConvPlan:
         geometry = self._geometry
         return {
             "input_shape": self.input_shape,
-            "out_channels": self._bias_shape[0],
+            "out_channels": self._weight_gradient.bias_shape[0],
             "kernel_size": geometry.kernel,
             "stride": geometry.stride,
             "padding": "same"
-            if geometry.same
-            else tuple(zip(geometry.low, geometry.high, strict=True)),
+            if geometry.same_padding
+            else tuple(zip(geometry.pad_low, geometry.pad_high, strict=True)),
             "dilation": geometry.dilation,
             "groups": geometry.groups,
             "dtype": self._dtype.name,
@@ -136,16 +141,16 @@ class ConvPlan:
         """The bytes that are enough for any of the three methods, on up to so many threads."""
         threads = _arguments.threads(num_threads) or _core.max_threads()
         if threads not in self._workspace_sizes:
-            shapes = (self.input_shape, self.output_shape, self.weight_shape, self._bias_shape)
-            input, output, weight, bias = ((self._dtype, shape) for shape in shapes)
-            calls = {
-                Operator.CONV: (input, weight, bias, output),
-                Operator.CONV_BACKWARD_INPUT: (output, weight, input),
-                Operator.CONV_BACKWARD_WEIGHTS: (output, input, weight, bias),
-            }
+            shapes = self.input_shape, self.output_shape, self.weight_shape
+            input, output, weight = ((self._dtype, shape) for shape in shapes)
+            bias = self._dtype, self._weight_gradient.bias_shape
             self._workspace_sizes[threads] = _core.WORKSPACE_ALIGNMENT + max(
-                _core.conv_workspace_size(operator, self._geometry, tensors, threads)
-                for operator, tensors in calls.items()
+                prepared.operation.workspace_size(tensors, threads)
+                for prepared, tensors in (
+                    (self._forward, (input, weight, bias, output)),
+                    (self._input_gradient, (output, weight, input)),
+                    (self._weight_gradient, (output, input, weight, bias)),
+                )
             )
         return self._workspace_sizes[threads]
 
@@ -239,9 +244,8 @@ class ConvPlan:
         grad_output, input = floats(grad_output=grad_output, input=input)
         self._expect(input, "input", self.input_shape)
         self._expect(grad_output, "grad_output", self.output_shape)
-        options = out, accumulate, num_threads, self._workspace(workspace, num_threads)
-        described = self._geometry, self.weight_shape, self._bias_shape
-        return run_backward_weights(described, grad_output, input, bias, dtype, *options)
+        options = Options(out, num_threads, accumulate, self._workspace(workspace, num_threads))
+        return run_backward_weights(self._weight_gradient, grad_output, input, bias, dtype, options)
 
     def forward(
         self,
@@ -257,8 +261,8 @@ class ConvPlan:
         arrays = forward_arrays(input, weight, bias)
         self._expect(arrays[0], "input", self.input_shape)
         self._expect(arrays[1], "weight", self.weight_shape)
-        options = out, False, num_threads, self._workspace(workspace, num_threads)
-        return run_forward(self._geometry, *arrays, *options)
+        options = Options(out, num_threads, False, self._workspace(workspace, num_threads))
+        return run_activation(self._forward, arrays, options)
 
     def backward_input(
         self,
@@ -274,5 +278,5 @@ class ConvPlan:
         grad_output, weight = floats(grad_output=grad_output, weight=weight)
         self._expect(grad_output, "grad_output", self.output_shape)
         self._expect(weight, "weight", self.weight_shape)
-        options = out, accumulate, num_threads, self._workspace(workspace, num_threads)
-        return run_backward_input(self._geometry, grad_output, weight, self.input_shape, *options)
+        options = Options(out, num_threads, accumulate, self._workspace(workspace, num_threads))
+        return run_activation(self._input_gradient, (grad_output, weight), options)

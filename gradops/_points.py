@@ -5,9 +5,9 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from gradops import _arguments
-from gradops._arrays import FLOAT64, INT32, Array, Data, floats, indices, to_numpy
-from gradops._core import Operator
-from gradops._execute import execute_all, execute_indexed
+from gradops._arrays import FLOAT64, INT32, Array, Data, DType, floats, indices, to_numpy
+from gradops._core import Operation
+from gradops._execute import Options, execute_all, execute_indexed
 
 
 def _weights(weight: Any) -> Array:
@@ -30,7 +30,7 @@ def three_nn(
     target, source = floats(target=target, source=source)
     results = [(target.shape, target.dtype, None), (target.shape, INT32, None)]
     pair: tuple[Array, Array] = execute_all(
-        Operator.THREE_NN, (), [target, source], results, out, False, num_threads
+        Operation("three_nn"), [target, source], results, Options(out, num_threads)
     )
     return pair
 
@@ -51,7 +51,7 @@ def three_interpolate(
     result = (features.shape[:2] + idx.shape[1:2], features.dtype, features)
     inputs = [features, idx, _weights(weight)]
     return execute_indexed(
-        Operator.THREE_INTERPOLATE, (), inputs, idx, result, out, False, num_threads
+        Operation("three_interpolate"), inputs, idx, result, Options(out, num_threads)
     )
 
 
@@ -72,9 +72,8 @@ def three_interpolate_backward(
     (grad_output,), idx = floats(grad_output=grad_output), indices(idx, "idx")
     result = ((*grad_output.shape[:2], _arguments.size(m, "m")), grad_output.dtype, grad_output)
     inputs = [grad_output, idx, _weights(weight)]
-    return execute_indexed(
-        Operator.THREE_INTERPOLATE_BACKWARD, (), inputs, idx, result, out, accumulate, num_threads
-    )
+    options = Options(out, num_threads, accumulate)
+    return execute_indexed(Operation("three_interpolate_backward"), inputs, idx, result, options)
 
 
 def three_interpolate_backward_weight(
@@ -91,17 +90,15 @@ def three_interpolate_backward_weight(
     grad_weight[b, n, i] = real(sum over c of
         grad_output[b, c, n] * conj(features[b, c, idx[b, n, i]]))
     """
+    return weight_gradient(grad_output, features, idx, None, Options(out, num_threads, accumulate))
+
+
+def weight_gradient(
+    grad_output: Data, features: Data, idx: Data, dtype: DType | None, options: Options
+) -> Array:
+    """In any real dtype. By default it is the features'."""
     grad_output, features = floats(grad_output=grad_output, features=features)
     idx = indices(idx, "idx")
-    result = (idx.shape, features.real.dtype, None)
-    inputs = [grad_output, features, idx]
-    return execute_indexed(
-        Operator.THREE_INTERPOLATE_BACKWARD_WEIGHT,
-        (),
-        inputs,
-        idx,
-        result,
-        out,
-        accumulate,
-        num_threads,
-    )
+    result = (idx.shape, features.real.dtype if dtype is None else dtype, None)
+    operation = Operation("three_interpolate_backward_weight")
+    return execute_indexed(operation, [grad_output, features, idx], idx, result, options)

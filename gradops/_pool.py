@@ -5,11 +5,11 @@ An index counts the cells of the unpooled spatial axes in C order.
 
 from typing import Any, SupportsIndex
 
-from gradops import _arrays, _core
+from gradops import _arrays
 from gradops._arguments import PerAxis, Shape, choice, flag, is_sequence, per_axis, shape
 from gradops._arrays import INT64, Array, Data, floats, numbers, shape_of
-from gradops._core import Operator
-from gradops._execute import execute_all, execute_indexed
+from gradops._core import Operation
+from gradops._execute import Options, execute_all, execute_indexed
 
 
 def _pool(
@@ -20,34 +20,32 @@ def _pool(
     padding: Any,
     dilation: Any,
     ceil_mode: bool,
-    out: Any,
-    num_threads: Any,
+    options: Options,
 ) -> tuple[Array, Array]:
     input = numbers(input, "input")
     kernel = per_axis(kernel_size, axes, "kernel_size")
-    desc = (
-        kernel,
-        kernel if stride is None else per_axis(stride, axes, "stride"),
-        per_axis(dilation, axes, "dilation"),
-        per_axis(padding, axes, "padding"),
-        flag(ceil_mode, "ceil_mode"),
+    operation = Operation(
+        "max_pool",
+        spatial_dims=axes,
+        kernel=kernel,
+        stride=kernel if stride is None else per_axis(stride, axes, "stride"),
+        dilation=per_axis(dilation, axes, "dilation"),
+        padding=per_axis(padding, axes, "padding"),
+        ceil_mode=flag(ceil_mode, "ceil_mode"),
     )
-    pooled = _core.max_pool_shape(desc, (input.dtype, input.shape))
+    pooled = operation.pooled_shape((input.dtype, input.shape))
     results = [(pooled, input.dtype, input), (pooled, INT64, input)]
-    pair: tuple[Array, Array] = execute_all(
-        Operator.MAX_POOL, desc, [input], results, out, False, num_threads
-    )
+    pair: tuple[Array, Array] = execute_all(operation, [input], results, options)
     return pair
 
 
 def _pool_backward(
-    axes: int, grad_output: Data, indices: Data, input: Data, *options: Any
+    axes: int, grad_output: Data, indices: Data, input: Data, options: Options
 ) -> Array:
     (grad_output,), indices = floats(grad_output=grad_output), _arrays.indices(indices, "indices")
     result = (shape_of(input, grad_output.ndim, "input"), grad_output.dtype, grad_output)
-    return execute_indexed(
-        Operator.MAX_POOL_BACKWARD, (axes, 0), [grad_output, indices], indices, result, *options
-    )
+    operation = Operation("max_pool_backward", spatial_dims=axes, duplicates=0)
+    return execute_indexed(operation, [grad_output, indices], indices, result, options)
 
 
 def _unpooled_shape(output_size: Any, axes: int, like: Array) -> Shape:
@@ -60,14 +58,11 @@ def _unpooled_shape(output_size: Any, axes: int, like: Array) -> Shape:
     return leading + shape(per_axis(output_size, axes, "output_size"), "output_size")
 
 
-def _unpool(
-    axes: int, input: Data, indices: Data, output_size: PerAxis, out: Any, num_threads: Any
-) -> Array:
+def _unpool(axes: int, input: Data, indices: Data, output_size: PerAxis, options: Options) -> Array:
     input, indices = numbers(input, "input"), _arrays.indices(indices, "indices")
     result = (_unpooled_shape(output_size, axes, input), input.dtype, input)
-    return execute_indexed(
-        Operator.MAX_UNPOOL, (axes, 0), [input, indices], indices, result, out, False, num_threads
-    )
+    operation = Operation("max_unpool", spatial_dims=axes, duplicates=0)
+    return execute_indexed(operation, [input, indices], indices, result, options)
 
 
 def _unpool_backward(
@@ -78,8 +73,7 @@ def _unpool_backward(
     stride: Any,
     padding: Any,
     duplicates: str,
-    out: Any,
-    num_threads: Any,
+    options: Options,
 ) -> Array:
     grad_output, indices = numbers(grad_output, "grad_output"), _arrays.indices(indices, "indices")
     if (
@@ -92,18 +86,10 @@ def _unpool_backward(
     for name, value, least in (("stride", stride, 1), ("padding", padding, 0)):
         if value is not None and min(per_axis(value, axes, name)) < least:
             raise ValueError(f"{name} is {value!r}, expected {least} or more on each axis")
-    desc = (axes, choice(duplicates, ("all", "last"), "duplicates"))
+    repeats = choice(duplicates, ("all", "last"), "duplicates")
+    operation = Operation("max_unpool_backward", spatial_dims=axes, duplicates=repeats)
     result = (indices.shape, grad_output.dtype, grad_output)
-    return execute_indexed(
-        Operator.MAX_UNPOOL_BACKWARD,
-        desc,
-        [grad_output, indices],
-        indices,
-        result,
-        out,
-        False,
-        num_threads,
-    )
+    return execute_indexed(operation, [grad_output, indices], indices, result, options)
 
 
 def max_pool1d(
@@ -118,7 +104,9 @@ def max_pool1d(
     num_threads: SupportsIndex | None = None,
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last axis, and their int64 indices, as in PyTorch."""
-    return _pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, out, num_threads)
+    return _pool(
+        1, input, kernel_size, stride, padding, dilation, ceil_mode, Options(out, num_threads)
+    )
 
 
 def max_pool1d_backward(
@@ -131,7 +119,7 @@ def max_pool1d_backward(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """The gradient of max_pool1d. `input` is its input, or that shape as a tuple."""
-    return _pool_backward(1, grad_output, indices, input, out, accumulate, num_threads)
+    return _pool_backward(1, grad_output, indices, input, Options(out, num_threads, accumulate))
 
 
 def max_unpool1d(
@@ -143,7 +131,7 @@ def max_unpool1d(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last axis. The last repeat wins."""
-    return _unpool(1, input, indices, output_size, out, num_threads)
+    return _unpool(1, input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool1d_backward(
@@ -163,7 +151,7 @@ def max_unpool1d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        1, grad_output, indices, output_size, stride, padding, duplicates, out, num_threads
+        1, grad_output, indices, output_size, stride, padding, duplicates, Options(out, num_threads)
     )
 
 
@@ -179,7 +167,9 @@ def max_pool2d(
     num_threads: SupportsIndex | None = None,
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last two axes, and their int64 indices, as in PyTorch."""
-    return _pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, out, num_threads)
+    return _pool(
+        2, input, kernel_size, stride, padding, dilation, ceil_mode, Options(out, num_threads)
+    )
 
 
 def max_pool2d_backward(
@@ -192,7 +182,7 @@ def max_pool2d_backward(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """The gradient of max_pool2d. `input` is its input, or that shape as a tuple."""
-    return _pool_backward(2, grad_output, indices, input, out, accumulate, num_threads)
+    return _pool_backward(2, grad_output, indices, input, Options(out, num_threads, accumulate))
 
 
 def max_unpool2d(
@@ -204,7 +194,7 @@ def max_unpool2d(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last two axes. The last repeat wins."""
-    return _unpool(2, input, indices, output_size, out, num_threads)
+    return _unpool(2, input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool2d_backward(
@@ -224,7 +214,7 @@ def max_unpool2d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        2, grad_output, indices, output_size, stride, padding, duplicates, out, num_threads
+        2, grad_output, indices, output_size, stride, padding, duplicates, Options(out, num_threads)
     )
 
 
@@ -240,7 +230,9 @@ def max_pool3d(
     num_threads: SupportsIndex | None = None,
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last three axes, and their int64 indices, as in PyTorch."""
-    return _pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, out, num_threads)
+    return _pool(
+        3, input, kernel_size, stride, padding, dilation, ceil_mode, Options(out, num_threads)
+    )
 
 
 def max_pool3d_backward(
@@ -253,7 +245,7 @@ def max_pool3d_backward(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """The gradient of max_pool3d. `input` is its input, or that shape as a tuple."""
-    return _pool_backward(3, grad_output, indices, input, out, accumulate, num_threads)
+    return _pool_backward(3, grad_output, indices, input, Options(out, num_threads, accumulate))
 
 
 def max_unpool3d(
@@ -265,7 +257,7 @@ def max_unpool3d(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last three axes. The last repeat wins."""
-    return _unpool(3, input, indices, output_size, out, num_threads)
+    return _unpool(3, input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool3d_backward(
@@ -285,5 +277,5 @@ def max_unpool3d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        3, grad_output, indices, output_size, stride, padding, duplicates, out, num_threads
+        3, grad_output, indices, output_size, stride, padding, duplicates, Options(out, num_threads)
     )

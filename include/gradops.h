@@ -59,7 +59,7 @@ const char *gradops_isa(void);
 const char *gradops_available_isa(int32_t index);
 
 /* The default thread count: OpenMP's current maximum. If nobody has set that, it is held to
- * the CPU quota of the process's container. */
+ * the CPU quota of the process's container. Every count is held to OpenMP's thread limit. */
 int32_t gradops_max_threads(void);
 
 /* ---- Tensors ---------------------------------------------------------------------------- */
@@ -86,7 +86,8 @@ typedef enum gradops_dtype {
 } gradops_dtype;
 
 /* Every struct below starts with struct_size, which the caller sets to its sizeof. Later
- * versions may append fields, whose zero value keeps today's behaviour. */
+ * versions may append fields, whose zero value keeps today's behaviour. A library that is older
+ * than the header refuses a field that it does not know, unless that field is zero. */
 
 /* A strided array that the caller owns. Strides may be negative, and zero in an input.
  * Elements are aligned to their size, complex ones to half of it. The bytes from an output's

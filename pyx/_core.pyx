@@ -1,57 +1,45 @@
-"""The binding: arrays become descriptors, and a status becomes an exception.
+"""The binding: arrays become descriptors, and a status becomes an exception. It knows no operator.
 
 A tensor argument is a NumPy array, None, or a (dtype, shape) pair where no data is read.
 """
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 from gradops cimport capi
-from gradops.capi cimport gradops_status, gradops_tensor
+from gradops.capi cimport gradops_options, gradops_status, gradops_tensor
+from pyx.api cimport Descriptor, find_operator
+from pyx.base.call cimport MOST_TENSORS
+from pyx.base.operator cimport KeptPlan, Operator
+from pyx.headers cimport (
+    Request, gradops_private_adopt_openmp, gradops_private_force_method, gradops_private_method,
+    gradops_private_run, gradops_private_size, gradops_private_tuning,
+)
 
-
-cdef extern void gradops_private_adopt_openmp(const char *library) noexcept nogil
-
-cpdef enum Operator:
-    CONV
-    CONV_BACKWARD_WEIGHTS
-    CONV_BACKWARD_INPUT
-    CONV_BACKWARD_BIAS
-    REPLICATION_PAD
-    REPLICATION_PAD_BACKWARD
-    MAX_POOL
-    MAX_POOL_BACKWARD
-    MAX_UNPOOL
-    MAX_UNPOOL_BACKWARD
-    THREE_NN
-    THREE_INTERPOLATE
-    THREE_INTERPOLATE_BACKWARD
-    THREE_INTERPOLATE_BACKWARD_WEIGHT
-
-cdef enum:
-    MOST_TENSORS = 4
 
 cdef struct Slot:
     gradops_tensor tensor
     Py_buffer buffer
     int64_t shape[capi.GRADOPS_MAX_DIMS]
 
-cdef struct Arguments:
-    capi.gradops_conv_desc conv
-    capi.gradops_pad_desc pad
-    capi.gradops_pool_desc pool
-    int32_t spatial_dims, duplicates
-    capi.gradops_options options
-    const gradops_tensor *tensors[MOST_TENSORS]
-
-# The start of DLPack's DLTensor.
 cdef struct DLTensor:
-    void *data
+    char *data
     int32_t device_type, device_id, ndim
     uint8_t code, bits
     uint16_t lanes
+    int64_t *shape
+    int64_t *strides
+    uint64_t byte_offset
+
+cdef struct DLManagedTensorVersioned:
+    uint32_t major, minor
+    void *manager
+    void *deleter
+    uint64_t flags
+    DLTensor tensor
 
 
 class OverlapError(ValueError):
@@ -65,9 +53,9 @@ cdef dict ERRORS = {
     capi.GRADOPS_ERROR_MEMORY: MemoryError,
     capi.GRADOPS_ERROR_OVERLAP: OverlapError,
 }
-cdef dict DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # V is bfloat16
 cdef dict dtype_codes = {}
 
+DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # by kind; V is bfloat16
 WORKSPACE_ALIGNMENT = capi.GRADOPS_WORKSPACE_ALIGNMENT
 
 
@@ -107,175 +95,155 @@ cdef const gradops_tensor *describe(Slot *slot, argument) except? NULL:
     return &slot.tensor
 
 
-cdef int fill_axes(int64_t *target, tuple values) except -1:
-    cdef Py_ssize_t axis
-    for axis in range(min(len(values), 3)):
-        target[axis] = values[axis]
-    return 0
-
-
-cdef int fill_desc(Arguments *a, int operator, desc) except -1:
-    if operator <= CONV_BACKWARD_BIAS:
-        kernel, stride, dilation, low, high, same, groups, channels_last, algorithm, per_sample = (
-            desc
-        )
-        a.conv = capi.gradops_make_conv_desc(len(kernel))
-        a.conv.same_padding, a.conv.groups, a.conv.channels_last = same, groups, channels_last
-        a.conv.algorithm, a.conv.per_sample = algorithm, per_sample
-        fill_axes(a.conv.kernel, kernel)
-        fill_axes(a.conv.stride, stride)
-        fill_axes(a.conv.dilation, dilation)
-        fill_axes(a.conv.pad_low, low)
-        fill_axes(a.conv.pad_high, high)
-    elif operator <= REPLICATION_PAD_BACKWARD:
-        low, high = desc
-        a.pad.struct_size, a.pad.spatial_dims = sizeof(a.pad), len(low)
-        fill_axes(a.pad.low, low)
-        fill_axes(a.pad.high, high)
-    elif operator == MAX_POOL:
-        kernel, stride, dilation, padding, ceil_mode = desc
-        a.pool.struct_size, a.pool.spatial_dims, a.pool.ceil_mode = (
-            sizeof(a.pool), len(kernel), ceil_mode
-        )
-        fill_axes(a.pool.kernel, kernel)
-        fill_axes(a.pool.stride, stride)
-        fill_axes(a.pool.dilation, dilation)
-        fill_axes(a.pool.padding, padding)
-    elif operator <= MAX_UNPOOL_BACKWARD:
-        a.spatial_dims, a.duplicates = desc
-    return 0
-
-
-cdef gradops_status dispatch(
-    int operator, const Arguments *a, void *memory, size_t size
-) noexcept nogil:
-    cdef const gradops_tensor **t = <const gradops_tensor **>a.tensors
-    cdef const capi.gradops_options *o = &a.options
-    if operator == CONV:
-        return capi.gradops_conv(&a.conv, t[0], t[1], t[2], t[3], o, memory, size)
-    if operator == CONV_BACKWARD_WEIGHTS:
-        return capi.gradops_conv_backward_weights(&a.conv, t[0], t[1], t[2], t[3], o, memory, size)
-    if operator == CONV_BACKWARD_INPUT:
-        return capi.gradops_conv_backward_input(&a.conv, t[0], t[1], t[2], o, memory, size)
-    if operator == CONV_BACKWARD_BIAS:
-        return capi.gradops_conv_backward_bias(&a.conv, t[0], t[1], o, memory, size)
-    if operator == REPLICATION_PAD:
-        return capi.gradops_replication_pad(&a.pad, t[0], t[1], o, memory, size)
-    if operator == REPLICATION_PAD_BACKWARD:
-        return capi.gradops_replication_pad_backward(&a.pad, t[0], t[1], o, memory, size)
-    if operator == MAX_POOL:
-        return capi.gradops_max_pool(&a.pool, t[0], t[1], t[2], o, memory, size)
-    if operator == MAX_POOL_BACKWARD:
-        return capi.gradops_max_pool_backward(a.spatial_dims, t[0], t[1], t[2], o, memory, size)
-    if operator == MAX_UNPOOL:
-        return capi.gradops_max_unpool(a.spatial_dims, t[0], t[1], t[2], o, memory, size)
-    if operator == MAX_UNPOOL_BACKWARD:
-        return capi.gradops_max_unpool_backward(
-            a.spatial_dims, a.duplicates, t[0], t[1], t[2], o, memory, size
-        )
-    if operator == THREE_NN:
-        return capi.gradops_three_nn(t[0], t[1], t[2], t[3], o, memory, size)
-    if operator == THREE_INTERPOLATE:
-        return capi.gradops_three_interpolate(t[0], t[1], t[2], t[3], o, memory, size)
-    if operator == THREE_INTERPOLATE_BACKWARD:
-        return capi.gradops_three_interpolate_backward(t[0], t[1], t[2], t[3], o, memory, size)
-    return capi.gradops_three_interpolate_backward_weight(t[0], t[1], t[2], t[3], o, memory, size)
-
-
-cdef gradops_status size_workspace(int operator, const Arguments *a, size_t *size) noexcept nogil:
-    cdef const gradops_tensor **t = <const gradops_tensor **>a.tensors
-    cdef const capi.gradops_options *o = &a.options
-    if operator == CONV:
-        return capi.gradops_conv_workspace_size(&a.conv, t[0], t[1], t[2], t[3], o, size)
-    if operator == CONV_BACKWARD_WEIGHTS:
-        return capi.gradops_conv_backward_weights_workspace_size(
-            &a.conv, t[0], t[1], t[2], t[3], o, size
-        )
-    return capi.gradops_conv_backward_input_workspace_size(&a.conv, t[0], t[1], t[2], o, size)
-
-
-cdef Py_ssize_t call(
-    int operator, desc, tensors, capi.gradops_options options, workspace, bint sizing
-) except -1:
-    cdef Arguments arguments
-    cdef Slot slots[MOST_TENSORS + 1]
-    cdef Py_buffer *memory = &slots[MOST_TENSORS].buffer
-    cdef gradops_status status
-    cdef size_t size = 0
-    cdef int at
-    memset(&arguments, 0, sizeof(arguments))
-    for at in range(MOST_TENSORS + 1):
-        memset(&slots[at].buffer, 0, sizeof(Py_buffer))
-    arguments.options = options
-    fill_desc(&arguments, operator, desc)
-    try:
-        for at in range(min(len(tensors), <Py_ssize_t>MOST_TENSORS)):
-            arguments.tensors[at] = describe(&slots[at], tensors[at])
-        describe(&slots[MOST_TENSORS], workspace)
-        with nogil:
-            if sizing:
-                status = size_workspace(operator, &arguments, &size)
-            else:
-                status = dispatch(operator, &arguments, memory.buf, memory.len)
-        check(status)
-    finally:
-        for at in range(MOST_TENSORS + 1):
-            PyBuffer_Release(&slots[at].buffer)
-    return size
-
-
-def run(int operator, desc, tensors, int threads, bint accumulate, bint disposable, workspace):
-    """Runs an operator on its tensors, in the order of gradops.h."""
-    cdef capi.gradops_options options = capi.gradops_options(
-        sizeof(options), threads, accumulate, disposable
-    )
-    call(operator, desc, tensors, options, workspace, False)
-
-
-def conv_workspace_size(int operator, desc, tensors, int threads):
-    cdef capi.gradops_options options = capi.gradops_options(sizeof(options), threads, False, False)
-    return call(operator, desc, tensors, options, None, True)
-
-
 cdef tuple as_tuple(const int64_t *values, int count):
     return tuple([values[at] for at in range(count)])
 
 
-def conv_describe(desc, tuple input, int64_t out_channels, bint with_strides):
-    """The algorithm, the output's and weight's shapes, and maybe the three fastest strides."""
-    cdef Arguments arguments
-    cdef Slot slot
-    cdef capi.gradops_conv_info info
-    info.struct_size = sizeof(info)
-    fill_desc(&arguments, CONV, desc)
-    check(capi.gradops_conv_describe(&arguments.conv, describe(&slot, input), out_channels, &info))
-    cdef int ndim = slot.tensor.ndim, weight_ndim = arguments.conv.spatial_dims + 2
-    return info.algorithm, as_tuple(info.output_shape, ndim), as_tuple(
-        info.weight_shape, weight_ndim
-    ), (
-        as_tuple(info.input_strides, ndim), as_tuple(info.output_strides, ndim),
-        as_tuple(info.weight_strides, weight_ndim),
-    ) if with_strides else ()
+cdef const Operator *row_of(str name) except NULL:
+    cdef const Operator *row = find_operator(name.encode())
+    if not row:
+        raise ValueError(f"there is no operator {name}")
+    return row
 
 
-def max_pool_shape(desc, tuple input):
-    cdef Arguments arguments
-    cdef Slot slot
-    cdef int64_t shape[capi.GRADOPS_MAX_DIMS]
-    fill_desc(&arguments, MAX_POOL, desc)
-    check(capi.gradops_max_pool_shape(&arguments.pool, describe(&slot, input), shape))
-    return as_tuple(shape, slot.tensor.ndim)
+cdef class Operation:
+    """An operator of gradops.h, with its parameters by name. It keeps its latest plan."""
+
+    cdef const Operator *row
+    cdef Descriptor descriptor
+    cdef KeptPlan *kept
+    cdef bint busy  # a thread is using the kept plan, so others make their own
+
+    def __cinit__(self, str name, /, **parameters):
+        self.row = row_of(name)
+        fields = {"struct_size": self.row.parameters.size}
+        for field, value in parameters.items():
+            fields[field] = (*value, 0, 0)[:3] if type(value) is tuple else value
+        if self.row.parameters.size:
+            self.descriptor = dict.fromkeys([self.row.parameters.name.decode()], fields)
+        self.kept = <KeptPlan *>PyMem_Calloc(1, sizeof(KeptPlan))
+        if not self.kept:
+            raise MemoryError
+
+    def __dealloc__(self):
+        PyMem_Free(self.kept)
+
+    cdef Py_ssize_t call(self, tensors, gradops_options options, workspace, bint sizing) except -1:
+        cdef const gradops_tensor *described[MOST_TENSORS]
+        cdef Request request = Request(
+            self.row.name, &self.descriptor, &described[0], len(tensors), &options
+        )
+        cdef Slot slots[MOST_TENSORS + 1]
+        cdef Py_buffer *memory = &slots[MOST_TENSORS].buffer
+        cdef gradops_status status
+        cdef size_t size = 0
+        cdef int at
+        cdef KeptPlan *kept = NULL if self.busy else self.kept
+        for at in range(MOST_TENSORS + 1):
+            memset(&slots[at].buffer, 0, sizeof(Py_buffer))
+        self.busy = True
+        try:
+            for at in range(min(request.count, <int>MOST_TENSORS)):  # the engine checks the count
+                described[at] = describe(&slots[at], tensors[at])
+            describe(&slots[MOST_TENSORS], workspace)
+            with nogil:
+                if sizing:
+                    status = gradops_private_size(&request, kept, &size)
+                else:
+                    status = gradops_private_run(&request, kept, memory.buf, memory.len)
+            check(status)
+        finally:
+            if kept:
+                self.busy = False
+            for at in range(MOST_TENSORS + 1):
+                PyBuffer_Release(&slots[at].buffer)
+        return size
+
+    def run(
+        self, tensors, int threads, bint accumulate=False, bint disposable=False, workspace=None
+    ):
+        """Takes the tensors in the order of gradops.h."""
+        cdef gradops_options options = gradops_options(
+            sizeof(options), threads, accumulate, disposable
+        )
+        self.call(tensors, options, workspace, False)
+
+    def workspace_size(self, tensors, int threads):
+        cdef gradops_options options = gradops_options(sizeof(options), threads, False, False)
+        return self.call(tensors, options, None, True)
+
+    def describe_conv(self, tuple input, int64_t out_channels):
+        """The fields of gradops_conv_info."""
+        cdef Slot slot
+        cdef capi.gradops_conv_info info
+        info.struct_size = sizeof(info)
+        check(capi.gradops_conv_describe(
+            &self.descriptor.conv, describe(&slot, input), out_channels, &info
+        ))
+        cdef int ndim = slot.tensor.ndim, weight_ndim = self.descriptor.conv.spatial_dims + 2
+        return {
+            "algorithm": info.algorithm,
+            "output_shape": as_tuple(info.output_shape, ndim),
+            "weight_shape": as_tuple(info.weight_shape, weight_ndim),
+            "input_strides": as_tuple(info.input_strides, ndim),
+            "output_strides": as_tuple(info.output_strides, ndim),
+            "weight_strides": as_tuple(info.weight_strides, weight_ndim),
+        }
+
+    def pooled_shape(self, tuple input):
+        cdef Slot slot
+        cdef int64_t shape[capi.GRADOPS_MAX_DIMS]
+        check(capi.gradops_max_pool_shape(&self.descriptor.pool, describe(&slot, input), shape))
+        return as_tuple(shape, slot.tensor.ndim)
+
+    @property
+    def summary(self):
+        """For tests and benchmarks: the method and the blocking of a convolution's kept plan."""
+        return self.kept.plan.summary if self.kept.plan.summary.method else None
 
 
-def retype_bfloat16(capsule):
-    """Makes an unused DLPack capsule of bfloat16 say uint16, which NumPy takes. Else False."""
-    if not PyCapsule_IsValid(capsule, "dltensor"):
-        return False
-    cdef DLTensor *tensor = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
-    if tensor.code * 256 + tensor.bits != capi.GRADOPS_BFLOAT16:
-        return False
-    tensor.code = DLPACK_CODES["u"]
-    return True
+def tensor_names(str operator_name):
+    cdef const Operator *row = row_of(operator_name)
+    return [row.arguments[at].name.decode() for at in range(row.count)]
+
+
+def methods():
+    names = []
+    while gradops_private_method(len(names)):
+        names.append(gradops_private_method(len(names)).decode())
+    return names
+
+
+def force_method(name):
+    """For tests and benchmarks: new plans use this method, or else fail. None ends that."""
+    gradops_private_force_method(-1 if name is None else methods().index(name))
+
+
+def swap_costs(costs=None):
+    """For the benchmark that fits them: returns the planner's costs, and maybe replaces them."""
+    old = <dict>gradops_private_tuning().cycles
+    if costs is not None:
+        gradops_private_tuning().cycles = costs
+    return old
+
+
+def read_dlpack(capsule):
+    """The fields of an unused DLPack capsule. Those that it does not have are None."""
+    cdef DLManagedTensorVersioned *versioned = NULL
+    cdef DLTensor *tensor
+    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
+        versioned = <DLManagedTensorVersioned *>PyCapsule_GetPointer(capsule, "dltensor_versioned")
+        tensor = &versioned.tensor
+    else:
+        tensor = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
+    return {
+        "address": <uintptr_t>tensor.data + tensor.byte_offset if tensor.data else None,
+        "device_type": tensor.device_type,
+        "dtype": (tensor.code, tensor.bits, tensor.lanes),
+        "shape": as_tuple(tensor.shape, tensor.ndim),
+        "strides": as_tuple(tensor.strides, tensor.ndim) if tensor.strides else None,
+        "flags": versioned.flags if versioned else None,
+    }
 
 
 def version():

@@ -1,27 +1,163 @@
-# The entry points of gradops.h. Both phases of an operator are one function of the engine.
+# The table of operators. The build makes both phases of each from gradops.h, and they call the
+# two private entries here, as Python does.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset, strcmp
 
-cimport pyx.base.numbers
 from gradops.capi cimport (
-    GRADOPS_VERSION, gradops_conv_desc, gradops_conv_info, gradops_options, gradops_pad_desc,
-    gradops_pool_desc, gradops_status, gradops_tensor,
+    GRADOPS_ERROR_VALUE, GRADOPS_VERSION, gradops_conv_info, gradops_status, gradops_tensor,
 )
-from pyx.base.call cimport Call, begin_run, begin_sizing, end_call
+from pyx.base.call cimport MOST_TENSORS, MakePlan, RunPlan, room_for
+from pyx.base.isa cimport check_instruction_set, choose_instruction_set
+from pyx.base.operator cimport KeptPlan, Parameters, run_operator, size_operator
+from pyx.base.tensor cimport (
+    ACCUMULATED, ANY_DTYPE, FLOATS, INDICES, OPTIONAL, ORDERED, READ, REAL_FLOATS, WRITTEN,
+    Argument, Dtypes, Tensor, check_struct, read_struct, read_tensor,
+)
+from pyx.base.threads cimport count_cpus
+from pyx.base.view cimport AXES
+from pyx.conv.methods.table cimport list_methods
 from pyx.conv.operators cimport (
-    conv, conv_backward_bias, conv_backward_input, conv_backward_weights, conv_describe,
+    describe_conv, plan_conv, plan_conv_bias, plan_conv_input, plan_conv_weights, run_conv,
 )
-from pyx.planes.pad cimport replication_pad, replication_pad_backward
-from pyx.planes.pool cimport max_pool, max_pool_shape
-from pyx.planes.pool_backward cimport max_pool_backward
-from pyx.planes.unpool cimport max_unpool, max_unpool_backward
-from pyx.points.interpolate cimport three_interpolate, three_interpolate_backward_weight
-from pyx.points.interpolate_backward cimport three_interpolate_backward
-from pyx.points.neighbours cimport three_nn
+from pyx.headers cimport Request, fail
+from pyx.pad.pad cimport plan_pad, plan_pad_backward, run_pad
+from pyx.points.interpolate cimport plan_interpolate, plan_interpolate_weights, run_interpolate
+from pyx.points.interpolate_backward cimport plan_interpolate_backward, run_interpolate_backward
+from pyx.points.neighbours cimport plan_three_nn, run_three_nn
+from pyx.pool.pool cimport plan_pool, run_pool
+from pyx.pool.pool_backward cimport plan_pool_backward, run_pool_backward
+from pyx.pool.pool_windows cimport PoolAxis, read_axes
+from pyx.pool.unpool cimport plan_unpool, plan_unpool_backward, run_unpool, run_unpool_backward
 
 
-ctypedef public const gradops_tensor *Tensor
-ctypedef public const gradops_options *Options
+cdef enum:
+    MOST_OPERATORS = 64
+
+# Each struct's size in the first release that had it. These never change.
+cdef enum:
+    FIRST_CONV_SIZE = 152
+    FIRST_CONV_INFO_SIZE = 216
+    FIRST_PAD_SIZE = 64
+    FIRST_POOL_SIZE = 112
+    ONE_INTEGER_SIZE = 16
+
+cdef Operator operators[MOST_OPERATORS]
+
+
+cdef void list_operators() noexcept nogil:
+    cdef Parameters conv = Parameters("conv", FIRST_CONV_SIZE, sizeof(gradops_conv_desc))
+    cdef Parameters pad = Parameters("pad", FIRST_PAD_SIZE, sizeof(gradops_pad_desc))
+    cdef Parameters pool = Parameters("pool", FIRST_POOL_SIZE, sizeof(gradops_pool_desc))
+    cdef Parameters lookup = Parameters("lookup", ONE_INTEGER_SIZE, sizeof(LookupParameters))
+    cdef Parameters none = Parameters("", 0, 0)
+    cdef Argument gradient = read("grad_output"), indices = read("indices", INDICES)
+    cdef Argument idx = read("idx", INDICES), end = read(NULL)
+
+    add_row("conv", conv, plan_conv, run_conv, [
+        read("input"), read("weight"), optional(read("bias")), written("output"), end,
+    ])
+    add_row("conv_backward_input", conv, plan_conv_input, run_conv, [
+        gradient, read("weight"), summed("grad_input"), end,
+    ])
+    add_row("conv_backward_weights", conv, plan_conv_weights, run_conv, [
+        gradient, read("input"), summed("grad_weight"), optional(summed("grad_bias")), end,
+    ])
+    add_row("conv_backward_bias", conv, plan_conv_bias, run_conv, [
+        gradient, summed("grad_bias"), end,
+    ])
+    add_row("replication_pad", pad, plan_pad, run_pad, [
+        read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
+    ])
+    add_row("replication_pad_backward", pad, plan_pad_backward, run_pad, [
+        gradient, summed("grad_input"), end,
+    ])
+    add_row("max_pool", pool, plan_pool, run_pool, [
+        read("input", ORDERED), written("output", ORDERED), written("indices", INDICES), end,
+    ])
+    add_row("max_pool_backward", lookup, plan_pool_backward, run_pool_backward, [
+        gradient, indices, summed("grad_input"), end,
+    ])
+    add_row("max_unpool", lookup, plan_unpool, run_unpool, [
+        read("input", ANY_DTYPE), indices, written("output", ANY_DTYPE), end,
+    ])
+    add_row("max_unpool_backward", lookup, plan_unpool_backward, run_unpool_backward, [
+        read("grad_output", ANY_DTYPE), indices, written("grad_input", ANY_DTYPE), end,
+    ])
+    add_row("three_nn", none, plan_three_nn, run_three_nn, [
+        read("target", REAL_FLOATS), read("source", REAL_FLOATS), written("distance", REAL_FLOATS),
+        written("idx", INDICES), end,
+    ])
+    add_row("three_interpolate", none, plan_interpolate, run_interpolate, [
+        read("features"), idx, read("weight", REAL_FLOATS), written("output"), end,
+    ])
+    add_row(
+        "three_interpolate_backward", none, plan_interpolate_backward, run_interpolate_backward,
+        [gradient, idx, read("weight", REAL_FLOATS), summed("grad_features"), end],
+    )
+    add_row("three_interpolate_backward_weight", none, plan_interpolate_weights, run_interpolate, [
+        gradient, read("features"), idx, summed("grad_weight", REAL_FLOATS), end,
+    ])
+
+
+cdef inline Argument read(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
+    return Argument(name, READ, dtypes)
+
+
+cdef inline Argument written(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
+    return Argument(name, WRITTEN, dtypes)
+
+
+cdef inline Argument summed(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
+    return Argument(name, WRITTEN | ACCUMULATED, dtypes)
+
+
+cdef inline Argument optional(Argument argument) noexcept nogil:
+    return Argument(argument.name, argument.role | OPTIONAL, argument.dtypes)
+
+
+cdef void add_row(
+    const char *name, Parameters parameters, MakePlan make_plan, RunPlan run_plan,
+    const Argument *arguments,
+) noexcept nogil:
+    """A row with too many tensors keeps too few, and then refuses every call by their count."""
+    cdef Operator *row = operators
+    while row.name:
+        row += 1
+    row.name, row.parameters, row.make_plan, row.run_plan = name, parameters, make_plan, run_plan
+    while row.count < MOST_TENSORS and arguments[row.count].name:
+        row.arguments[row.count] = arguments[row.count]
+        row.count += 1
+
+
+cdef const Operator *find_operator(const char *name) noexcept nogil:
+    cdef const Operator *row = operators
+    while row.name and strcmp(row.name, name):
+        row += 1
+    return row if row.name else NULL
+
+
+cdef public void start_engine() noexcept nogil:
+    cdef KeptPlan kept
+    room_for(kept.parameters, sizeof(Descriptor))
+    choose_instruction_set()
+    count_cpus()
+    list_methods()
+    list_operators()
+
+
+cdef public gradops_status gradops_private_size(
+    const Request *request, void *kept, size_t *size
+) noexcept nogil:
+    cdef const Operator *row = find_operator(request.operator_name)
+    return <gradops_status>size_operator(row, request, <KeptPlan *>kept, size)
+
+
+cdef public gradops_status gradops_private_run(
+    const Request *request, void *kept, void *workspace, size_t size
+) noexcept nogil:
+    cdef const Operator *row = find_operator(request.operator_name)
+    return <gradops_status>run_operator(row, request, <KeptPlan *>kept, workspace, size)
 
 
 cdef public const char *gradops_version() noexcept nogil:
@@ -29,294 +165,38 @@ cdef public const char *gradops_version() noexcept nogil:
 
 
 cdef public gradops_status gradops_conv_describe(
-    const gradops_conv_desc *desc, Tensor input, int64_t out_channels, gradops_conv_info *info
+    const gradops_conv_desc *desc, const gradops_tensor *input, int64_t out_channels,
+    gradops_conv_info *info,
 ) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, NULL, NULL, 0) or conv_describe(
-        &call, desc, input, out_channels, info
-    ))
-
-
-cdef public gradops_status gradops_conv_backward_weights_workspace_size(
-    const gradops_conv_desc *desc, Tensor grad_output, Tensor input, Tensor grad_weight,
-    Tensor grad_bias, Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or conv_backward_weights(
-        &call, desc, grad_output, input, grad_weight, grad_bias
-    ))
-
-
-cdef public gradops_status gradops_conv_backward_weights(
-    const gradops_conv_desc *desc, Tensor grad_output, Tensor input, Tensor grad_weight,
-    Tensor grad_bias, Options options, void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or conv_backward_weights(
-        &call, desc, grad_output, input, grad_weight, grad_bias
-    ))
-
-
-cdef public gradops_status gradops_conv_workspace_size(
-    const gradops_conv_desc *desc, Tensor input, Tensor weight, Tensor bias, Tensor output,
-    Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or conv(
-        &call, desc, input, weight, bias, output
-    ))
-
-
-cdef public gradops_status gradops_conv(
-    const gradops_conv_desc *desc, Tensor input, Tensor weight, Tensor bias, Tensor output,
-    Options options, void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or conv(
-        &call, desc, input, weight, bias, output
-    ))
-
-
-cdef public gradops_status gradops_conv_backward_input_workspace_size(
-    const gradops_conv_desc *desc, Tensor grad_output, Tensor weight, Tensor grad_input,
-    Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or conv_backward_input(
-        &call, desc, grad_output, weight, grad_input
-    ))
-
-
-cdef public gradops_status gradops_conv_backward_input(
-    const gradops_conv_desc *desc, Tensor grad_output, Tensor weight, Tensor grad_input,
-    Options options, void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or conv_backward_input(
-        &call, desc, grad_output, weight, grad_input
-    ))
-
-
-cdef public gradops_status gradops_conv_backward_bias_workspace_size(
-    const gradops_conv_desc *desc, Tensor grad_output, Tensor grad_bias, Options options,
-    size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or conv_backward_bias(
-        &call, desc, grad_output, grad_bias
-    ))
-
-
-cdef public gradops_status gradops_conv_backward_bias(
-    const gradops_conv_desc *desc, Tensor grad_output, Tensor grad_bias, Options options,
-    void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or conv_backward_bias(
-        &call, desc, grad_output, grad_bias
-    ))
-
-
-cdef public gradops_status gradops_replication_pad_workspace_size(
-    const gradops_pad_desc *desc, Tensor input, Tensor output, Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or replication_pad(
-        &call, desc, input, output
-    ))
-
-
-cdef public gradops_status gradops_replication_pad(
-    const gradops_pad_desc *desc, Tensor input, Tensor output, Options options, void *workspace,
-    size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or replication_pad(
-        &call, desc, input, output
-    ))
-
-
-cdef public gradops_status gradops_replication_pad_backward_workspace_size(
-    const gradops_pad_desc *desc, Tensor grad_output, Tensor grad_input, Options options,
-    size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or replication_pad_backward(
-        &call, desc, grad_output, grad_input
-    ))
-
-
-cdef public gradops_status gradops_replication_pad_backward(
-    const gradops_pad_desc *desc, Tensor grad_output, Tensor grad_input, Options options,
-    void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or replication_pad_backward(
-        &call, desc, grad_output, grad_input
-    ))
+    cdef gradops_conv_desc whole
+    cdef gradops_conv_info filled
+    cdef Tensor tensor
+    memset(&filled, 0, sizeof(filled))
+    cdef int status = (
+        check_instruction_set()
+        or check_struct(info, sizeof(filled), FIRST_CONV_INFO_SIZE, "info")
+        or read_tensor(&tensor, input, read("input"), False)
+        or read_struct(&whole, sizeof(whole), desc, FIRST_CONV_SIZE, "desc")
+        or describe_conv(&whole, &tensor, out_channels, &filled)
+    )
+    if not status:
+        filled.struct_size = info.struct_size
+        memset(info, 0, filled.struct_size)
+        memcpy(info, &filled, min(filled.struct_size, sizeof(filled)))
+    return <gradops_status>status
 
 
 cdef public gradops_status gradops_max_pool_shape(
-    const gradops_pool_desc *desc, Tensor input, int64_t *output_shape
+    const gradops_pool_desc *desc, const gradops_tensor *input, int64_t *output_shape
 ) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, NULL, NULL, 0) or max_pool_shape(
-        &call, desc, input, output_shape
-    ))
-
-
-cdef public gradops_status gradops_max_pool_workspace_size(
-    const gradops_pool_desc *desc, Tensor input, Tensor output, Tensor indices, Options options,
-    size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or max_pool(
-        &call, desc, input, output, indices
-    ))
-
-
-cdef public gradops_status gradops_max_pool(
-    const gradops_pool_desc *desc, Tensor input, Tensor output, Tensor indices, Options options,
-    void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or max_pool(
-        &call, desc, input, output, indices
-    ))
-
-
-cdef public gradops_status gradops_max_pool_backward_workspace_size(
-    int32_t spatial_dims, Tensor grad_output, Tensor indices, Tensor grad_input, Options options,
-    size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or max_pool_backward(
-        &call, spatial_dims, grad_output, indices, grad_input
-    ))
-
-
-cdef public gradops_status gradops_max_pool_backward(
-    int32_t spatial_dims, Tensor grad_output, Tensor indices, Tensor grad_input, Options options,
-    void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or max_pool_backward(
-        &call, spatial_dims, grad_output, indices, grad_input
-    ))
-
-
-cdef public gradops_status gradops_max_unpool_workspace_size(
-    int32_t spatial_dims, Tensor input, Tensor indices, Tensor output, Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or max_unpool(
-        &call, spatial_dims, input, indices, output
-    ))
-
-
-cdef public gradops_status gradops_max_unpool(
-    int32_t spatial_dims, Tensor input, Tensor indices, Tensor output, Options options,
-    void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or max_unpool(
-        &call, spatial_dims, input, indices, output
-    ))
-
-
-cdef public gradops_status gradops_max_unpool_backward_workspace_size(
-    int32_t spatial_dims, int32_t duplicates, Tensor grad_output, Tensor indices, Tensor grad_input,
-    Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or max_unpool_backward(
-        &call, spatial_dims, duplicates, grad_output, indices, grad_input
-    ))
-
-
-cdef public gradops_status gradops_max_unpool_backward(
-    int32_t spatial_dims, int32_t duplicates, Tensor grad_output, Tensor indices, Tensor grad_input,
-    Options options, void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or max_unpool_backward(
-        &call, spatial_dims, duplicates, grad_output, indices, grad_input
-    ))
-
-
-cdef public gradops_status gradops_three_nn_workspace_size(
-    Tensor target, Tensor source, Tensor distance, Tensor idx, Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or three_nn(
-        &call, target, source, distance, idx
-    ))
-
-
-cdef public gradops_status gradops_three_nn(
-    Tensor target, Tensor source, Tensor distance, Tensor idx, Options options, void *workspace,
-    size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or three_nn(
-        &call, target, source, distance, idx
-    ))
-
-
-cdef public gradops_status gradops_three_interpolate_workspace_size(
-    Tensor features, Tensor idx, Tensor weight, Tensor output, Options options, size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or three_interpolate(
-        &call, features, idx, weight, output
-    ))
-
-
-cdef public gradops_status gradops_three_interpolate(
-    Tensor features, Tensor idx, Tensor weight, Tensor output, Options options, void *workspace,
-    size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or three_interpolate(
-        &call, features, idx, weight, output
-    ))
-
-
-cdef public gradops_status gradops_three_interpolate_backward_workspace_size(
-    Tensor grad_output, Tensor idx, Tensor weight, Tensor grad_features, Options options,
-    size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or three_interpolate_backward(
-        &call, grad_output, idx, weight, grad_features
-    ))
-
-
-cdef public gradops_status gradops_three_interpolate_backward(
-    Tensor grad_output, Tensor idx, Tensor weight, Tensor grad_features, Options options,
-    void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or three_interpolate_backward(
-        &call, grad_output, idx, weight, grad_features
-    ))
-
-
-cdef public gradops_status gradops_three_interpolate_backward_weight_workspace_size(
-    Tensor grad_output, Tensor features, Tensor idx, Tensor grad_weight, Options options,
-    size_t *size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_sizing(&call, options, size) or three_interpolate_backward_weight(
-        &call, grad_output, features, idx, grad_weight
-    ))
-
-
-cdef public gradops_status gradops_three_interpolate_backward_weight(
-    Tensor grad_output, Tensor features, Tensor idx, Tensor grad_weight, Options options,
-    void *workspace, size_t size
-) noexcept nogil:
-    cdef Call call
-    return end_call(&call, begin_run(&call, options, workspace, size) or (
-        three_interpolate_backward_weight(&call, grad_output, features, idx, grad_weight)
-    ))
+    cdef gradops_pool_desc whole
+    cdef Tensor tensor
+    cdef PoolAxis axes[AXES]
+    if not output_shape:
+        return <gradops_status>fail(GRADOPS_ERROR_VALUE, "output_shape is NULL")
+    return <gradops_status>(
+        check_instruction_set()
+        or read_tensor(&tensor, input, read("input", ORDERED), False)
+        or read_struct(&whole, sizeof(whole), desc, FIRST_POOL_SIZE, "desc")
+        or read_axes(axes, output_shape, &whole, &tensor)
+    )

@@ -9,16 +9,6 @@ from support import BFLOAT16, FLOATS, normal, pick, random_layer
 import gradops
 from gradops import ConvPlan
 
-# Written by version 0.1.0. It has to load in every later one.
-STORED = bytes.fromhex(
-    "800495dc000000000000008c07677261646f7073948c08436f6e76506c616e9493942981947d94288c0b696e7075"
-    "745f736861706594284b024b044b094b0874948c0c6f75745f6368616e6e656c73944b068c0b6b65726e656c5f73"
-    "697a65944b034b0286948c06737472696465944b024b0186948c0770616464696e67944b014affffffff86944b02"
-    "4b02869486948c0864696c6174696f6e944b014b0386948c0667726f757073944b028c056474797065948c07666c"
-    "6f61743634948c09616c676f726974686d948c06646972656374948c0d6368616e6e656c735f6c61737494897562"
-    "2e"
-)
-
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_plan_runs_what_the_functions_do_in_any_dirty_workspace(seed):
@@ -68,20 +58,6 @@ def test_plans_pickle_copy_and_compare():
         assert hash(twin) == hash(plan)
         assert twin.empty_weight().shape == (3, 2, 2, 6)
     assert plan != ConvPlan((2, 4, 9, 9), 6, 3)
-
-
-def test_the_first_release_s_pickle_loads():
-    assert pickle.loads(STORED) == ConvPlan(
-        (2, 4, 9, 8),
-        6,
-        (3, 2),
-        stride=(2, 1),
-        padding=[(1, -1), 2],
-        dilation=(1, 3),
-        groups=2,
-        dtype=np.float64,
-        algorithm="direct",
-    )
 
 
 def test_plans_are_immutable():

@@ -96,6 +96,20 @@ def test_broadcast_arrays_go_in(name):
     np.testing.assert_array_equal(call(name, broadcast), call(name, lambda a: broadcast(a).copy()))
 
 
+@pytest.mark.parametrize("name", CALLS)
+def test_masked_cells_are_refused(name):
+    def masked(array):
+        return np.ma.masked_array(array, np.arange(array.size).reshape(array.shape) == 1)
+
+    expected = call(name)
+    for change in (masked, lambda array: list(masked(array))):
+        with pytest.raises(ValueError, match="has masked cells"):
+            call(name, change)
+    with pytest.raises(ValueError, match="out has masked cells"):
+        call(name, out=masked(expected))
+    np.testing.assert_array_equal(call(name, np.ma.masked_array), expected)
+
+
 def test_complex_fields_of_records_are_read_in_place():
     x = in_records(X.astype(np.complex64) * 1j)
     assert_exact(gradops.conv(x, W), 1j * gradops.conv(X, W), np.complex64)

@@ -20,7 +20,9 @@ INFO = gradops.info()
 @pytest.mark.parametrize("isa", [isa for isa in INFO.available_isas if isa != INFO.isa])
 def test_the_operators_on_the_other_instruction_sets(isa):
     assert f"isa: {isa}\n" in run(sys.executable, "-m", "gradops", env={"GRADOPS_ISA": isa})
-    files = [ROOT / f"tests/test_{name}.py" for name in ("conv", "pad", "pool", "points")]
+    files = [
+        ROOT / f"tests/test_{name}.py" for name in ("conv", "methods", "pad", "pool", "points")
+    ]
     assert " passed" in run(
         sys.executable,
         "-m",
@@ -43,6 +45,8 @@ def test_the_default_threads_follow_openmp():
     with threadpool_limits(1, "openmp"):
         assert gradops.info().max_threads == 1
     assert gradops.info() == INFO
+    limited = {"OMP_NUM_THREADS": "3", "OMP_THREAD_LIMIT": "1"}
+    assert "max_threads: 1\n" in run(sys.executable, "-m", "gradops", env=limited)
 
 
 def test_one_thread_and_small_problems_start_none():
@@ -63,6 +67,17 @@ assert (started(200, 1), started(4, 3), started(200, 3)) == (0, 0, 2)
         ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "max 100000"}, "", 1),
         ("0::/", {"cpu.max": "150000 100000"}, "", 2),
         ("0::/", {"cpu.max": "50000 100000"}, "OMP_NUM_THREADS=2", 2),
+        ("0::/", {"cpu.max": "50000 100000"}, "OMP_NUM_THREADS=", 1),
+        ("0::/host/a", {"a/cpu.max": "50000 100000"}, "", 1),
+        *(
+            (
+                "3:cpu,cpuacct:/docker/1/job",
+                {f"{mount}/job/cpu.cfs_{name}_us": "100000" for name in ("quota", "period")},
+                "",
+                1,
+            )
+            for mount in ("cpu", "cpu,cpuacct")
+        ),
         (
             "3:cpu,cpuacct:/docker/1",
             {"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"},

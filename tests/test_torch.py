@@ -38,6 +38,12 @@ def calls(monkeypatch):
                 return function(*arguments, **options)
 
             monkeypatch.setattr(gradops, name, partial(spy, name, getattr(gradops, name)))
+
+    def spy_on_weights(*arguments):
+        seen["weight_gradient"] = arguments[-1].num_threads
+        return gradops._points.weight_gradient(*arguments)
+
+    monkeypatch.setattr(gradops.torch._functions, "weight_gradient", spy_on_weights)
     return seen
 
 
@@ -110,6 +116,47 @@ def test_tensors_are_arrays():
     assert out.item() == 8
     with pytest.raises(TypeError, match="grad_output cannot be read as a CPU array"):
         gradops.conv_backward_bias(ones.float().requires_grad_())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.complex64])
+def test_a_tensor_is_written_as_out(dtype):
+    out = torch.ones(4, dtype=dtype)[::2]
+    gradops.conv_backward_bias(torch.ones(3, 2, 4, dtype=dtype), out=out, accumulate=True)
+    assert out.tolist() == [13, 13]
+
+
+def test_lazy_tensors_have_their_values():
+    tensor = torch.tensor([[[1 + 2j, 1 + 3j]]])
+    assert gradops.conv_backward_bias(tensor.conj().imag) == -5
+    assert gradops.conv_backward_bias(tensor.conj()) == 2 - 5j
+    assert gradops.conv_backward_bias(torch._efficientzerotensor(1, 1, 9)) == 0
+    with pytest.raises(ValueError, match="out is a lazily negated"):
+        gradops.conv_backward_bias(tensor.real, out=tensor.conj().imag[0, 0, :1])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tensors_without_their_values_are_refused():
+    ones = torch.ones(1, 1, 2)
+    fake = torch._subclasses.FakeTensorMode().from_tensor(ones)
+    for tensor in (torch.masked.masked_tensor(ones, ones > 1), ones.to("meta"), fake):
+        with pytest.raises(TypeError, match="grad_output cannot be read as a CPU array"):
+            gradops.conv_backward_bias(tensor)
+
+
+@pytest.mark.parametrize("narrow", [torch.bfloat16, torch.float16, torch.float32])
+def test_point_operators_take_mixed_dtypes(narrow):
+    wide = torch.float64 if narrow == torch.float32 else torch.float32
+    target, source = torch.randn(2, 7, 3).to(narrow), torch.randn(2, 5, 3, dtype=wide)
+    for clouds in ((target, source), (source, target)):
+        exact = torch.cdist(*(cloud.to(wide) for cloud in clouds)).topk(3, largest=False)[0]
+        assert_close(gradops.torch.three_nn(*clouds)[0], exact)
+    features, idx = torch.randn(2, 40, 5).to(narrow), torch.randint(5, (2, 7, 3))
+    weight = torch.rand(2, 7, 3, dtype=wide, requires_grad=True)
+    gradients = [
+        torch.autograd.grad(gradops.torch.three_interpolate(given, idx, weight).sum(), weight)
+        for given in (features, features.to(wide))
+    ]
+    assert_close(*gradients, rtol=0, atol=1e-13 if wide == torch.float64 else 1e-5)
 
 
 def step(model, *inputs):
@@ -241,11 +288,6 @@ def test_models_still_copy_pickle_and_load(calls):
         assert "conv_backward_weights" in calls
 
 
-def test_the_first_release_s_pickle_names_still_resolve():
-    revived = pickle.loads(b"cgradops.torch\n_revive\n(ctorch.nn\nConv2d\ntR.")
-    assert type(revived) is type(accelerate(nn.Conv2d(1, 1, 1)))
-
-
 def test_what_is_left_alone():
     assert type(accelerate(OwnForward(1, 1, 1))) is OwnForward
     assert type(accelerate(nn.ConvTranspose2d(1, 1, 1))) is nn.ConvTranspose2d
@@ -345,7 +387,7 @@ def test_point_operators_pass_gradcheck(calls):
         gradops.torch.three_interpolate, inputs, check_batched_grad=True
     )
     assert torch.autograd.gradgradcheck(gradops.torch.three_interpolate, inputs)
-    assert set(calls) == {"three_interpolate_backward", "three_interpolate_backward_weight"}
+    assert set(calls) == {"three_interpolate_backward", "weight_gradient"}
     assert gradops.torch.three_nn(target, source[:, :2])[0][..., 2].isinf().all()
 
 

@@ -1,20 +1,13 @@
-/* Typed memoryviews that need no Python. This file, no_module.h and no_python.c are all that
- * depends on Cython's internals, and are why the build pins Cython 3.3. */
+/* Typed memoryviews that need no Python. The files of this folder are all that depends on
+ * Cython's internals, and are why the build pins Cython 3.3. */
 #ifndef GRADOPS_MEMORYVIEW_H
 #define GRADOPS_MEMORYVIEW_H
-
-/* Cython checks that each new memoryview has an owner, and raises if not. Ours always have one,
- * but the link must not depend on the optimizer proving that. */
-#undef __PYX_ERR
-#define __PYX_ERR(...) __builtin_trap();
-#define PyErr_SetString(...) __builtin_trap()
 
 /* A slice whose owner is None is not reference counted. */
 #define BORROW(pointer, ...)                                                                       \
     ((__Pyx_memviewslice){                                                                         \
         (struct __pyx_memoryview_obj *)Py_None, (char *)(pointer), __VA_ARGS__, {-1, -1, -1, -1}})
 
-#define BORROW_ROW(pointer, length) BORROW(pointer, {length}, {sizeof *(pointer)})
 #define BORROW_ROWS(pointer, rows, length)                                                         \
     BORROW(pointer, {rows, length}, {(length) * sizeof *(pointer), sizeof *(pointer)})
 #define BORROW_GRID(pointer, shape, strides)                                                       \

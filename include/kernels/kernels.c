@@ -7,8 +7,10 @@
 #include "move.h"
 #include "multiply.h"
 #include "stencil.h"
-#include "triples.h"
 #include "winograd.h"
+
+void IN_TABLE(scatter_add)(const Entries *), IN_TABLE(gather_sum)(const Entries *),
+    IN_TABLE(gather_dot)(const Entries *);
 
 const Kernels TABLE = {
     .dtype = REAL_DTYPE,
@@ -26,7 +28,7 @@ const Kernels TABLE = {
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,
     .find_maxima = find_maxima,
-    .scatter_triples = scatter_triples,
-    .gather_triples = gather_triples,
-    .dot_triples = dot_triples,
+    .scatter_add = IN_TABLE(scatter_add),
+    .gather_sum = IN_TABLE(gather_sum),
+    .gather_dot = IN_TABLE(gather_dot),
 };

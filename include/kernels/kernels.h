@@ -8,15 +8,17 @@
 
 #include <stdint.h>
 
+#include "tuning.h"
+
 /* One side of a Move: planes of rows of columns, of a real float dtype. */
 typedef struct {
     char *data;
     int64_t strides[3];
     int dtype;
-} Block;
+} MoveSide;
 
 typedef struct {
-    Block to, from_;
+    MoveSide to, from_;
     int64_t shape[3];
 } Move;
 
@@ -90,19 +92,17 @@ typedef struct {
     int64_t *where;
 } Maxima;
 
-/* Points that each name three rows of a table. Rows of `values` and `table` hold ROW_BYTES. */
-enum { ROW_BYTES = 64 };
+/* Entries that each have a row of `width` reals, and name `fan` rows of a table. */
+enum { ROW_BYTES = 64 }; /* the width that is fastest */
 typedef struct {
     char *table, *values;
-    const int64_t *rows; /* three offsets into the table for each point */
-    char *weights;       /* three reals for each point */
-    int64_t count;
-    /* What a scatter prefetches: rows, if the table is too large for the cache, and the next
-     * points' values, if not NULL, as a run for each channel. */
-    int large;
+    const int64_t *rows;
+    char *weights; /* a real for each named row, or NULL for ones */
+    int64_t table_rows, count, fan, width;
+    /* NULL, or what a scatter prefetches: the next entries' values, a run for each real of a row */
     const char *next;
     int64_t next_stride;
-} Triples;
+} Entries;
 
 typedef struct {
     int dtype, itemsize; /* of real */
@@ -130,9 +130,23 @@ typedef struct {
 
     void (*find_maxima)(const Maxima *); /* the first of tied ones, or the last NaN */
 
-    void (*scatter_triples)(const Triples *); /* table[row] += weight * value */
-    void (*gather_triples)(const Triples *);  /* value = sum of weight * table[row] */
-    void (*dot_triples)(const Triples *);     /* weight = value . table[row] */
+    /* From pyx/base/scatter.pyx. The last two take three rows of ROW_BYTES. */
+    void (*scatter_add)(const Entries *); /* table[row] += weight * value */
+    void (*gather_sum)(const Entries *);  /* value = sum of weight * table[row] */
+    void (*gather_dot)(const Entries *);  /* weight = value . table[row] */
 } Kernels;
+
+typedef struct {
+    char *name;
+    const Kernels *singles, *doubles;
+    Tuning tuning;
+} InstructionSet;
+
+extern InstructionSet instruction_sets[]; /* the best last */
+
+/* Each copy of a function that is compiled for every table has a name of its own. */
+#define JOIN_NAMES(table, name) table##_##name
+#define NAME_IN(table, name) JOIN_NAMES(table, name)
+#define IN_TABLE(name) NAME_IN(TABLE, name)
 
 #endif

@@ -8,8 +8,8 @@
 #include "convert.h"
 #include "kernels.h"
 
-INLINE char *row_of(const Block *block, int64_t plane, int64_t row) {
-    return block->data + plane * block->strides[0] + row * block->strides[1];
+INLINE char *row_of(const MoveSide *side, int64_t plane, int64_t row) {
+    return side->data + plane * side->strides[0] + row * side->strides[1];
 }
 
 INLINE void move_singly(Move m, int to, int from) {
@@ -38,10 +38,9 @@ static void move_repeated(Move m) {
 enum { BYTES_AHEAD = 2048 };
 
 /* How far on to prefetch: along a long row, or else so many whole rows. */
-INLINE int64_t distance_ahead(const Block *block, int64_t length) {
-    int64_t row_bytes = length * block->strides[2];
-    return row_bytes >= BYTES_AHEAD ? BYTES_AHEAD
-                                    : BYTES_AHEAD / (int)row_bytes * block->strides[1];
+INLINE int64_t distance_ahead(const MoveSide *side, int64_t length) {
+    int64_t row_bytes = length * side->strides[2];
+    return row_bytes >= BYTES_AHEAD ? BYTES_AHEAD : BYTES_AHEAD / (int)row_bytes * side->strides[1];
 }
 
 INLINE void move_rows(Move m, int to, int from) {

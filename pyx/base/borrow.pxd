@@ -1,18 +1,15 @@
 # Typed memoryviews of memory that the caller owns. A fused extern function would get a mangled
 # name, so each macro is declared once per element type.
 
-from libc.stdint cimport (
-    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
-)
+from libc.stdint cimport int16_t, int32_t, int64_t, int8_t, uint16_t, uint32_t, uint64_t, uint8_t
 
 from pyx.base.dtypes cimport Bfloat, Bits128, Half, real
-from pyx.base.view cimport INNER, View
+from pyx.base.view cimport CHANNEL, View
 
 
 ctypedef const int64_t *Sizes
 
 cdef extern from "glue/memoryview.h" nogil:
-    int64_t[::1] borrow_offsets "BORROW_ROW"(int64_t *, int64_t)
     uint8_t[:, ::1] borrow_scratch "BORROW_ROWS"(uint8_t *, int64_t, int64_t)
     float[:, ::1] float_rows "BORROW_ROWS"(float *, int64_t, int64_t)
     double[:, ::1] double_rows "BORROW_ROWS"(double *, int64_t, int64_t)
@@ -55,8 +52,8 @@ cdef inline real[:, ::1] borrow_rows(real *data, int64_t rows, int64_t length) n
 
 
 cdef inline element[:, :, :, :] borrow_grid(element *like, const View *view) noexcept nogil:
-    """The axes (INNER, Z, Y, X) of a view. Only the type of `like` matters."""
-    cdef Sizes shape = &view.shape[INNER], strides = &view.strides[INNER]
+    """The axes (CHANNEL, Z, Y, X) of a view. Only the type of `like` matters."""
+    cdef Sizes shape = &view.shape[CHANNEL], strides = &view.strides[CHANNEL]
     if element is int8_t:
         return int8_grid(view.data, shape, strides)
     elif element is int16_t:

@@ -1,56 +1,67 @@
-# Cuts four axes, a channel axis and then z, y and x, into boxes.
+# Cuts the axes of a view into boxes.
 
 from libc.stdint cimport int64_t
 
 from pyx.base.numbers cimport ceil_div, even_step
-from pyx.base.view cimport View, Z, crop
+from pyx.base.view cimport AXES, View, X, Z, crop
 
 
 cdef struct Box:
-    int64_t start[4]
-    int64_t size[4]
+    int64_t start[AXES]
+    int64_t size[AXES]
 
 cdef struct Tiling:
-    int64_t size[4]
-    int64_t step[4]
+    int64_t size[AXES]
+    int64_t step[AXES]
 
 
-cdef inline int64_t volume(const int64_t *sizes) noexcept nogil:
-    return sizes[0] * sizes[1] * sizes[2] * sizes[3]
+cdef inline int64_t volume(const int64_t *sizes, int first) noexcept nogil:
+    """Of the axes from `first` to X."""
+    cdef int64_t count = 1
+    cdef int axis
+    for axis in range(first, X + 1):
+        count *= sizes[axis]
+    return count
 
 
-cdef inline void fit_boxes(Tiling *tiling, int64_t most, bint channels_first) noexcept nogil:
-    """Chooses even boxes of at most `most` elements that fill the innermost axes first."""
-    cdef int turn, axis
-    for turn in range(4):
-        axis = 3 - turn if channels_first else (4 - turn) % 4
-        tiling.step[axis] = even_step(tiling.size[axis], max(most, 1))
-        most = most // tiling.step[axis] if tiling.step[axis] == tiling.size[axis] else 1
-
-
-cdef inline Tiling tiling_of(const View *view, int channel_axis, int64_t most) noexcept nogil:
+cdef inline Tiling tiling_of(const View *view, int first) noexcept nogil:
+    """Cuts the axes from `first` on into single cells, and leaves those before it out."""
     cdef Tiling tiling
     cdef int axis
-    tiling.size[0] = view.shape[channel_axis]
-    for axis in range(3):
-        tiling.size[1 + axis] = view.shape[Z + axis]
-    fit_boxes(&tiling, most, True)
+    for axis in range(AXES):
+        tiling.size[axis], tiling.step[axis] = view.shape[axis] if axis >= first else 1, 1
     return tiling
 
 
-cdef inline int64_t count_boxes(const Tiling *tiling) noexcept nogil:
+cdef inline int64_t fit_axis(Tiling *tiling, int axis, int64_t most) noexcept nogil:
+    """Cuts even steps of at most `most`. Returns how many such axes fit, if it is left whole."""
+    tiling.step[axis] = even_step(tiling.size[axis], max(most, 1))
+    return most // tiling.step[axis] if tiling.step[axis] == tiling.size[axis] else 1
+
+
+cdef inline void fit_boxes(Tiling *tiling, int first, int64_t most) noexcept nogil:
+    """Chooses even boxes of at most `most` elements, filling the axes from X back to `first`."""
+    cdef int axis
+    for axis in range(X, first - 1, -1):
+        most = fit_axis(tiling, axis, most)
+
+
+cdef inline int64_t count_boxes(const Tiling *tiling, int first) noexcept nogil:
+    """Along the axes from `first` to X."""
     cdef int64_t count = 1
     cdef int axis
-    for axis in range(4):
-        count *= ceil_div(tiling.size[axis], tiling.step[axis])
+    for axis in range(first, X + 1):
+        if tiling.step[axis] != tiling.size[axis]:
+            count *= ceil_div(tiling.size[axis], tiling.step[axis])
     return count
 
 
 cdef inline Box box_at(const Tiling *tiling, int64_t number) noexcept nogil:
+    """Boxes are numbered in C order, and start again after the last."""
     cdef Box box
     cdef int64_t count
     cdef int axis
-    for axis in range(3, -1, -1):
+    for axis in range(AXES - 1, -1, -1):
         box.start[axis] = 0
         if tiling.step[axis] < tiling.size[axis]:
             count = ceil_div(tiling.size[axis], tiling.step[axis])
@@ -60,20 +71,19 @@ cdef inline Box box_at(const Tiling *tiling, int64_t number) noexcept nogil:
     return box
 
 
-cdef inline void crop_to_box(View *view, int channel_axis, const Box *box) noexcept nogil:
+cdef inline void crop_to_box(View *view, const Box *box, int first, int last) noexcept nogil:
     cdef int axis
-    crop(view, channel_axis, box.start[0], box.size[0])
-    for axis in range(3):
-        crop(view, Z + axis, box.start[1 + axis], box.size[1 + axis])
+    for axis in range(first, last + 1):
+        crop(view, axis, box.start[axis], box.size[axis])
 
 
 cdef inline int64_t pack_box(
-    View *view, int channel_axis, const int64_t *sizes, int64_t stride
+    View *view, const int64_t *sizes, int channel_axis, int64_t stride
 ) noexcept nogil:
-    """Gives the four axes C-order strides over `sizes`, from `stride` up. Returns the bytes."""
+    """Gives a channel axis, Z, Y and X C-order strides from `stride` up. Returns the bytes."""
     cdef int axis
-    for axis in range(2, -1, -1):
-        view.strides[Z + axis] = stride
-        stride *= sizes[1 + axis]
+    for axis in range(X, Z - 1, -1):
+        view.strides[axis] = stride
+        stride *= sizes[axis]
     view.strides[channel_axis] = stride
-    return stride * sizes[0]
+    return stride * sizes[channel_axis]

@@ -1,47 +1,41 @@
-# One call of an operator, in either phase.
+# What an operator is given, and what it gives back.
 #
-# An operator checks its arguments, asks for its workspace with reserve(), and runs. Each step
-# returns a status, and anything but zero ends the call, so checks chain with `or`. In the sizing
-# phase it is reserve() that ends it.
+# An operator is two functions. The first is pure: it checks the shapes of a Call and fills in a
+# Plan, which holds no pointer into the tensors and so can be kept. The second runs that plan.
+# Each returns a status, and anything but zero ends the call, so checks chain with `or`.
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
 
-from gradops.capi cimport gradops_options, gradops_status
+from pyx.base.boxes cimport Tiling
+from pyx.base.tensor cimport Tensor
 
 
-cdef extern from "glue/runtime.h" nogil:
-    int fail(int status, const char *format, ...)
+cdef extern from * nogil:
+    void *room_for "ROOM_FOR"(const int64_t *room, size_t size)
 
 cdef enum:
-    FINISHED = -1  # a status: nothing is left to do
     MOST_TENSORS = 5
-
-# The bytes that a tensor or the workspace spans.
-cdef struct Extent:
-    uintptr_t start, end
-    const char *name
-    bint written
+    PLAN_WORDS = 1280
 
 cdef struct Call:
-    bint sizing, accumulate, disposable_output
+    const void *parameters  # the operator's descriptor, whole
+    Tensor tensors[MOST_TENSORS]  # in the order of gradops.h
     int threads
-    size_t *size_asked
-    char *workspace
-    size_t workspace_size
-    void *allocation
-    Extent extents[MOST_TENSORS]
-    int extent_count
+    bint accumulate, disposable_output
+    bint reusable  # the workspace is the caller's, and must do for other strides and fewer threads
+    char *workspace  # when it runs; starts a cache line
 
+# What tests and benchmarks can see of a convolution's plan.
+cdef struct Summary:
+    const char *method
+    double cycles
+    int64_t tasks, slabs
+    Tiling blocks, chunks
 
-cdef extern int begin_sizing(
-    Call *call, const gradops_options *options, size_t *size
-) noexcept nogil
-cdef extern int begin_run(
-    Call *call, const gradops_options *options, void *workspace, size_t size
-) noexcept nogil
-cdef extern gradops_status end_call(Call *call, int status) noexcept nogil
-cdef extern int check_struct(const void *struct_, size_t size, const char *name) noexcept nogil
-cdef extern int check_spatial_dims(int64_t spatial_dims) noexcept nogil
-cdef extern int refuse_accumulate(const Call *call) noexcept nogil
-cdef extern int note_extent(Call *call, Extent extent) noexcept nogil
-cdef extern int reserve(Call *call, double size) noexcept nogil
+cdef struct Plan:
+    double workspace_bytes  # a double, so that no product that makes it can overflow
+    Summary summary
+    int64_t room[PLAN_WORDS]  # for the operator's own struct; see room_for
+
+ctypedef int (*MakePlan)(const Call *call, Plan *plan) noexcept nogil
+ctypedef int (*RunPlan)(const Call *call, const Plan *plan) noexcept nogil

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from pyx.base.kernels cimport Kernels, Move
 from pyx.base.view cimport AXES, View
+from pyx.headers cimport Kernels, Move
 
 
 # The fewest nested loops that walk two views of one shape, outermost first.
@@ -17,13 +17,9 @@ cdef struct Walk:
     int64_t lead, other
 
 
-cdef extern void nest_loops(Loops *loops, const View *lead, const View *other) noexcept nogil
-cdef extern void load_view(
-    const Kernels *kernels, const View *scratch, const View *array
-) noexcept nogil
-cdef extern void store_view(
-    const Kernels *kernels, const View *array, const View *scratch
-) noexcept nogil
+cdef extern void nest_loops(Loops *, const View *lead, const View *other) noexcept nogil
+cdef extern void load_view(const Kernels *, const View *scratch, const View *array) noexcept nogil
+cdef extern void store_view(const Kernels *, const View *array, const View *scratch) noexcept nogil
 cdef extern void clear_view(const View *view) noexcept nogil
 cdef extern void clear_in_parallel(const View *view, int threads) noexcept nogil
 

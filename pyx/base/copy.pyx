@@ -6,7 +6,7 @@ from cython.parallel cimport prange
 from libc.string cimport memset
 
 from pyx.base.dtypes cimport itemsize_of
-from pyx.base.kernels cimport piece_lanes
+from pyx.base.isa cimport piece_lanes
 from pyx.base.numbers cimport KIB, magnitude, part_start
 from pyx.base.view cimport count_of, crop
 

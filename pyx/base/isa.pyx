@@ -1,40 +1,30 @@
-# Picks the kernels, once, when the library loads.
+# Picks the kernels and the tuning record, once, when the library loads.
 
 from libc.stdint cimport int32_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport getenv
 from libc.string cimport strcmp
 
-cimport pyx.base.numbers
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_OK
-from pyx.base.call cimport fail
 from pyx.base.dtypes cimport part_dtype
+from pyx.headers cimport InstructionSet, count_usable_sets, fail, instruction_sets
 
 
-cdef extern from "glue/runtime.h" nogil:
-    ctypedef struct InstructionSet:
-        char *name
-        const Kernels *singles
-        const Kernels *doubles
-
-    const InstructionSet *instruction_set_at(int index)
-
-cdef const InstructionSet *chosen
+cdef InstructionSet *chosen
+cdef int usable_sets
 cdef char complaint[256]
 
 
 cdef void choose_instruction_set() noexcept nogil:
-    global chosen
+    global chosen, usable_sets
     cdef const char *wanted = getenv("GRADOPS_ISA")
-    cdef const char *name
-    cdef int at = 0, length = 0
+    cdef int at, length = 0
     cdef char names[64]
-    while instruction_set_at(at):
-        name = instruction_set_at(at).name
-        if not wanted or not wanted[0] or strcmp(wanted, name) == 0:
-            chosen = instruction_set_at(at)
-        length += snprintf(&names[length], sizeof(names) - length, ", %s", name)
-        at += 1
+    usable_sets = count_usable_sets()
+    for at in range(usable_sets):
+        if not wanted or not wanted[0] or strcmp(wanted, instruction_sets[at].name) == 0:
+            chosen = &instruction_sets[at]
+        length += snprintf(&names[length], sizeof(names) - length, ", %s", available_isa(at))
     if not chosen:
         snprintf(
             complaint, sizeof(complaint),
@@ -51,9 +41,13 @@ cdef const Kernels *kernels_for(int dtype) noexcept nogil:
     return chosen.doubles if part_dtype(dtype) == GRADOPS_FLOAT64 else chosen.singles
 
 
+cdef Tuning *tuning() noexcept nogil:
+    return &chosen.tuning
+
+
 cdef public const char *isa_name "gradops_isa"() noexcept nogil:
     return NULL if check_instruction_set() else chosen.name
 
 
 cdef public const char *available_isa "gradops_available_isa"(int32_t index) noexcept nogil:
-    return instruction_set_at(index).name if instruction_set_at(index) else NULL
+    return instruction_sets[index].name if 0 <= index < usable_sets else NULL

@@ -1,15 +1,16 @@
-# Integer helpers. Every engine module cimports this file, which also drops its module set-up.
+# Integer helpers.
 
 from libc.stdint cimport int64_t
 
 
-cdef extern from "glue/no_module.h":
-    pass
-
 cdef extern from * nogil:
+    """
+    #define PREFETCH_FAR(address) __builtin_prefetch(address, 0, 2)
+    """
     bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t *result)
     bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t *result)
     void prefetch "__builtin_prefetch"(const void *address)
+    void prefetch_far "PREFETCH_FAR"(const void *address)  # into the second cache
 
 cdef enum:
     LINE = 64  # bytes in a cache line

@@ -1,15 +1,15 @@
 # A caller's tensor, checked.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
 
 from gradops.capi cimport GRADOPS_MAX_DIMS, gradops_tensor
-from pyx.base.call cimport Call
 
 
-cdef enum Role:
-    DESCRIBED  # only its dtype and shape count
-    READ
-    WRITTEN
+cdef enum Role:  # bits
+    READ = 0
+    WRITTEN = 1
+    ACCUMULATED = 2  # if the caller asks
+    OPTIONAL = 4
 
 # Which dtypes an argument takes.
 cdef enum Dtypes:
@@ -19,31 +19,41 @@ cdef enum Dtypes:
     REAL_FLOATS
     INDICES
 
+cdef struct Argument:
+    const char *name
+    int role
+    Dtypes dtypes
+
+# The bytes that a tensor or the workspace spans.
+cdef struct Extent:
+    uintptr_t start, end
+    const char *name
+    bint written
+
 cdef struct Tensor:
     const char *name
     char *data
-    int dtype, ndim
+    int dtype, ndim  # the dtype of an absent tensor is 0
     int64_t count
     int64_t shape[GRADOPS_MAX_DIMS]
     int64_t strides[GRADOPS_MAX_DIMS]  # bytes; zero if the axis has one cell or the tensor none
+    Extent extent
 
 cdef struct Text:
     char chars[240]
 
 
-cdef extern int read_tensor(
-    Call *call, Tensor *tensor, const gradops_tensor *given, const char *name, Role role,
-    Dtypes dtypes,
+cdef extern int check_struct(const void *, size_t, size_t first_size, const char *) noexcept nogil
+cdef extern int read_struct(
+    void *copy, size_t size, const void *given, size_t first_size, const char *name
 ) noexcept nogil
-cdef extern int check_size(
-    const char *name, int dtype, int ndim, const int64_t *shape
-) noexcept nogil
-cdef extern int expect_shape(const Tensor *tensor, int ndim, const int64_t *shape) noexcept nogil
-cdef extern int expect_axes(
-    const Tensor *tensor, int fewest, int most, const char *axes
-) noexcept nogil
-cdef extern int expect_dtype(const Tensor *tensor, int dtype) noexcept nogil
+cdef extern int read_tensor(Tensor *, const gradops_tensor *, Argument, bint) noexcept nogil
+cdef extern int check_overlap(const Extent *, const Tensor *others, int count) noexcept nogil
+cdef extern bint have_one_layout(const Tensor *, const Tensor *) noexcept nogil
+cdef extern int check_size(const char *name, int dtype, int ndim, const int64_t *) noexcept nogil
+cdef extern int check_spatial_dims(int64_t spatial_dims) noexcept nogil
+cdef extern int check_positive(const char *, int, const int64_t *, const char *hint) noexcept nogil
+cdef extern int expect_shape(const Tensor *, int ndim, const int64_t *shape) noexcept nogil
+cdef extern int expect_axes(const Tensor *, int fewest, int most, const char *axes) noexcept nogil
+cdef extern int expect_dtype(const Tensor *, int dtype) noexcept nogil
 cdef extern Text tuple_text(int count, const int64_t *values) noexcept nogil
-cdef extern int check_positive(
-    const char *name, int count, const int64_t *values, const char *hint
-) noexcept nogil

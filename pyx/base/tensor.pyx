@@ -1,20 +1,54 @@
-from libc.stdint cimport INT64_MIN, uintptr_t
+from libc.stdint cimport INT64_MIN
 from libc.stdio cimport snprintf
+from libc.string cimport memcmp, memcpy, memset
 
 from gradops.capi cimport (
     GRADOPS_ERROR_OVERLAP, GRADOPS_ERROR_TYPE, GRADOPS_ERROR_VALUE, GRADOPS_INT32, GRADOPS_INT64,
-    GRADOPS_OK,
+    GRADOPS_OK, GRADOPS_VERSION,
 )
-from pyx.base.call cimport Extent, check_struct, fail, note_extent
 from pyx.base.dtypes cimport (
     BFLOAT, BOOL, COMPLEX, FLOAT, SIGNED, UNSIGNED, is_complex, itemsize_of, part_dtype,
 )
-from pyx.base.numbers cimport add_overflows, magnitude, multiply_overflows
+from pyx.base.numbers cimport KIB, add_overflows, magnitude, multiply_overflows
+from pyx.headers cimport fail
 
 
 # The most bytes in a tensor, and from its first to its last. The rest of 64 bits is headroom for
 # the engine's offsets.
 cdef const int64_t MOST_BYTES = 0x1FFFFFFFFFFFFFF
+cdef const size_t FIRST_TENSOR_SIZE = 48
+
+
+cdef int check_struct(
+    const void *given, size_t size, size_t first_size, const char *name
+) noexcept nogil:
+    if not given:
+        return fail(GRADOPS_ERROR_VALUE, "%s is NULL", name)
+    if first_size <= (<const size_t *>given)[0] <= 4 * KIB:
+        return GRADOPS_OK
+    return fail(
+        GRADOPS_ERROR_VALUE, "%s has struct_size %zu, expected its sizeof, %zu", name,
+        (<const size_t *>given)[0], size,
+    )
+
+
+cdef int read_struct(
+    void *copy, size_t size, const void *given, size_t first_size, const char *name
+) noexcept nogil:
+    """Copies a public struct from any release. What an older one lacks reads as zero."""
+    if check_struct(given, size, first_size, name):
+        return GRADOPS_ERROR_VALUE
+    cdef size_t at, given_size = (<const size_t *>given)[0]
+    for at in range(size, given_size):
+        if (<const char *>given)[at]:
+            return fail(
+                GRADOPS_ERROR_VALUE,
+                "%s has a field at byte %zu that gradops %s does not know, expected it to be zero",
+                name, at, GRADOPS_VERSION,
+            )
+    memset(copy, 0, size)
+    memcpy(copy, given, min(size, given_size))
+    return GRADOPS_OK
 
 
 cdef Text tuple_text(int count, const int64_t *values) noexcept nogil:
@@ -24,7 +58,7 @@ cdef Text tuple_text(int count, const int64_t *values) noexcept nogil:
         if length > <int>sizeof(text.chars) - 32:
             length += snprintf(&text.chars[length], 6, ", ...")
             break
-        length += snprintf(&text.chars[length], 24, ", %ld" if at else "%ld", values[at])
+        length += snprintf(&text.chars[length], 24, ", %jd" if at else "%jd", values[at])
     snprintf(&text.chars[length], 3, ",)" if count == 1 else ")")
     return text
 
@@ -102,6 +136,12 @@ cdef int expect_axes(const Tensor *tensor, int fewest, int most, const char *axe
     return wrong_shape(tensor.name, tensor.ndim, tensor.shape, axes)
 
 
+cdef int check_spatial_dims(int64_t spatial_dims) noexcept nogil:
+    if 1 <= spatial_dims <= 3:
+        return GRADOPS_OK
+    return fail(GRADOPS_ERROR_VALUE, "spatial_dims is %jd, expected 1, 2 or 3", spatial_dims)
+
+
 cdef int check_positive(
     const char *name, int count, const int64_t *values, const char *hint
 ) noexcept nogil:
@@ -142,9 +182,7 @@ cdef bint may_overlap_itself(const Tensor *tensor) noexcept nogil:
     return False
 
 
-cdef int read_memory(
-    Call *call, Tensor *tensor, const gradops_tensor *given, bint written
-) noexcept nogil:
+cdef int read_memory(Tensor *tensor, const gradops_tensor *given, bint written) noexcept nogil:
     """Takes the data and strides of a tensor that is not empty."""
     cdef int64_t itemsize = itemsize_of(tensor.dtype), packed = itemsize
     cdef int64_t alignment = itemsize_of(part_dtype(tensor.dtype))
@@ -175,7 +213,7 @@ cdef int read_memory(
         low_bits |= <uintptr_t>stride
     if low_bits % alignment:
         return fail(
-            GRADOPS_ERROR_VALUE, "%s is misaligned, expected elements at multiples of %ld bytes",
+            GRADOPS_ERROR_VALUE, "%s is misaligned, expected elements at multiples of %jd bytes",
             tensor.name, alignment,
         )
     if <uintptr_t>below >= address or address - below + span < address:
@@ -185,14 +223,20 @@ cdef int read_memory(
             GRADOPS_ERROR_OVERLAP, "%s has strides that overlap it with itself", tensor.name
         )
     tensor.data = <char *>given.data
-    return note_extent(call, Extent(address - below, address - below + span, tensor.name, written))
+    tensor.extent = Extent(address - below, address - below + span, tensor.name, written)
+    return GRADOPS_OK
 
 
 cdef int read_tensor(
-    Call *call, Tensor *tensor, const gradops_tensor *given, const char *name, Role role,
-    Dtypes dtypes,
+    Tensor *tensor, const gradops_tensor *callers, Argument argument, bint with_memory
 ) noexcept nogil:
-    if check_struct(given, sizeof(gradops_tensor), name):
+    cdef gradops_tensor given
+    cdef const char *name = argument.name
+    tensor.name, tensor.data, tensor.dtype, tensor.ndim, tensor.count = name, NULL, 0, 0, 0
+    tensor.extent = Extent(0, 0, name, False)
+    if not callers and argument.role & OPTIONAL:
+        return GRADOPS_OK
+    if read_struct(&given, sizeof(given), callers, FIRST_TENSOR_SIZE, name):
         return GRADOPS_ERROR_VALUE
     if not 0 <= given.ndim <= GRADOPS_MAX_DIMS:
         return fail(
@@ -201,17 +245,34 @@ cdef int read_tensor(
         )
     if given.ndim and not given.shape:
         return fail(GRADOPS_ERROR_VALUE, "%s has a NULL shape", name)
-    tensor.name, tensor.dtype, tensor.ndim = name, given.dtype, given.ndim
-    cdef int status = (
-        check_dtype(tensor, dtypes) or check_size(name, given.dtype, given.ndim, given.shape)
+    tensor.dtype, tensor.ndim, tensor.count = given.dtype, given.ndim, 1
+    cdef int axis, status = check_dtype(tensor, argument.dtypes) or check_size(
+        name, given.dtype, given.ndim, given.shape
     )
     if status:
         return status
-    cdef int axis
-    tensor.data, tensor.count = NULL, 1
     for axis in range(given.ndim):
         tensor.shape[axis], tensor.strides[axis] = given.shape[axis], 0
         tensor.count *= given.shape[axis]
-    if role == DESCRIBED or call.sizing or not tensor.count:
+    if not with_memory or not tensor.count:
         return GRADOPS_OK
-    return read_memory(call, tensor, given, role == WRITTEN)
+    return read_memory(tensor, &given, argument.role & WRITTEN)
+
+
+cdef int check_overlap(const Extent *extent, const Tensor *others, int count) noexcept nogil:
+    """Refuses bytes that are written and that another tensor spans too."""
+    cdef const Extent *other
+    cdef int at
+    for at in range(count):
+        other = &others[at].extent
+        if max(extent.start, other.start) < min(extent.end, other.end):
+            if extent.written or other.written:
+                return fail(GRADOPS_ERROR_OVERLAP, "%s overlaps %s", extent.name, other.name)
+    return GRADOPS_OK
+
+
+cdef bint have_one_layout(const Tensor *a, const Tensor *b) noexcept nogil:
+    cdef size_t size = a.ndim * sizeof(int64_t)
+    return a.dtype == b.dtype and a.ndim == b.ndim and (
+        memcmp(a.shape, b.shape, size) == memcmp(a.strides, b.strides, size) == 0
+    )

@@ -2,73 +2,31 @@
 # threads whenever the size of the team changes.
 
 from libc.stdint cimport int32_t, int64_t
-from libc.stdio cimport FILE, fclose, fgets, fopen, fscanf, snprintf
-from libc.stdlib cimport getenv
-from libc.string cimport strchr, strcspn, strlen, strrchr, strstr
+from libc.stdlib cimport atoi, getenv
 
-from pyx.base.numbers cimport ceil_div
+from pyx.headers cimport read_cpu_quota
 
 
 cdef extern from "<omp.h>" nogil:
     int omp_get_max_threads()
     int omp_get_num_procs()
+    int omp_get_thread_limit()
     int omp_get_active_level()
     int omp_get_max_active_levels()
 
 cdef enum:
     PARALLEL_CYCLES = 60000  # below this, waking the team costs more than it saves
     MOST_THREADS = 256  # or the number of CPUs; libgomp exits if it cannot start a thread
-    PATH_BYTES = 1024
 
 cdef int64_t quota_cpus  # 0 where there is no quota, or OMP_NUM_THREADS overrides it
 cdef int visible_cpus
 
 
-cdef int read_numbers(const char *folder, const char *name, int64_t *numbers) noexcept nogil:
-    """Reads up to two numbers from a file, and returns how many."""
-    cdef char path[PATH_BYTES + 32]
-    snprintf(path, sizeof(path), "%s/%s", folder, name)
-    cdef FILE *file = fopen(path, "re")
-    if not file:
-        return 0
-    cdef int count = fscanf(file, "%ld %ld", &numbers[0], &numbers[1])
-    fclose(file)
-    return max(count, 0)
-
-
-cdef void note_quotas(const char *root, const char *group) noexcept nogil:
-    """Takes the tightest quota of a control group and its parents, in version 2 or 1 files."""
-    global quota_cpus
-    cdef char folder[PATH_BYTES]
-    cdef int64_t limit[3]  # the quota, then the period
-    snprintf(folder, sizeof(folder), "%s%s", root, group)
-    while strlen(folder) >= strlen(root):
-        if (
-            read_numbers(folder, "cpu.max", limit) == 2
-            or read_numbers(folder, "cpu.cfs_quota_us", limit)
-            and read_numbers(folder, "cpu.cfs_period_us", &limit[1])
-        ) and limit[0] > 0 and limit[1] > 0:
-            if not quota_cpus or ceil_div(limit[0], limit[1]) < quota_cpus:
-                quota_cpus = ceil_div(limit[0], limit[1])
-        strrchr(folder, c"/")[0] = 0
-
-
-cdef void read_cpu_quota() noexcept nogil:
-    global visible_cpus
+cdef void count_cpus() noexcept nogil:
+    global quota_cpus, visible_cpus
+    cdef const char *chosen = getenv("OMP_NUM_THREADS")
     visible_cpus = omp_get_num_procs()
-    if getenv("OMP_NUM_THREADS"):
-        return
-    cdef char line[PATH_BYTES]
-    cdef FILE *groups = fopen("/proc/self/cgroup", "re")
-    if not groups:
-        return
-    while fgets(line, sizeof(line), groups):  # number:controllers:path
-        line[strcspn(line, "\n")] = 0
-        if strstr(line, "::/"):
-            note_quotas("/sys/fs/cgroup", strchr(line, c"/"))
-        elif (strstr(line, "cpu,") or strstr(line, "cpu:")) and strchr(line, c"/"):
-            note_quotas("/sys/fs/cgroup/cpu", strchr(line, c"/"))
-    fclose(groups)
+    quota_cpus = 0 if chosen and atoi(chosen) > 0 else read_cpu_quota()
 
 
 cdef int resolve_threads(int requested) noexcept nogil:
@@ -76,7 +34,7 @@ cdef int resolve_threads(int requested) noexcept nogil:
         requested = omp_get_max_threads()
         if quota_cpus and requested == visible_cpus:  # nobody has chosen a count
             requested = <int>min(requested, quota_cpus)
-    return min(requested, max(visible_cpus, <int>MOST_THREADS))
+    return min(requested, max(visible_cpus, <int>MOST_THREADS), omp_get_thread_limit())
 
 
 cdef int threads_for(int threads, double cycles) noexcept nogil:

@@ -6,17 +6,20 @@ from libc.stdint cimport int64_t
 from pyx.base.dtypes cimport itemsize_of, part_dtype
 
 
-# Every view has these axes; those it does not use have size 1.
+# Every view has these axes; those it does not use have size 1. conv/correlation.pxd has the
+# meaning of the first five.
 cdef enum:
     SAMPLE
     GROUP
-    OUTER
-    INNER
+    COLUMN
+    ROW
+    TERM
     Z
     Y
     X
     SPARE  # for the lanes of a blocked layout, or the parts of a complex number
     AXES
+    CHANNEL = TERM  # outside the convolution
 
 cdef struct View:
     char *data

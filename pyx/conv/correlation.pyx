@@ -1,57 +1,86 @@
-from pyx.base.boxes cimport box_at, count_boxes, crop_to_box
-from pyx.base.copy cimport load_view, store_view
-from pyx.base.numbers cimport ceil_div
-from pyx.base.reduction cimport add_sums
-from pyx.base.view cimport GROUP, INNER, OUTER, SAMPLE, crop
+# The ways to take a part of a correlation. Each changes it in place.
+
+from pyx.base.boxes cimport crop_to_box
+from pyx.base.isa cimport kernels_for
+from pyx.base.numbers cimport ceil_div, clip, gcd
+from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM, X, Z, part_of, subsample
 
 
-cdef int64_t count_blocks(const Correlation *whole, const Blocking *blocking) noexcept nogil:
-    return (
-        whole.result.shape[SAMPLE]
-        * ceil_div(whole.result.shape[GROUP], blocking.groups)
-        * ceil_div(whole.result.shape[INNER], blocking.columns)
-        * count_boxes(&blocking.rows)
+cdef Correlation correlation_of(View source, View filter, View result) noexcept nogil:
+    cdef Correlation c
+    cdef int axis
+    c.kernels = kernels_for(filter.dtype)
+    c.source, c.filter, c.result, c.addend = source, filter, result, result
+    c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
+    for axis in range(AXES):
+        c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
+    return c
+
+
+cdef void crop_results(Correlation *c, const Box *box) noexcept nogil:
+    cdef int axis
+    crop_to_box(&c.result, box, SAMPLE, X)
+    crop_to_box(&c.addend, box, SAMPLE, X)
+    crop_to_box(&c.filter, box, SAMPLE, COLUMN)
+    crop_to_box(&c.source, box, SAMPLE, GROUP)
+    crop_to_box(&c.source, box, ROW, ROW)
+    for axis in range(Z, X + 1):
+        c.origin[axis] += box.start[axis] * c.result_step[axis]
+
+
+cdef void crop_terms(Correlation *c, const Box *box) noexcept nogil:
+    cdef int axis
+    crop_to_box(&c.filter, box, TERM, X)
+    crop_to_box(&c.source, box, TERM, TERM)
+    for axis in range(Z, X + 1):
+        c.origin[axis] += box.start[axis] * c.filter_step[axis]
+
+
+cdef void crop_unread_source(Correlation *c) noexcept nogil:
+    """Cells past the last window must have no effect, even on a tile that reaches them."""
+    cdef int axis
+    for axis in range(Z, X + 1):
+        c.source.shape[axis] = clip(
+            c.origin[axis] + (c.result.shape[axis] - 1) * c.result_step[axis]
+            + (c.filter.shape[axis] - 1) * c.filter_step[axis] + 1, 0, c.source.shape[axis],
+        )
+
+
+cdef inline int64_t tap_period(const Correlation *c, int axis) noexcept nogil:
+    return c.source_step[axis] // gcd(c.source_step[axis], c.filter_step[axis])
+
+
+cdef int64_t count_phases(const Correlation *c, int axis) noexcept nogil:
+    """Results in none of them meet no source cell."""
+    return min(tap_period(c, axis), c.filter.shape[axis])
+
+
+cdef void take_phase(Correlation *c, int axis, int64_t phase) noexcept nogil:
+    """Keeps every so many taps from `phase` on, and the results at which they meet source cells.
+
+    Then no zero between the cells is multiplied. The result may be empty.
+    """
+    cdef int64_t step = c.source_step[axis], period = tap_period(c, axis)
+    cdef int64_t shift = c.origin[axis] + phase * c.filter_step[axis]
+    cdef int64_t first = -(shift % step) + (step if shift % step > 0 else 0)
+    cdef int64_t results = ceil_div(c.result.shape[axis] - first, step)
+    subsample(&c.filter, axis, phase, ceil_div(c.filter.shape[axis] - phase, period), period)
+    subsample(&c.result, axis, first if results else 0, results, step)
+    subsample(&c.addend, axis, first if results else 0, results, step)
+    c.origin[axis] = shift // step + (shift % step > 0)
+    c.filter_step[axis], c.source_step[axis] = c.filter_step[axis] // (step // period), 1
+
+
+cdef void take_real_product(Correlation *c, int part, int turn) noexcept nogil:
+    """Each part of a complex result takes two real products in turn, or one of a real source."""
+    cdef int source_part = turn ^ (part & c.conjugates_filter)  # the one to subtract comes second
+    cdef int filter_part = part ^ source_part
+    c.source, c.filter = part_of(&c.source, source_part), part_of(&c.filter, filter_part)
+    c.result = part_of(&c.result, part)
+    c.addend = c.result if turn else part_of(&c.addend, part)
+    c.adds |= turn
+    c.subtracts = (
+        (source_part & filter_part)
+        ^ (source_part & c.conjugates_source)
+        ^ (filter_part & c.conjugates_filter)
     )
-
-
-cdef void take_share(
-    Share *share, const Correlation *whole, const Blocking *blocking, int64_t block
-) noexcept nogil:
-    cdef const int64_t *shape = &whole.result.shape[0]
-    cdef int64_t row_blocks = count_boxes(&blocking.rows)
-    cdef int64_t column_blocks = ceil_div(shape[INNER], blocking.columns)
-    cdef int64_t group_blocks = ceil_div(shape[GROUP], blocking.groups)
-    cdef int64_t number = block // row_blocks
-    cdef int64_t column = number % column_blocks * blocking.columns
-    cdef int64_t group = number // column_blocks % group_blocks * blocking.groups
-    cdef int64_t columns = min(blocking.columns, shape[INNER] - column)
-    share.filter_number = number
-    share.rows = box_at(&blocking.rows, block % row_blocks)
-    share.part = whole[0]
-
-    cdef Correlation *part = &share.part
-    cdef View *views[4]
-    views[:] = [&part.result, &part.addend, &part.source, &part.filter]
-    cdef int at
-    for at in range(4):
-        crop(views[at], SAMPLE, number // column_blocks // group_blocks, 1)
-        crop(views[at], GROUP, group, min(blocking.groups, shape[GROUP] - group))
-    for at in range(2):
-        crop(views[at], INNER, column, columns)
-        crop_to_box(views[at], OUTER, &share.rows)
-    crop(&part.source, OUTER, share.rows.start[0], share.rows.size[0])
-    crop(&part.filter, OUTER, column, columns)
-    for at in range(3):
-        part.origin[at] += share.rows.start[1 + at] * part.result_step[at]
-
-
-cdef void store_share(
-    const Kernels *kernels, const Share *share, const View *sums, int64_t size, char *spare
-) noexcept nogil:
-    """Writes out sums that span `size` bytes, after adding the addend at their precision."""
-    cdef View addend = sums[0]
-    if share.part.adds:
-        addend.data = spare
-        load_view(kernels, &addend, &share.part.addend)
-        add_sums(sums.data, spare, size, kernels.itemsize, -1 if share.part.subtracts else 1)
-    store_view(kernels, &share.part.result, sums)

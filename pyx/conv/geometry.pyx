@@ -1,8 +1,8 @@
 from gradops.capi cimport GRADOPS_AUTO, GRADOPS_ERROR_VALUE, GRADOPS_OK, GRADOPS_WINOGRAD
-from pyx.base.call cimport check_spatial_dims, check_struct, fail
 from pyx.base.numbers cimport add_overflows, ceil_div, multiply_overflows
-from pyx.base.tensor cimport check_positive, check_size, expect_axes
-from pyx.base.view cimport GROUP, INNER, OUTER, SAMPLE, X, scalar_view, set_axis, split_axis
+from pyx.base.tensor cimport check_positive, check_size, check_spatial_dims, expect_axes
+from pyx.base.view cimport CHANNEL, GROUP, SAMPLE, X, Z, scalar_view, set_axis, split_axis
+from pyx.headers cimport fail
 
 
 cdef const char *expected_axes(const gradops_conv_desc *desc) noexcept nogil:
@@ -19,29 +19,23 @@ cdef const char *expected_axes(const gradops_conv_desc *desc) noexcept nogil:
 cdef int read_layout(
     Geometry *g, const gradops_conv_desc *desc, const Tensor *activation
 ) noexcept nogil:
-    """Reads the order of the axes, and takes the activation as the input of one group."""
-    cdef int status = (
-        check_struct(desc, sizeof(gradops_conv_desc), "desc")
-        or check_spatial_dims(desc.spatial_dims)
-        or expect_axes(
-            activation, desc.spatial_dims + 1, desc.spatial_dims + 2, expected_axes(desc)
-        )
+    """Reads the order of the axes, and takes the activation as the input and output of one group."""
+    cdef int status = check_spatial_dims(desc.spatial_dims) or expect_axes(
+        activation, desc.spatial_dims + 1, desc.spatial_dims + 2, expected_axes(desc)
     )
     if status:
         return status
     g.spatial_dims, g.channels_last = desc.spatial_dims, desc.channels_last != 0
     g.batched, g.per_sample = activation.ndim == desc.spatial_dims + 2, desc.per_sample != 0
     g.groups = 1
-    cdef View view = activation_view(g, activation)
-    cdef int axis
-    g.samples, g.in_channels = view.shape[OUTER], view.shape[INNER]
-    for axis in range(3):
-        g.size[axis] = view.shape[X - 2 + axis]
+    cdef View view = activation_view(g, activation, SAMPLE, CHANNEL)
+    g.samples, g.size = view.shape[SAMPLE], view.shape
+    g.in_channels = g.out_channels = view.shape[CHANNEL]
     return GRADOPS_OK
 
 
 cdef int read_axis(Geometry *g, const gradops_conv_desc *desc, int given) noexcept nogil:
-    cdef int axis = 3 - g.spatial_dims + given
+    cdef int axis = X + 1 - g.spatial_dims + given
     cdef int64_t size = g.size[axis], kernel = desc.kernel[given]
     cdef int64_t stride = desc.stride[given], dilation = desc.dilation[given]
     cdef int64_t low = desc.pad_low[given], high = desc.pad_high[given], reach, padded, total
@@ -49,7 +43,7 @@ cdef int read_axis(Geometry *g, const gradops_conv_desc *desc, int given) noexce
     cdef int64_t most = (<int64_t>3 << 61)
     if multiply_overflows(kernel - 1, dilation, &reach) or reach > most:
         return fail(
-            GRADOPS_ERROR_VALUE, "kernel_size %ld with dilation %ld overflows 64 bits", kernel,
+            GRADOPS_ERROR_VALUE, "kernel_size %jd with dilation %jd overflows 64 bits", kernel,
             dilation
         )
     if desc.same_padding:
@@ -59,14 +53,14 @@ cdef int read_axis(Geometry *g, const gradops_conv_desc *desc, int given) noexce
         size + low, high, &padded
     ) or padded > most:
         return fail(
-            GRADOPS_ERROR_VALUE, "padding (%ld, %ld) of spatial axis %d overflows 64 bits", low,
+            GRADOPS_ERROR_VALUE, "padding (%jd, %jd) of spatial axis %d overflows 64 bits", low,
             high, given
         )
     if padded <= reach:
         return fail(
             GRADOPS_ERROR_VALUE,
-            "kernel_size %ld with dilation %ld spans %ld cells of spatial axis %d, expected at "
-            "most the %ld that input has with padding (%ld, %ld)",
+            "kernel_size %jd with dilation %jd spans %jd cells of spatial axis %d, expected at "
+            "most the %jd that input has with padding (%jd, %jd)",
             kernel, dilation, reach + 1, given, padded, low, high,
         )
     g.kernel[axis], g.stride[axis], g.low[axis] = kernel, stride, low
@@ -93,16 +87,16 @@ cdef int read_geometry(
             GRADOPS_ERROR_VALUE, "algorithm is %d, expected a gradops_algorithm", desc.algorithm
         )
     if out_channels < 0:
-        return fail(GRADOPS_ERROR_VALUE, "out_channels is %ld, expected 0 or more", out_channels)
+        return fail(GRADOPS_ERROR_VALUE, "out_channels is %jd, expected 0 or more", out_channels)
     if desc.groups < 1 or g.in_channels % desc.groups or out_channels % desc.groups:
         return fail(
             GRADOPS_ERROR_VALUE,
-            "groups is %ld, expected a positive divisor of the %ld input and %ld output channels",
+            "groups is %jd, expected a positive divisor of the %jd input and %jd output channels",
             desc.groups, g.in_channels, out_channels,
         )
     g.groups, g.out_channels = desc.groups, out_channels
     cdef int axis
-    for axis in range(3 - g.spatial_dims):
+    for axis in range(Z, X + 1 - g.spatial_dims):
         g.kernel[axis] = g.stride[axis] = g.dilation[axis] = g.out[axis] = 1
         g.low[axis] = 0
     for axis in range(g.spatial_dims):
@@ -126,8 +120,8 @@ cdef inline void append_spatial(
     Shape *shape, const Geometry *g, const int64_t *sizes
 ) noexcept nogil:
     cdef int axis
-    for axis in range(3):
-        append(shape, axis >= 3 - g.spatial_dims, sizes[axis])
+    for axis in range(Z, X + 1):
+        append(shape, axis > X - g.spatial_dims, sizes[axis])
 
 
 cdef Shape output_shape(const Geometry *g) noexcept nogil:
@@ -172,22 +166,26 @@ cdef View spatial_view(const Geometry *g, const Tensor *tensor, int first) noexc
     return view
 
 
-cdef View activation_view(const Geometry *g, const Tensor *tensor) noexcept nogil:
-    """An input or output as (GROUP, OUTER: sample, INNER: channel)."""
+cdef View activation_view(
+    const Geometry *g, const Tensor *tensor, int samples, int channels
+) noexcept nogil:
+    """An input or output, with its samples and a group's channels on these axes."""
     cdef View view = spatial_view(g, tensor, g.batched + (not g.channels_last))
     if g.batched:
-        take_axis(&view, OUTER, tensor, 0)
-    take_axis(&view, INNER, tensor, tensor.ndim - 1 if g.channels_last else g.batched)
-    split_axis(&view, GROUP, INNER, g.groups)
+        take_axis(&view, samples, tensor, 0)
+    take_axis(&view, channels, tensor, tensor.ndim - 1 if g.channels_last else g.batched)
+    split_axis(&view, GROUP, channels, g.groups)
     return view
 
 
-cdef View weight_view(const Geometry *g, const Tensor *tensor) noexcept nogil:
-    """A weight as (SAMPLE, GROUP, OUTER: output channel, INNER: input channel)."""
+cdef View weight_view(
+    const Geometry *g, const Tensor *tensor, int outputs, int inputs
+) noexcept nogil:
+    """A weight, with a group's output and input channels on these axes."""
     cdef View view = spatial_view(g, tensor, g.per_sample + (0 if g.channels_last else 2))
     if g.per_sample:
         take_axis(&view, SAMPLE, tensor, 0)
-    take_axis(&view, OUTER, tensor, tensor.ndim - 1 if g.channels_last else g.per_sample)
-    take_axis(&view, INNER, tensor, tensor.ndim - 2 if g.channels_last else g.per_sample + 1)
-    split_axis(&view, GROUP, OUTER, g.groups)
+    take_axis(&view, outputs, tensor, tensor.ndim - 1 if g.channels_last else g.per_sample)
+    take_axis(&view, inputs, tensor, tensor.ndim - 2 if g.channels_last else g.per_sample + 1)
+    split_axis(&view, GROUP, outputs, g.groups)
     return view

@@ -1,26 +1,15 @@
 from libc.stdint cimport int64_t
 
-from gradops.capi cimport gradops_conv_desc, gradops_conv_info, gradops_tensor
-from pyx.base.call cimport Call
+from gradops.capi cimport gradops_conv_desc, gradops_conv_info
+from pyx.base.call cimport Call, Plan
+from pyx.base.tensor cimport Tensor
 
 
-cdef extern int conv_describe(
-    Call *call, const gradops_conv_desc *desc, const gradops_tensor *input, int64_t out_channels,
-    gradops_conv_info *info,
-) noexcept nogil
-cdef extern int conv_backward_weights(
-    Call *call, const gradops_conv_desc *desc, const gradops_tensor *grad_output,
-    const gradops_tensor *input, const gradops_tensor *grad_weight, const gradops_tensor *grad_bias,
-) noexcept nogil
-cdef extern int conv_backward_bias(
-    Call *call, const gradops_conv_desc *desc, const gradops_tensor *grad_output,
-    const gradops_tensor *grad_bias,
-) noexcept nogil
-cdef extern int conv(
-    Call *call, const gradops_conv_desc *desc, const gradops_tensor *input,
-    const gradops_tensor *weight, const gradops_tensor *bias, const gradops_tensor *output,
-) noexcept nogil
-cdef extern int conv_backward_input(
-    Call *call, const gradops_conv_desc *desc, const gradops_tensor *grad_output,
-    const gradops_tensor *weight, const gradops_tensor *grad_input,
+cdef extern int plan_conv(const Call *, Plan *) noexcept nogil
+cdef extern int plan_conv_input(const Call *, Plan *) noexcept nogil
+cdef extern int plan_conv_weights(const Call *, Plan *) noexcept nogil
+cdef extern int plan_conv_bias(const Call *, Plan *) noexcept nogil
+cdef extern int run_conv(const Call *, const Plan *) noexcept nogil
+cdef extern int describe_conv(
+    const gradops_conv_desc *, const Tensor *input, int64_t out_channels, gradops_conv_info *
 ) noexcept nogil

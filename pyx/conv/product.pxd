@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from pyx.base.kernels cimport Kernels, Strip
 from pyx.base.view cimport AXES, View
+from pyx.headers cimport Kernels, Strip
 
 
 cdef enum:
@@ -22,19 +22,21 @@ cdef struct Lookahead:
     Lines operands[2]
 
 
-cdef extern void reset_lookahead(Lookahead *ahead) noexcept nogil
-cdef extern void look_ahead_to(Lines *lines, const View *view) noexcept nogil
-cdef extern void pace_lookahead(Lookahead *ahead, int64_t strips) noexcept nogil
-cdef extern void fill_offsets(
-    int64_t *offsets, const int64_t *sizes, const int64_t *strides
+cdef extern void reset_lookahead(Lookahead *) noexcept nogil
+cdef extern void look_ahead_to(Lines *, const View *) noexcept nogil
+cdef extern void pace_lookahead(Lookahead *, int64_t strips) noexcept nogil
+cdef extern int64_t repeat_offsets(
+    int64_t *, int64_t filled, int64_t count, int64_t run, int64_t stride, int64_t run_stride
 ) noexcept nogil
-cdef extern int64_t count_strips(
-    const Kernels *kernels, int64_t rows, int64_t vectors
-) noexcept nogil
-cdef extern void multiply(
-    const Kernels *kernels, bint lanewise, const Strip *product, Lookahead *ahead
-) noexcept nogil
+cdef extern void fill_offsets(int64_t *, const int64_t *sizes, const int64_t *) noexcept nogil
+cdef extern int64_t count_strips(const Kernels *, int64_t rows, int64_t vectors) noexcept nogil
+cdef extern void multiply(const Kernels *, bint lanewise, const Strip *, Lookahead *) noexcept nogil
 cdef extern double product_cycles(
-    const Kernels *kernels, bint lanewise, int64_t rows, int64_t vectors, double terms,
-    double chunks,
+    const Kernels *, bint lanewise, int64_t rows, int64_t vectors, double terms, double chunks
 ) noexcept nogil
+
+
+cdef inline int64_t repeat_evenly(
+    int64_t *offsets, int64_t filled, int64_t count, int64_t stride
+) noexcept nogil:
+    return repeat_offsets(offsets, filled, count, count, stride, 0)

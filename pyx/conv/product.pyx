@@ -4,13 +4,10 @@
 from libc.string cimport memcmp, memcpy, memset
 
 from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
+from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div
-from pyx.base.view cimport count_of
-
-
-cdef enum:
-    FMA_LATENCY = 4
-    TILE_CYCLES = 30  # to start a tile and store its sums
+from pyx.base.view cimport ROW, X, count_of
+from pyx.headers cimport Costs
 
 
 cdef void reset_lookahead(Lookahead *ahead) noexcept nogil:
@@ -66,21 +63,30 @@ cdef inline void take_lines(Strip *strip, Lookahead *ahead) noexcept nogil:
         lines.taken += strip.ahead_count
 
 
+cdef int64_t repeat_offsets(
+    int64_t *offsets, int64_t filled, int64_t count, int64_t run, int64_t stride, int64_t run_stride
+) noexcept nogil:
+    """Gives a list of offsets an outer axis of `count` cells, which come in runs. Returns its new
+    length."""
+    cdef int64_t cell, at, start = 0, within = 0
+    for cell in range(1, count):
+        within += 1
+        if within == run:
+            start, within = start + run_stride, 0
+        for at in range(filled):
+            offsets[cell * filled + at] = offsets[at] + start + within * stride
+    return filled * count
+
+
 cdef void fill_offsets(
     int64_t *offsets, const int64_t *sizes, const int64_t *strides
 ) noexcept nogil:
-    """Lists the offsets of a box of four axes, in C order."""
-    cdef int64_t at, filled = 1
+    """Lists the offsets of a box of rows or terms, in C order."""
+    cdef int64_t filled = 1
     cdef int axis
     offsets[0] = 0
-    for axis in range(3, -1, -1):
-        if filled == 1:
-            for at in range(sizes[axis]):
-                offsets[at] = at * strides[axis]
-        else:
-            for at in range(filled, filled * sizes[axis]):
-                offsets[at] = offsets[at - filled] + strides[axis]
-        filled *= sizes[axis]
+    for axis in range(X, ROW - 1, -1):
+        filled = repeat_evenly(offsets, filled, sizes[axis], strides[axis])
 
 
 cdef int64_t count_strips(const Kernels *kernels, int64_t rows, int64_t vectors) noexcept nogil:
@@ -113,9 +119,9 @@ cdef void multiply(
 cdef inline double tile_cycles(
     double rows, int64_t vectors, double terms, double chunks
 ) noexcept nogil:
-    """On a core that does two multiply-adds and two loads in a cycle."""
-    cdef double busiest = max(rows * vectors, rows + vectors + 1) / 2
-    return terms * max(busiest, <double>FMA_LATENCY) + chunks * TILE_CYCLES if vectors else 0
+    cdef const Costs *cost = &tuning().cycles
+    cdef double busiest = max(rows * vectors * cost.multiply_add, (rows + vectors + 1) * cost.load)
+    return terms * max(busiest, cost.latency) + chunks * cost.tile if vectors else 0
 
 
 cdef double product_cycles(

@@ -1,21 +1,18 @@
-from pyx.base.kernels cimport Kernels
+from pyx.base.call cimport Call
 from pyx.conv.correlation cimport Correlation
+from pyx.conv.method cimport Layout, Method
 
 
-# An operator goes through its correlations twice: to learn the largest workspace, then to run.
+# How a correlation is to be summed.
 cdef struct Schedule:
-    const Kernels *kernels
+    const Method *method  # NULL if there is nothing to sum
+    Layout layout
     int threads
-    bint reusable  # the workspace is the caller's, and must do for other strides and fewer threads
-    bint running
-    double workspace_size
-    char *workspace
+    double cycles, workspace_bytes
 
 
-cdef extern int choose_algorithm(
-    const Kernels *kernels, const Correlation *whole, int *algorithm
+cdef extern int choose_algorithm(const Correlation *, int algorithm) noexcept nogil
+cdef extern void make_schedule(
+    Schedule *, const Correlation *, int algorithm, const Method *forced, const Call *
 ) noexcept nogil
-cdef extern void correlate(
-    Schedule *schedule, const Correlation *whole, int algorithm, bint conjugate_source,
-    bint conjugate_filter,
-) noexcept nogil
+cdef extern void correlate(const Schedule *, const Correlation *, const Call *) noexcept nogil

@@ -1,156 +1,186 @@
-# Takes a correlation of any float dtype to an algorithm.
+# Takes a correlation of any float dtype and steps to a method. It knows none of them by name.
+#
+# The correlation runs as a series of real ones: four for complex numbers, times its phases.
+# One layout, made for the largest of them, serves all.
 
-from gradops.capi cimport (
-    GRADOPS_AUTO, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE, GRADOPS_OK, GRADOPS_WINOGRAD,
-)
-from pyx.base.call cimport fail
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from gradops.capi cimport GRADOPS_AUTO, GRADOPS_DIRECT
+from pyx.base.boxes cimport count_boxes, tiling_of
 from pyx.base.copy cimport clear_in_parallel, store_view
 from pyx.base.dtypes cimport is_complex
-from pyx.base.reduction cimport Reduction, reduction_bytes, run_reduction
+from pyx.base.reduction cimport reduction_bytes
 from pyx.base.threads cimport team_for, threads_for
-from pyx.base.view cimport X, count_of, part_of
-from pyx.conv.direct cimport Direct
-from pyx.conv.direct_plan cimport choose_direct, is_interleaved, lay_out_direct
-from pyx.conv.stencil cimport Stencil, choose_stencil, is_planar, lay_out_stencil
-from pyx.conv.winograd cimport Winograd
-from pyx.conv.winograd_plan cimport MOST_INTERLEAVED, choose_winograd, lay_out_winograd
-
-cimport pyx.base.numbers
+from pyx.base.view cimport AXES, SAMPLE, TERM, X, Z, count_of
+from pyx.conv.correlation cimport count_phases, crop_unread_source, take_phase, take_real_product
+from pyx.conv.method cimport Job
+from pyx.conv.methods.table cimport forced_method, method_at
+from pyx.conv.tasks cimport run_job
 
 
-cdef enum Method:
-    PRODUCT  # direct, on a planar source
-    INTERLEAVED_PRODUCT
-    STENCIL  # direct too
-    WINOGRAD
+cdef enum:
+    NO_AXIS = -1
+    EVERY_AXIS = -2
 
-cdef struct Plan:
-    Method method
-    Direct direct
-    Stencil stencil
-    Winograd winograd
+cdef struct Choice:
+    const Method *method
+    double cycles
 
 
-cdef double choose_method(
-    Plan *plan, const Kernels *kernels, const Correlation *whole, int algorithm
-) noexcept nogil:
-    """Picks the method that is best for planes, from the shapes alone. Returns its cycles."""
-    if algorithm == GRADOPS_WINOGRAD:
-        plan.method = WINOGRAD
-        choose_winograd(&plan.winograd, kernels, whole)
-        return plan.winograd.cycles
-    choose_direct(&plan.direct, kernels, whole)
-    if choose_stencil(&plan.stencil, kernels, whole) and plan.stencil.cycles < plan.direct.cycles:
-        plan.method = STENCIL
-        return plan.stencil.cycles
-    plan.method = PRODUCT
-    return plan.direct.cycles
+cdef inline bint is_empty(const Correlation *c) noexcept nogil:
+    return not count_of(&c.result) or not count_of(&c.filter)
 
 
-cdef void suit_strides(Plan *plan, const Correlation *whole) noexcept nogil:
-    if plan.method == PRODUCT or plan.method == STENCIL and not is_planar(whole):
-        plan.method = INTERLEAVED_PRODUCT if is_interleaved(&plan.direct) else PRODUCT
+cdef Correlation largest_part(const Correlation *whole) noexcept nogil:
+    cdef Correlation part = whole[0]
+    cdef int axis
+    take_real_product(&part, 0, 0)
+    for axis in range(Z, X + 1):
+        if whole.source_step[axis] > 1:
+            part.origin[axis] = 0
+            take_phase(&part, axis, 0)
+            part.origin[axis] = -1  # some phase may have a border
+    return part
 
 
-cdef int choose_algorithm(
-    const Kernels *kernels, const Correlation *whole, int *algorithm
-) noexcept nogil:
-    """Resolves "auto", or checks that the algorithm can run a weight gradient."""
-    cdef Plan direct
-    cdef Winograd winograd
-    if algorithm[0] == GRADOPS_DIRECT:
-        return GRADOPS_OK
-    cdef bint possible = choose_winograd(&winograd, kernels, whole)
-    if algorithm[0] == GRADOPS_AUTO:
-        algorithm[0] = GRADOPS_DIRECT
-        if possible and winograd.cycles:
-            if winograd.cycles < choose_method(&direct, kernels, whole, GRADOPS_DIRECT):
-                algorithm[0] = GRADOPS_WINOGRAD
-    elif not possible:
-        return fail(
-            GRADOPS_ERROR_VALUE,
-            "algorithm 'winograd' needs stride 1, a kernel size of 2 or more and a dilation of "
-            "at most %d on one of the last two axes, but the last has stride %ld, kernel size %ld "
-            "and dilation %ld",
-            <int>MOST_INTERLEAVED, whole.filter_step[2], whole.result.shape[X],
-            whole.result_step[2],
+cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
+    """Replaces the operands' strides, to plan from the shapes alone."""
+    cdef int axis
+    for axis in range(AXES):
+        c.source.strides[axis] = c.filter.strides[axis] = (
+            c.kernels.itemsize if adjacent in (axis, EVERY_AXIS) else 0
         )
-    return GRADOPS_OK
 
 
-cdef const Reduction *lay_out(Plan *plan, Method method, int threads) noexcept nogil:
-    """Blocks are cut for a power of two of threads, so that there are few ways to size for."""
+cdef inline bint is_allowed(
+    const Method *method, int algorithm, const Method *forced
+) noexcept nogil:
+    return method == forced if forced else algorithm in (GRADOPS_AUTO, method.algorithm)
+
+
+cdef Choice cheapest(const Correlation *part, int algorithm, const Method *forced) noexcept nogil:
+    cdef Choice best = Choice(NULL, INFINITY)
+    cdef Correlation form
+    cdef double cycles
+    cdef int index = 0
+    while method_at(index):
+        form = part[0]
+        if is_allowed(method_at(index), algorithm, forced) and method_at(index).applies(&form):
+            cycles = 0 if is_empty(&form) else method_at(index).estimate(&form)
+            if cycles < best.cycles or not best.method:
+                best = Choice(method_at(index), cycles)
+        index += 1
+    return best
+
+
+cdef int choose_algorithm(const Correlation *whole, int algorithm) noexcept nogil:
+    """Resolves GRADOPS_AUTO as for planes. Gives GRADOPS_AUTO if the algorithm does not apply."""
+    if algorithm == GRADOPS_DIRECT and not forced_method():
+        return algorithm
+    cdef Correlation part = largest_part(whole)
+    suppose_adjacent(&part, X)
+    cdef const Method *method = cheapest(&part, algorithm, forced_method()).method
+    return method.algorithm if method else GRADOPS_AUTO
+
+
+cdef double lay_out(
+    Layout *layout, const Method *method, const Correlation *form, double cycles, int threads
+) noexcept nogil:
+    """Returns the bytes. Blocks are cut for a power of two of threads, to have few sizes."""
     cdef int cut_for = 1
     while cut_for < threads:
         cut_for *= 2
-    if method == WINOGRAD:
-        lay_out_winograd(&plan.winograd, cut_for)
-        return &plan.winograd.reduction
-    if method == STENCIL:
-        lay_out_stencil(&plan.stencil, cut_for)
-        return &plan.stencil.reduction
-    lay_out_direct(&plan.direct, cut_for, method == INTERLEAVED_PRODUCT)
-    return &plan.direct.reduction
+    layout.blocks, layout.chunks = tiling_of(&form.result, SAMPLE), tiling_of(&form.filter, TERM)
+    method.lay_out(layout, form, cycles, cut_for)
+    layout.reduction.blocks = count_boxes(&layout.blocks, SAMPLE)
+    layout.reduction.scratch_bytes += layout.reduction.sums_bytes  # a spare block
+    return reduction_bytes(&layout.reduction, threads)
 
 
-cdef double most_bytes(Plan *plan, int threads) noexcept nogil:
-    """For any strides, and for fewer threads too, whose blocks are larger."""
-    cdef double size = 0
-    cdef int method, fewer = 0
-    cdef int first = WINOGRAD if plan.method == WINOGRAD else PRODUCT
-    while fewer < threads:
-        fewer = min(max(2 * fewer, 1), threads)
-        for method in range(first, max(<int>plan.method, <int>INTERLEAVED_PRODUCT) + 1):
-            size = max(size, reduction_bytes(lay_out(plan, <Method>method, fewer), fewer))
+cdef double most_bytes(
+    const Correlation *part, int algorithm, const Method *forced, int threads
+) noexcept nogil:
+    """For each method that some strides could favour, and on fewer threads too."""
+    cdef Correlation form = part[0]
+    cdef Layout layout
+    suppose_adjacent(&form, NO_AXIS)
+    cdef double cycles, size = 0, slowest = cheapest(&form, algorithm, forced).cycles
+    cdef int adjacent, fewer, index = 0
+    threads = threads_for(threads, slowest)
+    while method_at(index):
+        form = part[0]
+        if is_allowed(method_at(index), algorithm, forced) and method_at(index).applies(&form):
+            suppose_adjacent(&form, EVERY_AXIS)
+            cycles = method_at(index).estimate(&form)
+            for adjacent in range(EVERY_AXIS, NO_AXIS + 1 if cycles <= slowest else EVERY_AXIS):
+                suppose_adjacent(&form, adjacent)
+                fewer = 0
+                while fewer < threads:
+                    fewer = min(max(2 * fewer, 1), threads)
+                    size = max(size, lay_out(&layout, method_at(index), &form, cycles, fewer))
+        index += 1
     return size
 
 
-cdef void correlate_real(
-    Schedule *schedule, const Correlation *whole, int algorithm
+cdef void make_schedule(
+    Schedule *schedule, const Correlation *whole, int algorithm, const Method *forced,
+    const Call *call,
 ) noexcept nogil:
-    if not count_of(&whole.result):
+    """Needs an algorithm that applies."""
+    schedule.method, schedule.workspace_bytes = NULL, 0
+    if is_empty(whole):
         return
-    if not count_of(&whole.filter):  # an empty sum
-        if schedule.running and not whole.adds:
-            clear_in_parallel(&whole.result, team_for(schedule.threads))
-        elif schedule.running and whole.addend.data != whole.result.data:
-            store_view(schedule.kernels, &whole.result, &whole.addend)
-        return
-
-    cdef Plan plan
-    cdef int threads = threads_for(
-        schedule.threads, choose_method(&plan, schedule.kernels, whole, algorithm)
+    cdef Correlation part = largest_part(whole), form = part
+    cdef const Method *method = cheapest(&part, algorithm, forced).method
+    method.applies(&form)
+    cdef Correlation ideal = form
+    suppose_adjacent(&ideal, EVERY_AXIS)
+    schedule.method, schedule.cycles = method, method.estimate(&ideal)
+    schedule.threads = threads_for(call.threads, schedule.cycles)
+    schedule.workspace_bytes = lay_out(
+        &schedule.layout, method, &form, schedule.cycles, schedule.threads
     )
-    if schedule.reusable and not schedule.running:
-        schedule.workspace_size = max(schedule.workspace_size, most_bytes(&plan, threads))
+    if call.reusable:
+        schedule.workspace_bytes = most_bytes(&part, algorithm, forced, call.threads)
+
+
+cdef void run_phases(
+    const Schedule *schedule, const Correlation *c, int axis, char *workspace
+) noexcept nogil:
+    """Splits this axis and the following ones."""
+    cdef Job job
+    cdef int64_t phase
+    while axis <= X and c.source_step[axis] == 1:
+        axis += 1
+    if axis > X:
+        job.whole, job.layout = c[0], schedule.layout
+        crop_unread_source(&job.whole)
+        schedule.method.applies(&job.whole)
+        run_job(&job, schedule.method, schedule.threads, workspace)
         return
-    suit_strides(&plan, whole)
-    cdef const Reduction *reduction = lay_out(&plan, plan.method, threads)
-    if schedule.running:
-        run_reduction(reduction, threads, schedule.workspace)
-    else:
-        schedule.workspace_size = max(schedule.workspace_size, reduction_bytes(reduction, threads))
+    for phase in range(count_phases(c, axis)):
+        job.whole = c[0]
+        take_phase(&job.whole, axis, phase)
+        if job.whole.result.shape[axis]:
+            run_phases(schedule, &job.whole, axis + 1, workspace)
 
 
 cdef void correlate(
-    Schedule *schedule, const Correlation *whole, int algorithm, bint conjugate_source,
-    bint conjugate_filter,
+    const Schedule *schedule, const Correlation *whole, const Call *call
 ) noexcept nogil:
-    """Complex operands take four real products, or two if the source is real."""
-    cdef Correlation real = whole[0]
-    cdef int part, turn, source_part, filter_part
-    for part in range(1 + is_complex(whole.result.dtype)):
-        real.result = part_of(&whole.result, part)
-        real.adds, real.addend = whole.adds, part_of(&whole.addend, part if whole.adds else 0)
+    cdef Correlation real
+    cdef bint gaps = not schedule.method  # results that no job writes
+    cdef int axis, part, turn
+    for axis in range(Z, X + 1):
+        gaps |= count_phases(whole, axis) < whole.source_step[axis]
+    if gaps and not whole.adds:
+        clear_in_parallel(&whole.result, team_for(call.threads))
+    for part in range(1 + is_complex(whole.result.dtype) if count_of(&whole.result) else 0):
         for turn in range(1 + is_complex(whole.source.dtype)):
-            source_part = turn ^ (part & conjugate_filter)  # the one to subtract comes second
-            filter_part = part ^ source_part
-            real.source = part_of(&whole.source, source_part)
-            real.filter = part_of(&whole.filter, filter_part)
-            real.subtracts = (
-                (source_part & filter_part)
-                ^ (source_part & conjugate_source)
-                ^ (filter_part & conjugate_filter)
-            )
-            correlate_real(schedule, &real, algorithm)
-            real.adds, real.addend = True, real.result
+            real = whole[0]
+            take_real_product(&real, part, turn)
+            if gaps and real.adds and real.addend.data != real.result.data:
+                store_view(real.kernels, &real.result, &real.addend)
+            if schedule.method:
+                run_phases(schedule, &real, Z, call.workspace)

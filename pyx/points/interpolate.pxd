@@ -1,12 +1,6 @@
-from gradops.capi cimport gradops_tensor
-from pyx.base.call cimport Call
+from pyx.base.call cimport Call, Plan
 
 
-cdef extern int three_interpolate(
-    Call *call, const gradops_tensor *features, const gradops_tensor *idx,
-    const gradops_tensor *weight, const gradops_tensor *output,
-) noexcept nogil
-cdef extern int three_interpolate_backward_weight(
-    Call *call, const gradops_tensor *grad_output, const gradops_tensor *features,
-    const gradops_tensor *idx, const gradops_tensor *grad_weight,
-) noexcept nogil
+cdef extern int plan_interpolate(const Call *, Plan *) noexcept nogil
+cdef extern int plan_interpolate_weights(const Call *, Plan *) noexcept nogil
+cdef extern int run_interpolate(const Call *, const Plan *) noexcept nogil

@@ -1,8 +1,5 @@
-from gradops.capi cimport gradops_tensor
-from pyx.base.call cimport Call
+from pyx.base.call cimport Call, Plan
 
 
-cdef extern int three_interpolate_backward(
-    Call *call, const gradops_tensor *grad_output, const gradops_tensor *idx,
-    const gradops_tensor *weight, const gradops_tensor *grad_features,
-) noexcept nogil
+cdef extern int plan_interpolate_backward(const Call *, Plan *) noexcept nogil
+cdef extern int run_interpolate_backward(const Call *, const Plan *) noexcept nogil

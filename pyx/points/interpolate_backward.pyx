@@ -8,184 +8,206 @@
 # counted first, and if one repeats so often that float32 would drift, the table is float64.
 
 from cython.parallel cimport prange, threadid
-from libc.stdint cimport int64_t, uint8_t, uint16_t
+from libc.stdint cimport int64_t, uint16_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_FLOAT64, GRADOPS_OK
 from pyx.base.borrow cimport borrow_scratch
-from pyx.base.call cimport reserve
+from pyx.base.call cimport room_for
 from pyx.base.copy cimport clear_in_parallel, load_view, store_view
 from pyx.base.dtypes cimport is_complex
-from pyx.base.isa cimport kernels_for
-from pyx.base.kernels cimport ROW_BYTES, Kernels, Triples, piece_lanes
-from pyx.base.numbers cimport LINE, ceil_div, round_up
+from pyx.base.indices cimport check_indices
+from pyx.base.isa cimport kernels_for, piece_lanes
+from pyx.base.numbers cimport ceil_div
 from pyx.base.reduction cimport (
-    STATE_BYTES, Reduction, add_sums, choose_slabs, reduction_bytes, run_reduction,
+    Reduction, Slab, add_slabs, add_sums, choose_slabs, count_sums, reduction_bytes, slab_at,
 )
+from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport team_for
 from pyx.base.view cimport View, X, Y, Z, part_of, set_axis
-from pyx.planes.indices cimport check_indices
-from pyx.points.cloud cimport (
-    CHUNK, CHUNK_BYTES, FEATURES, Cloud, load_weights, read_cloud, rows_view, slice_of,
-    take_triples,
+from pyx.headers cimport ROW_BYTES, Entries, Kernels
+from pyx.points.triples cimport (
+    CHUNK, CHUNK_BYTES, Interpolation, read_interpolation, rows_view, slice_of, take_triples,
 )
 
+
+cdef enum:
+    GRADIENT  # the tensors
+    IDX
+    WEIGHTS
+    FEATURES
 
 cdef enum:
     MOST_FLOAT_TERMS = 1024
     POINTS_PER_ROW = 8  # in a slab, so that clearing and adding its table does not show
 
-cdef struct Plan:
-    const Cloud *cloud
+# The tables, in one precision.
+cdef struct Tables:
+    Interpolation sizes
     const Kernels *kernels
     int64_t lanes, channel_blocks
+    int parts
     Reduction reduction
 
-cdef struct Block:
-    int64_t batch, channel, channels
-    int part
+cdef struct ScatterPlan:
+    Tables plain, wide
+    bint may_widen
 
 
-cdef Block block_at(const Plan *plan, int64_t number) noexcept nogil:
-    cdef int parts = 1 + is_complex(plan.cloud.values.dtype)
-    cdef int64_t channel = number // parts % plan.channel_blocks * plan.lanes
-    return Block(
-        number // parts // plan.channel_blocks, channel,
-        min(plan.lanes, plan.cloud.channels - channel), number % parts,
-    )
-
-
-cdef void sum_chunks(
-    const void *opaque, int64_t number, int64_t first, int64_t last, char *sums, char *scratch
+cdef View block_of(
+    const Tensor *tensor, const Tables *own, int64_t block, int64_t first, int64_t count
 ) noexcept nogil:
-    cdef const Plan *plan = <const Plan *>opaque
-    cdef const Cloud *cloud = plan.cloud
-    cdef Block block = block_at(plan, number)
-    cdef View gradient, values = rows_view(plan.kernels, scratch + STATE_BYTES)
-    cdef Triples triples
-    cdef int64_t chunk, count
-    memset(sums, 0, plan.reduction.sums_bytes)
-    if block.channels * plan.kernels.itemsize < ROW_BYTES:
-        memset(values.data, 0, min(cloud.points, <int64_t>CHUNK) * ROW_BYTES)
-    for chunk in range(first, last):
-        count = min(cloud.points - chunk * CHUNK, <int64_t>CHUNK)
-        triples = take_triples(cloud, block.batch, chunk * CHUNK, count, sums, values.data)
-        load_weights(plan.kernels, cloud, block.batch, chunk * CHUNK, &triples)
-        gradient = slice_of(
-            &cloud.values, block.batch, block.channel, block.channels, chunk * CHUNK, count
+    """A block's channels of the gradient or the features, at some points."""
+    cdef int64_t channel = block // own.parts % own.channel_blocks * own.lanes
+    cdef View view = slice_of(
+        tensor, block // own.parts // own.channel_blocks, channel,
+        min(own.lanes, own.sizes.channels - channel), first, count,
+    )
+    return part_of(&view, block % own.parts)
+
+
+cdef void store_table(
+    const Call *call, const Tables *own, int64_t block, uint8_t *table, uint8_t *scratch
+) noexcept nogil:
+    cdef View result = block_of(&call.tensors[FEATURES], own, block, 0, own.sizes.sources)
+    cdef View rows = rows_view(own.kernels, <char *>scratch + CHUNK_BYTES)
+    if call.accumulate:
+        load_view(own.kernels, &rows, &result)
+        add_sums(<char *>table, rows.data, own.reduction.sums_bytes, own.kernels.itemsize, 1)
+    rows.data = <char *>table
+    store_view(own.kernels, &result, &rows)
+
+
+cdef void scatter_slab(
+    const Call *call, const Tables *own, Slab slab, uint8_t[:, ::1] tables, uint8_t *scratch
+) noexcept nogil:
+    cdef View gradient, values = rows_view(own.kernels, <char *>scratch)
+    cdef int64_t chunk, batch = slab.block // own.parts // own.channel_blocks
+    cdef Entries triples
+    memset(&tables[slab.row, 0], 0, tables.shape[1])
+    for chunk in range(slab.first, slab.end):
+        triples = take_triples(
+            own.kernels, call, &own.sizes, batch, chunk * CHUNK, own.sizes.points, values.data, True
         )
-        gradient = part_of(&gradient, block.part)
-        load_view(plan.kernels, &values, &gradient)
-        if chunk + 1 < last and gradient.strides[X] < gradient.strides[Y]:
+        gradient = block_of(&call.tensors[GRADIENT], own, slab.block, chunk * CHUNK, triples.count)
+        if chunk == slab.first and gradient.shape[Y] < triples.width:
+            memset(values.data, 0, triples.count * ROW_BYTES)
+        load_view(own.kernels, &values, &gradient)
+        triples.table = <char *>&tables[slab.row, 0]
+        if chunk + 1 < slab.end and gradient.strides[X] < gradient.strides[Y]:
             triples.next = gradient.data + CHUNK * gradient.strides[X]
             triples.next_stride = gradient.strides[Y]
-        plan.kernels.scatter_triples(&triples)
+        own.kernels.scatter_add(&triples)
+    if own.reduction.slabs == 1:
+        store_table(call, own, slab.block, &tables[slab.row, 0], scratch)
 
 
-cdef void store_block(const void *opaque, int64_t number, char *sums, char *spare) noexcept nogil:
-    cdef const Plan *plan = <const Plan *>opaque
-    cdef Block block = block_at(plan, number)
-    cdef View table = rows_view(plan.kernels, spare)
-    cdef View result = slice_of(
-        &plan.cloud.features, block.batch, block.channel, block.channels, 0, plan.cloud.sources
+cdef void scatter(const Call *call, const Tables *own) noexcept nogil:
+    cdef const Reduction *r = &own.reduction
+    cdef int threads = team_for(own.sizes.threads)
+    cdef uint8_t *memory = <uint8_t *>call.workspace
+    cdef uint8_t[:, ::1] scratch = borrow_scratch(memory, threads, r.scratch_bytes)
+    cdef uint8_t[:, ::1] tables = borrow_scratch(
+        memory + threads * r.scratch_bytes, count_sums(r, threads), r.sums_bytes
     )
-    result = part_of(&result, block.part)
-    if plan.cloud.accumulate:
-        load_view(plan.kernels, &table, &result)
-        add_sums(sums, spare, plan.reduction.sums_bytes, plan.kernels.itemsize, 1)
-    table.data = sums
-    store_view(plan.kernels, &result, &table)
+    cdef int64_t task, tasks = r.blocks * r.slabs
+    if threads == 1:
+        for task in range(tasks):
+            scatter_slab(call, own, slab_at(r, task, 0), tables, &scratch[0, 0])
+    else:
+        for task in prange(tasks, num_threads=threads, schedule="static"):
+            scatter_slab(call, own, slab_at(r, task, threadid()), tables, &scratch[threadid(), 0])
+    if r.slabs == 1:
+        return
+    add_slabs(r, <char *>&tables[0, 0], own.kernels.itemsize, threads)
+    if threads == 1:
+        for task in range(r.blocks):
+            store_table(call, own, task, &tables[task * r.slabs, 0], &scratch[0, 0])
+    else:
+        for task in prange(r.blocks, num_threads=threads, schedule="static"):
+            store_table(call, own, task, &tables[task * r.slabs, 0], &scratch[threadid(), 0])
 
 
-cdef void make_plan(Plan *plan, const Cloud *cloud, const Kernels *kernels) noexcept nogil:
-    cdef int64_t per_channel_block = cloud.batches * (1 + is_complex(cloud.values.dtype))
-    cdef int64_t lanes = ROW_BYTES // kernels.itemsize, chunks = ceil_div(cloud.points, CHUNK)
-    cdef int64_t blocks = per_channel_block * ceil_div(cloud.channels, lanes)
-    cdef int64_t most_slabs = cloud.points // (POINTS_PER_ROW * cloud.sources)
-    if blocks == 1 and cloud.points >= cloud.sources:
-        most_slabs = max(most_slabs, 2)
-    cdef int64_t slabs = choose_slabs(cloud.cycles, blocks, min(most_slabs, chunks), 0)
-    # Threads that would be idle share the transposes instead. That changes no sum.
-    while lanes > piece_lanes(kernels) and blocks * slabs < cloud.threads:
-        lanes //= 2
-        blocks = per_channel_block * ceil_div(cloud.channels, lanes)
-    plan.cloud, plan.kernels = cloud, kernels
-    plan.lanes, plan.channel_blocks = lanes, ceil_div(cloud.channels, lanes)
-    plan.reduction = Reduction(
-        plan=plan, sum_chunks=sum_chunks, store_block=store_block, blocks=blocks, chunks=chunks,
-        slabs=slabs, span=chunks, sums_bytes=cloud.sources * ROW_BYTES,
-        scratch_bytes=STATE_BYTES + CHUNK_BYTES, itemsize=kernels.itemsize,
-    )
-
-
-cdef bint is_crowded(const Cloud *cloud, int64_t batch, uint8_t *scratch) noexcept nogil:
+cdef bint is_crowded(
+    const Call *call, const Tables *own, int64_t batch, uint8_t *scratch
+) noexcept nogil:
     cdef uint16_t *repeats = <uint16_t *>(scratch + CHUNK_BYTES)
-    cdef Triples triples
-    cdef int64_t chunk, at, row
-    memset(repeats, 0, cloud.sources * sizeof(uint16_t))
-    for chunk in range(ceil_div(cloud.points, CHUNK)):
+    cdef Entries triples
+    cdef int64_t chunk, at
+    memset(repeats, 0, own.sizes.sources * sizeof(uint16_t))
+    for chunk in range(own.reduction.chunks):
         triples = take_triples(
-            cloud, batch, chunk * CHUNK, min(cloud.points - chunk * CHUNK, <int64_t>CHUNK), NULL,
-            <char *>scratch
+            own.kernels, call, &own.sizes, batch, chunk * CHUNK, own.sizes.points, <char *>scratch,
+            False,
         )
         for at in range(3 * triples.count):
-            row = <size_t>triples.rows[at] // ROW_BYTES
-            repeats[row] += 1
-            if repeats[row] > MOST_FLOAT_TERMS:
+            repeats[triples.rows[at]] += 1
+            if repeats[triples.rows[at]] > MOST_FLOAT_TERMS:
                 return True
     return False
 
 
-cdef bint any_crowded(const Cloud *cloud, char *workspace) noexcept nogil:
-    """Takes less of the workspace than the reduction does."""
-    cdef int threads = team_for(cloud.threads) if cloud.batches > 1 else 1
+cdef bint any_crowded(const Call *call, const Tables *own) noexcept nogil:
+    cdef int threads = team_for(own.sizes.threads) if own.sizes.batches > 1 else 1
     cdef uint8_t[:, ::1] scratch = borrow_scratch(
-        <uint8_t *>workspace, threads,
-        CHUNK_BYTES + round_up(cloud.sources * sizeof(uint16_t), LINE)
+        <uint8_t *>call.workspace, threads, own.reduction.scratch_bytes
     )
     cdef int64_t batch, crowded = 0
     if threads == 1:
-        for batch in range(cloud.batches):
-            crowded += is_crowded(cloud, batch, &scratch[0, 0])
+        for batch in range(own.sizes.batches):
+            crowded += is_crowded(call, own, batch, &scratch[0, 0])
     else:
-        for batch in prange(cloud.batches, num_threads=threads, schedule="static"):
-            crowded += is_crowded(cloud, batch, &scratch[threadid(), 0])
+        for batch in prange(own.sizes.batches, num_threads=threads, schedule="static"):
+            crowded += is_crowded(call, own, batch, &scratch[threadid(), 0])
     return crowded > 0
 
 
-cdef void clear_result(const Cloud *cloud) noexcept nogil:
-    cdef View result = slice_of(&cloud.features, 0, 0, cloud.channels, 0, cloud.sources)
-    set_axis(&result, Z, cloud.batches, cloud.features.strides[0])
-    if not cloud.accumulate:
-        clear_in_parallel(&result, team_for(cloud.threads))
-
-
-cdef int three_interpolate_backward(
-    Call *call, const gradops_tensor *grad_output, const gradops_tensor *idx,
-    const gradops_tensor *weight, const gradops_tensor *grad_features,
-) noexcept nogil:
-    cdef Cloud cloud
-    cdef int status = read_cloud(call, &cloud, FEATURES, grad_output, grad_features, idx, weight)
+cdef int run_interpolate_backward(const Call *call, const Plan *plan) noexcept nogil:
+    cdef const ScatterPlan *own = <const ScatterPlan *>plan.room
+    cdef const Interpolation *sizes = &own.plain.sizes
+    cdef View result = slice_of(&call.tensors[FEATURES], 0, 0, sizes.channels, 0, sizes.sources)
+    cdef int status = check_indices(&call.tensors[IDX], sizes.sources, call.threads)
     if status:
         return status
-    cdef Plan plain, wide
-    cdef bint sums = cloud.features.count and cloud.points, may_widen = False
-    cdef double size = 0
-    if sums:
-        make_plan(&plain, &cloud, kernels_for(cloud.values.dtype))
-        make_plan(&wide, &cloud, kernels_for(GRADOPS_FLOAT64))
-        may_widen = plain.kernels != wide.kernels and 3 * cloud.points > MOST_FLOAT_TERMS
-        size = max(
-            reduction_bytes(&plain.reduction, cloud.threads),
-            may_widen * reduction_bytes(&wide.reduction, cloud.threads)
+    if plan.workspace_bytes:
+        scatter(call, &own.wide if own.may_widen and any_crowded(call, &own.plain) else &own.plain)
+    elif not call.accumulate:
+        set_axis(&result, Z, sizes.batches, call.tensors[FEATURES].strides[0])
+        clear_in_parallel(&result, team_for(sizes.threads))
+    return GRADOPS_OK
+
+
+cdef double cut_tables(Tables *own, const Kernels *kernels) noexcept nogil:
+    """Returns the bytes of workspace. A thread's scratch is a chunk and a spare table."""
+    cdef const Interpolation *sizes = &own.sizes
+    cdef int64_t lanes = ROW_BYTES // kernels.itemsize, chunks = ceil_div(sizes.points, CHUNK)
+    cdef int64_t blocks = sizes.batches * own.parts * ceil_div(sizes.channels, lanes)
+    cdef int64_t most_slabs = sizes.points // (POINTS_PER_ROW * sizes.sources)
+    if blocks == 1 and sizes.points >= sizes.sources:
+        most_slabs = max(most_slabs, 2)
+    cdef int64_t slabs = choose_slabs(sizes.cycles, blocks, min(most_slabs, chunks), 0)
+    # Threads that would be idle share the transposes instead. That changes no sum.
+    while lanes > piece_lanes(kernels) and blocks * slabs < sizes.threads:
+        lanes //= 2
+        blocks = sizes.batches * own.parts * ceil_div(sizes.channels, lanes)
+    own.kernels, own.lanes, own.channel_blocks = kernels, lanes, ceil_div(sizes.channels, lanes)
+    cdef int64_t table_bytes = sizes.sources * ROW_BYTES
+    own.reduction = Reduction(blocks, chunks, slabs, table_bytes, CHUNK_BYTES + table_bytes)
+    return reduction_bytes(&own.reduction, sizes.threads)
+
+
+cdef int plan_interpolate_backward(const Call *call, Plan *plan) noexcept nogil:
+    cdef ScatterPlan *own = <ScatterPlan *>room_for(plan.room, sizeof(ScatterPlan))
+    cdef int status = read_interpolation(&own.plain.sizes, call, GRADIENT, FEATURES, IDX, WEIGHTS)
+    if status or not call.tensors[FEATURES].count or not own.plain.sizes.points:
+        return status
+    cdef int dtype = call.tensors[GRADIENT].dtype
+    own.plain.parts = 1 + is_complex(dtype)
+    plan.workspace_bytes = cut_tables(&own.plain, kernels_for(dtype))
+    own.wide = own.plain
+    own.may_widen = own.plain.kernels.itemsize == 4 and 3 * own.wide.sizes.points > MOST_FLOAT_TERMS
+    if own.may_widen:
+        plan.workspace_bytes = max(
+            plan.workspace_bytes, cut_tables(&own.wide, kernels_for(GRADOPS_FLOAT64))
         )
-    status = reserve(call, size) or check_indices(&cloud.idx, cloud.sources, call.threads)
-    if status:
-        return status
-    if not sums:
-        clear_result(&cloud)
-    elif may_widen and any_crowded(&cloud, call.workspace):
-        run_reduction(&wide.reduction, cloud.threads, call.workspace)
-    else:
-        run_reduction(&plain.reduction, cloud.threads, call.workspace)
     return GRADOPS_OK

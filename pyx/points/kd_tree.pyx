@@ -6,8 +6,6 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, uint64_t
 
-cimport pyx.base.numbers
-
 
 cdef enum:
     LEAF_POINTS = 12

@@ -1,8 +1,5 @@
-from gradops.capi cimport gradops_tensor
-from pyx.base.call cimport Call
+from pyx.base.call cimport Call, Plan
 
 
-cdef extern int three_nn(
-    Call *call, const gradops_tensor *target, const gradops_tensor *source,
-    const gradops_tensor *distance, const gradops_tensor *idx,
-) noexcept nogil
+cdef extern int plan_three_nn(const Call *, Plan *) noexcept nogil
+cdef extern int run_three_nn(const Call *, const Plan *) noexcept nogil

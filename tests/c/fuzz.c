@@ -53,6 +53,20 @@ static void size_with_extremes(const Problem *p) {
     }
 }
 
+/* Each struct, as a later header might have it: with one more field. That must be zero. */
+static void grow_structs(Problem *p, void *workspace, size_t size) {
+    struct {
+        gradops_tensor known;
+        int64_t later;
+    } tensor = {p->arrays[0].tensor, 0};
+    tensor.known.struct_size = sizeof tensor;
+    p->tensors[0] = &tensor.known;
+    SPOIL(tensor.later, 1, VALUE);
+    p->options.struct_size += sizeof p->later_option;
+    SPOIL(p->later_option, 1LL << 60, VALUE);
+    REQUIRE(call(p, NULL, workspace, size) == GRADOPS_OK);
+}
+
 static void spoil(Problem *p, Guarded workspace, size_t size) {
     Array *output = &p->arrays[p->count - 1];
     spoil_tensor(p, below(p->count));
@@ -84,7 +98,10 @@ int main(int count, char **arguments) {
         REQUIRE(call(&p, &size, NULL, 0) == GRADOPS_OK);
         Guarded workspace = guarded(size, 1);
         spoil(&p, workspace, size);
-        REQUIRE(call(&p, NULL, below(4) ? workspace.start : NULL, size) == GRADOPS_OK);
+        if (below(4) == 0)
+            grow_structs(&p, workspace.start, size);
+        else
+            REQUIRE(call(&p, NULL, below(4) ? workspace.start : NULL, size) == GRADOPS_OK);
         check_answer(&p);
         munmap(workspace.mapping, workspace.mapped);
         free_problem(&p);

@@ -31,6 +31,7 @@ typedef struct {
     gradops_pad_desc pad;
     gradops_pool_desc pool;
     gradops_options options;
+    int64_t later_option; /* where a later header would put it */
 } Problem;
 
 /* The second phase if `size` is NULL, and else the first. */

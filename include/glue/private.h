@@ -1,0 +1,36 @@
+/* The library's private entries, for the generated entry points, the Python binding and the tests.
+ * They may change in any release. */
+#ifndef GRADOPS_PRIVATE_H
+#define GRADOPS_PRIVATE_H
+
+#include "../gradops.h"
+#include "../kernels/tuning.h"
+
+/* An operator's name, and its arguments in the order of gradops.h. */
+typedef struct {
+    const char *operator_name;
+    const void *parameters; /* a struct that starts with its size */
+    const gradops_tensor **tensors;
+    int count;
+    const gradops_options *options;
+} Request;
+
+/* `kept` is NULL, or a KeptPlan that was zeroed once. If that was planned for a call like this one
+ * it is used, and else it is planned anew. */
+gradops_status gradops_private_size(const Request *request, void *kept, size_t *size);
+gradops_status gradops_private_run(const Request *request, void *kept, void *workspace,
+                                   size_t size);
+
+/* The convolution's methods from index 0 up, then NULL. */
+const char *gradops_private_method(int index);
+
+/* Later convolutions use this method, or fail if it does not apply. -1 ends that. */
+void gradops_private_force_method(int index);
+
+/* The record in use, which the benchmark changes to fit it. */
+Tuning *gradops_private_tuning(void);
+
+/* Runs later regions on the OpenMP runtime of a loaded library, if it has libgomp's interface. */
+void gradops_private_adopt_openmp(const char *library);
+
+#endif

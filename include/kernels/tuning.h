@@ -1,0 +1,36 @@
+/* What the planner knows of the CPUs that run an instruction set. tuning.c has the records. */
+#ifndef GRADOPS_TUNING_H
+#define GRADOPS_TUNING_H
+
+#include <stdint.h>
+
+/* In cycles of one core. They choose between methods, and say what is worth a thread.
+ * `GRADOPS_ISA=name ./dev bench tuning` times every method, fits them all and prints the record. */
+typedef struct {
+    double multiply_add; /* of a vector, in a register tile */
+    double load;         /* of a vector or a broadcast, in a register tile */
+    double latency;      /* the least that one term of a register tile takes */
+    double tile;         /* to start a register tile and store its sums */
+    double copied_byte;  /* moved along rows */
+    double transposed_byte;
+    double lone_element;  /* moved without vectors */
+    double chunk;         /* to set one up */
+    double point_product; /* a cycle of a register tile, when its operands are Winograd's points */
+    double point_vector;  /* to transform one */
+    double stencil_pass;  /* to start a pass down a vector of columns */
+    double stencil_row;   /* one row of that pass */
+} Costs;
+
+/* In bytes. They follow from the caches that `lscpu --caches` lists, for the smallest in use. */
+typedef struct {
+    int64_t strip; /* of a source, which stays in L1 while the filter streams by: L1 / 4 */
+    int64_t panel; /* a packed chunk of a filter: L2 / 4 */
+    int64_t patch; /* a copied chunk of a source: L2 / 2 */
+} Budgets;
+
+typedef struct {
+    Costs cycles;
+    Budgets bytes;
+} Tuning;
+
+#endif

@@ -1,0 +1,131 @@
+# Checks a caller's indices, and turns them into cells or rows.
+
+from cython.parallel cimport prange
+from libc.stdint cimport int32_t, uint32_t
+
+from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS, GRADOPS_OK
+from pyx.base.borrow cimport borrow_grid
+from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box
+from pyx.base.numbers cimport KIB
+from pyx.base.planes cimport Planes, batch_view, order_for_loops, read_planes, tile_planes
+from pyx.base.tensor cimport tuple_text
+from pyx.base.threads cimport team_for, threads_for
+from pyx.base.view cimport CHANNEL, Y, cells_of
+from pyx.headers cimport fail
+
+
+cdef Cells cells_in(const View *view) noexcept nogil:
+    cdef View merged = view[0]
+    order_for_loops(&merged, 1, True)
+    cdef Cells cells
+    cells.count, cells.width = cells_of(view), view.shape[X]
+    cells.area = view.shape[Y] * view.shape[X]
+    cells.flat = merged.shape[X] == cells.count
+    cells.strides[:] = [
+        view.strides[Z], view.strides[Y], merged.strides[X] if cells.flat else view.strides[X]
+    ]
+    return cells
+
+
+cdef bint any_outside(index[:, :, :, :] indices, int64_t bound) noexcept nogil:
+    cdef uint64_t signs = 0
+    cdef Py_ssize_t a, b, c, d
+    for a in range(indices.shape[0]):
+        for b in range(indices.shape[1]):
+            for c in range(indices.shape[2]):
+                if indices.strides[3] == sizeof(index):  # this loop vectorizes
+                    for d in range(indices.shape[3]):
+                        signs |= sign_if_outside((&indices[a, b, c, 0])[d], bound - 1)
+                else:
+                    for d in range(indices.shape[3]):
+                        signs |= sign_if_outside(indices[a, b, c, d], bound - 1)
+    return signs >> 63
+
+
+cdef bint box_is_bad(
+    const Tensor *indices, const Planes *planes, const Tiling *tiling, int64_t task, int64_t bound
+) noexcept nogil:
+    cdef View view = batch_view(planes, indices, 0, task // count_boxes(tiling, CHANNEL))
+    cdef Box box = box_at(tiling, task)
+    crop_to_box(&view, &box, CHANNEL, X)
+    order_for_loops(&view, 1, planes.channels_first)
+    if view.dtype == GRADOPS_INT32:
+        return any_outside(borrow_grid(<int32_t *>NULL, &view), bound)
+    return any_outside(borrow_grid(<int64_t *>NULL, &view), bound)
+
+
+cdef int report_first(const Tensor *indices, int64_t bound) noexcept nogil:
+    cdef int64_t position[GRADOPS_MAX_DIMS]
+    cdef int64_t _, value
+    cdef const char *at = indices.data
+    cdef int axis
+    for axis in range(indices.ndim):
+        position[axis] = 0
+    for _ in range(indices.count):
+        value = (
+            (<const int32_t *>at)[0] if indices.dtype == GRADOPS_INT32 else (<const int64_t *>at)[0]
+        )
+        if not 0 <= value < bound:
+            return fail(
+                GRADOPS_ERROR_INDEX,
+                "%s at position %s is %jd, expected at least 0 and less than %jd",
+                indices.name, tuple_text(indices.ndim, position).chars, value, bound,
+            )
+        for axis in range(indices.ndim - 1, -1, -1):
+            if position[axis] + 1 < indices.shape[axis]:
+                position[axis] += 1
+                at += indices.strides[axis]
+                break
+            at -= position[axis] * indices.strides[axis]
+            position[axis] = 0
+    return fail(GRADOPS_ERROR_INDEX, "%s changed during the call", indices.name)
+
+
+cdef int check_indices(const Tensor *indices, int64_t bound, int threads) noexcept nogil:
+    if not indices.count:
+        return GRADOPS_OK
+    cdef Planes planes
+    read_planes(&planes, min(indices.ndim, 3), indices, 1, 0)
+    cdef Tiling tiling = tile_planes(&planes.views[0], planes.channels_first, 32 * KIB)
+    cdef int64_t task, bad = 0, tasks = planes.batches * count_boxes(&tiling, CHANNEL)
+    threads = team_for(threads_for(threads, indices.count))
+    if threads == 1:
+        for task in range(tasks):
+            bad += box_is_bad(indices, &planes, &tiling, task, bound)
+    else:
+        for task in prange(tasks, num_threads=threads, schedule="static"):
+            bad += box_is_bad(indices, &planes, &tiling, task, bound)
+    return report_first(indices, bound) if bad else GRADOPS_OK
+
+
+cdef inline void list_rows_of(
+    int64_t *rows, index[:, :, :, :] indices, Numbering numbering, bint channels_first
+) noexcept nogil:
+    cdef uint64_t first = numbering.first, last = numbering.last
+    cdef Py_ssize_t a, b, c, d
+    cdef const uint32_t *run
+    for a in range(indices.shape[0]):
+        for b in range(indices.shape[1]):
+            for c in range(indices.shape[2]):
+                run = <const uint32_t *>&indices[a, b, c, 0]
+                if sizeof(index) == indices.strides[3] == 4 and not (
+                    first | numbering.per_channel | last >> 32
+                ):
+                    for d in range(indices.shape[3]):  # in 32 bits, this loop vectorizes
+                        rows[d] = min(run[d], <uint32_t>last)
+                else:
+                    for d in range(indices.shape[3]):
+                        rows[d] = min(<uint64_t><int64_t>indices[a, b, c, d] - first, last) + (
+                            (a if channels_first else d) * numbering.per_channel
+                        )
+                rows += indices.shape[3]
+
+
+cdef void list_rows(
+    int64_t *rows, const View *indices, Numbering numbering, bint channels_first
+) noexcept nogil:
+    """Lists the rows of a table that indices name, once order_for_loops has ordered their axes."""
+    if indices.dtype == GRADOPS_INT32:
+        list_rows_of(rows, borrow_grid(<int32_t *>NULL, indices), numbering, channels_first)
+    else:
+        list_rows_of(rows, borrow_grid(<int64_t *>NULL, indices), numbering, channels_first)

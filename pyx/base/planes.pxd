@@ -1,0 +1,31 @@
+# Tensors that share their leading axes, seen as batches of (channel, z, y, x) views.
+
+from libc.stdint cimport int64_t
+
+from gradops.capi cimport GRADOPS_MAX_DIMS
+from pyx.base.boxes cimport Tiling
+from pyx.base.tensor cimport Tensor
+from pyx.base.view cimport View
+
+
+cdef enum:
+    MOST_OPERANDS = 3
+
+# The leading axes are merged where strides allow. The densest is the channel axis, and the others
+# number the batches. The operands are the call's tensors, from the first on.
+cdef struct Planes:
+    View views[MOST_OPERANDS]  # of a batch, without data
+    bint channels_first  # in the leading operand's memory
+    int64_t batches
+    int axes
+    int64_t shape[GRADOPS_MAX_DIMS]
+    int64_t strides[MOST_OPERANDS][GRADOPS_MAX_DIMS]
+
+
+cdef extern int expect_planes(const Tensor *, int64_t spatial_dims) noexcept nogil
+cdef extern int expect_leading(const Tensor *, const Tensor *like, int spatial_dims) noexcept nogil
+cdef extern void read_planes(Planes *, int, const Tensor *, int count, int lead) noexcept nogil
+cdef extern View batch_view(const Planes *, const Tensor *, int operand, int64_t) noexcept nogil
+cdef extern Tiling tile_planes(const View *, bint channels_first, int64_t most) noexcept nogil
+cdef extern void order_for_loops(View *views, int count, bint channels_first) noexcept nogil
+cdef extern void make_longest_innermost(View *first, View *second) noexcept nogil

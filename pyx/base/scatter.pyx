@@ -1,0 +1,86 @@
+# The loops that follow indices into a table: the scatter-add that every scattering gradient
+# shares, and the two gathers. A row is adjacent reals, so one index moves many channels at once.
+#
+# This file is compiled once for each table of kernels, and is reached through that table.
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from pyx.base.numbers cimport LINE, MIB, prefetch, prefetch_far
+from pyx.headers cimport ROW_BYTES, Entries
+
+
+cdef extern from "kernels/rows.h" nogil:
+    """
+    #pragma weak __pyx_module_is_main_pyx__base__scatter
+    """
+    const int64_t LINE_WIDTH "(ROW_BYTES / REAL_BYTES)"
+    ctypedef float real  # or double
+    void add_scaled(real *to, const real *from_, real weight, int64_t width)
+    real dot(const real *first, const real *second, int64_t width)
+
+cdef extern from "glue/memoryview.h" nogil:
+    real[:, ::1] real_rows "BORROW_ROWS"(real *, int64_t, int64_t)
+    const int64_t[:, ::1] row_numbers "BORROW_ROWS"(const int64_t *, int64_t, int64_t)
+
+cdef enum:
+    ENTRIES_AHEAD = 12
+
+
+cdef inline void scatter_rows(Entries entries, int64_t fan, int64_t width) noexcept nogil:
+    cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, width)
+    cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, width)
+    cdef real[:, ::1] weights = real_rows(<real *>entries.weights, entries.count, fan)
+    cdef const int64_t[:, ::1] rows = row_numbers(entries.rows, entries.count, fan)
+    cdef bint large = entries.table_rows * width > <int64_t>(MIB // sizeof(real))
+    cdef Py_ssize_t entry, slot
+    for entry in range(entries.count):
+        if entries.next:
+            prefetch_far(entries.next + (
+                <size_t>entry % width * entries.next_stride + <size_t>entry // width * LINE
+            ))
+        for slot in range(fan):
+            if large and entry + ENTRIES_AHEAD < entries.count:
+                prefetch(&table[rows[entry + ENTRIES_AHEAD, slot], 0])
+            add_scaled(
+                &table[rows[entry, slot], 0], &values[entry, 0],
+                weights[entry, slot] if entries.weights else 1, width,
+            )
+
+
+cdef public void scatter_add "IN_TABLE(scatter_add)"(const Entries *entries) noexcept nogil:
+    """Adds in the order of the entries. Constant sizes make the usual loops tight."""
+    if entries.fan == 3 and entries.width == LINE_WIDTH and entries.weights:
+        scatter_rows(entries[0], 3, LINE_WIDTH)
+    elif entries.fan == entries.width == 1 and not entries.weights and not entries.next:
+        scatter_rows(entries[0], 1, 1)
+    else:
+        scatter_rows(entries[0], entries.fan, entries.width)
+
+
+cdef inline void gather_rows(Entries entries, bint to_weights) noexcept nogil:
+    cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, LINE_WIDTH)
+    cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, LINE_WIDTH)
+    cdef real[:, ::1] weights = real_rows(<real *>entries.weights, entries.count, 3)
+    cdef const int64_t[:, ::1] rows = row_numbers(entries.rows, entries.count, 3)
+    cdef real total[ROW_BYTES]  # of which a row is used
+    cdef Py_ssize_t entry, slot
+    for entry in range(entries.count):
+        memset(total, 0, ROW_BYTES)
+        for slot in range(3):
+            if to_weights:
+                weights[entry, slot] = dot(
+                    &table[rows[entry, slot], 0], &values[entry, 0], LINE_WIDTH
+                )
+            else:
+                add_scaled(total, &table[rows[entry, slot], 0], weights[entry, slot], LINE_WIDTH)
+        if not to_weights:
+            memcpy(&values[entry, 0], total, ROW_BYTES)
+
+
+cdef public void gather_sum "IN_TABLE(gather_sum)"(const Entries *entries) noexcept nogil:
+    gather_rows(entries[0], False)
+
+
+cdef public void gather_dot "IN_TABLE(gather_dot)"(const Entries *entries) noexcept nogil:
+    gather_rows(entries[0], True)

@@ -1,0 +1,194 @@
+# The direct algorithm: a correlation as a matrix product of (row, i) by column, summed over
+# (term, j). For each chunk of terms it packs the filter into panels of columns, loads the source
+# into a patch or reads it where it lies, and multiplies through two tables of offsets.
+#
+# Groups with few columns would leave lanes empty. There the lanes hold groups instead, which
+# covers depthwise layers of any kernel size, stride, dilation and rank.
+#
+# direct_plan.pyx chooses the sizes.
+
+from libc.string cimport memcmp, memcpy, memset
+
+from pyx.base.boxes cimport pack_box, volume
+from pyx.base.numbers cimport ceil_div, even_step, magnitude
+from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, scalar_view
+from pyx.conv.correlation cimport Correlation
+from pyx.conv.method cimport take_block, take_chunk
+from pyx.conv.patch cimport (
+    Windows, lies_inside, load_in_blocks, load_patch, source_span, windows_of,
+)
+from pyx.conv.product cimport (
+    Lookahead, count_strips, fill_offsets, look_ahead_to, multiply, pace_lookahead, reset_lookahead,
+)
+from pyx.headers cimport Kernels, Strip
+
+
+cdef void pack_filter(
+    const Direct *own, const Correlation *chunk, char *panels, DirectState *state
+) noexcept nogil:
+    """Panels are [term][lane]. Lanewise, there is one for each column."""
+    cdef View packed = scalar_view(panels, chunk.kernels.dtype)
+    cdef int lane_axis = GROUP if own.lanewise else COLUMN
+    if chunk.filter.shape[lane_axis] % chunk.kernels.lanes and (
+        own.keeps_filter or not state.panels_used
+    ):
+        memset(panels, 0, own.panels_size)  # subnormal litter in spare lanes would be slow
+        state.panels_used = True
+    pack_box(&packed, chunk.filter.shape, TERM, own.term_stride)
+    packed.strides[COLUMN] = own.panel_stride
+    load_in_blocks(chunk.kernels, &packed, &chunk.filter, lane_axis, own.panel_lanes)
+
+
+cdef bint reads_in_place(const Direct *own, const Correlation *chunk) noexcept nogil:
+    """Whether the source is as good as a patch: it has no border, and the same axis innermost."""
+    cdef const View *source = &chunk.source
+    cdef int64_t itemsize = chunk.kernels.itemsize
+    cdef Windows windows = windows_of(chunk)
+    if source.dtype != chunk.kernels.dtype or not lies_inside(source, &windows):
+        return False
+    if own.lanewise:
+        return source.strides[GROUP] == itemsize and source.shape[GROUP] % chunk.kernels.lanes == 0
+    if own.patch.view.strides[TERM] == itemsize:
+        return magnitude(source.strides[TERM]) <= itemsize
+    return own.patch.axes[X].cell_step <= 3 * itemsize // max(magnitude(source.strides[X]), 1)
+
+
+cdef void list_offsets(
+    Listed *listed, char *table, const int64_t *sizes, const int64_t *strides
+) noexcept nogil:
+    if memcmp(listed.sizes, sizes, sizeof(listed.sizes)) or memcmp(
+        listed.strides, strides, sizeof(listed.strides)
+    ):
+        memcpy(listed.sizes, sizes, sizeof(listed.sizes))
+        memcpy(listed.strides, strides, sizeof(listed.strides))
+        fill_offsets(<int64_t *>table, sizes, strides)
+
+
+cdef char *prepare_source(
+    const Direct *own, const Correlation *chunk, char *scratch
+) noexcept nogil:
+    """Fills both tables of offsets, and returns what they are offsets into."""
+    cdef DirectState *state = <DirectState *>scratch
+    cdef View source = chunk.source
+    cdef Windows windows = windows_of(chunk)
+    cdef bint in_place = reads_in_place(own, chunk)
+    if not in_place:
+        source = own.patch.view
+        source.data = scratch + own.patch_at
+        load_patch(chunk.kernels, &own.patch, &state.patch, source.data, &chunk.source, &windows)
+
+    cdef View rows = source, terms = source
+    cdef int axis
+    for axis in range(Z, X + 1):
+        if in_place:
+            rows.strides[axis] *= chunk.result_step[axis] if chunk.result.shape[axis] > 1 else 0
+            terms.strides[axis] *= chunk.filter_step[axis] if chunk.filter.shape[axis] > 1 else 0
+            source.data += chunk.origin[axis] * source.strides[axis]
+        else:
+            rows.strides[axis] *= own.patch.axes[axis].result_pitch
+            terms.strides[axis] *= own.patch.axes[axis].filter_pitch
+    list_offsets(&state.listed_rows, scratch + own.rows_at, chunk.result.shape, rows.strides)
+    list_offsets(&state.listed_terms, scratch + own.terms_at, chunk.filter.shape, terms.strides)
+    return source.data
+
+
+cdef void look_ahead(
+    Lookahead *ahead, const Job *job, const Block *block, int64_t number, bint with_filter
+) noexcept nogil:
+    cdef Correlation chunk
+    take_chunk(&chunk, job, block, number)
+    cdef Windows windows = windows_of(&chunk)
+    cdef View span = source_span(&chunk.source, &windows)
+    look_ahead_to(&ahead.operands[0], &span)
+    if with_filter:
+        look_ahead_to(&ahead.operands[1], &chunk.filter)
+
+
+cdef void look_ahead_to_next_task(
+    Lookahead *ahead, const Job *job, int64_t number, int64_t first, int64_t end, bint with_filter
+) noexcept nogil:
+    """That is the same slab of the next block, or else the next slab of the first."""
+    cdef Block block
+    cdef bint wraps = number + 1 == job.layout.reduction.blocks
+    if not wraps or end < job.layout.reduction.chunks:
+        take_block(&block, job, 0 if wraps else number + 1)
+        look_ahead(ahead, job, &block, end if wraps else first, with_filter)
+
+
+cdef void multiply_lanewise(
+    const Direct *own, const Correlation *chunk, const Strip *product
+) noexcept nogil:
+    """One product for each vector of groups and column, in passes that fit the first cache."""
+    cdef const Kernels *kernels = chunk.kernels
+    cdef int64_t vector, vectors = ceil_div(chunk.filter.shape[GROUP], kernels.lanes)
+    cdef int64_t column, offset, done = 0, step = even_step(product.term_count, own.pass_terms)
+    cdef Strip one = product[0]
+    one.vectors = 1
+    while done < product.term_count:
+        one.terms, one.term_count = product.terms + done, min(step, product.term_count - done)
+        one.overwrite = product.overwrite and not done
+        for vector in range(vectors):
+            offset = vector * kernels.lanes * kernels.itemsize
+            one.source = product.source + offset
+            for column in range(chunk.filter.shape[COLUMN]):
+                one.filter = (
+                    product.filter + column * product.panel_stride + done * product.term_stride
+                    + offset
+                )
+                one.sums = product.sums + column * own.panel_lanes * kernels.itemsize + offset
+                multiply(kernels, True, &one, NULL)
+        done += step
+
+
+cdef void sum_direct(
+    const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
+) noexcept nogil:
+    cdef const Direct *own = <const Direct *>job.layout.room
+    cdef const Kernels *kernels = job.whole.kernels
+    cdef DirectState *state = <DirectState *>scratch
+    cdef Lookahead *ahead = <Lookahead *>(scratch + own.ahead_at)
+    cdef bint packs = state.kept_filter != block.filter_number + 1
+    cdef char *panels = scratch + own.panels_at
+    if not state.started:
+        reset_lookahead(ahead)
+        state.started = True
+
+    cdef Strip product
+    product.rows = <int64_t *>(scratch + own.rows_at)
+    product.terms = <int64_t *>(scratch + own.terms_at)
+    product.row_count = volume(block.part.result.shape, ROW)
+    product.vectors = ceil_div(block.part.result.shape[COLUMN], kernels.lanes)
+    product.term_stride, product.panel_stride = own.term_stride, own.panel_stride
+    product.sums, product.sums_stride = sums, own.sums_stride
+
+    cdef Correlation chunk
+    cdef int64_t number
+    for number in range(first, end):
+        take_chunk(&chunk, job, block, number)
+        if own.keeps_filter:
+            panels = scratch + own.panels_at + number * own.panels_size
+        if packs:
+            pack_filter(own, &chunk, panels, state)
+        product.filter, product.source = panels, prepare_source(own, &chunk, scratch)
+        product.term_count, product.overwrite = volume(chunk.filter.shape, TERM), number == first
+        if own.lanewise:
+            multiply_lanewise(own, &chunk, &product)
+            continue
+        if number + 1 < end:
+            look_ahead(ahead, job, block, number + 1, packs)
+        else:
+            look_ahead_to_next_task(ahead, job, block.number, first, end, not own.keeps_filter)
+        pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors))
+        multiply(kernels, False, &product, ahead)
+    if own.keeps_filter:
+        state.kept_filter = block.filter_number + 1
+
+
+cdef View view_direct(const Job *job, const Block *block, char *sums) noexcept nogil:
+    """Sums are [row][column], or lanewise [row][column][group]."""
+    cdef const Direct *own = <const Direct *>job.layout.room
+    cdef View view = scalar_view(sums, job.whole.kernels.dtype)
+    pack_box(&view, block.part.result.shape, ROW, own.sums_stride)
+    view.strides[GROUP] = job.whole.kernels.itemsize
+    view.strides[COLUMN] = view.strides[GROUP] * (own.panel_lanes if own.lanewise else 1)
+    return view

@@ -1,0 +1,271 @@
+# Chooses Winograd's tiles and every size.
+#
+# Of a correlation's i and j, one counts taps and the other positions. A block or a chunk has one
+# tile of taps for many channels, or else many tiles of positions.
+
+from libc.stdint cimport int64_t
+
+from pyx.base.boxes cimport Tiling, count_boxes, fit_boxes, pack_box, tiling_of, volume
+from pyx.base.call cimport room_for
+from pyx.base.isa cimport tuning
+from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, clip, even_step, odd_lines, round_up
+from pyx.base.reduction cimport Reduction, choose_slabs
+from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of, scalar_view
+from pyx.conv.method cimport count_tasks, move_cycles
+from pyx.conv.methods.winograd cimport (
+    POINTS, Comb, Operand, Winograd, WinogradState, count_all_tiles, period_of,
+)
+from pyx.conv.patch cimport Window, plan_patch_axis, shape_patch
+from pyx.conv.product cimport product_cycles
+from pyx.headers cimport Costs, Kernels
+
+
+cdef enum:
+    MOST_INTERLEAVED = 256  # tiles; the product of the tiled axes' strides and dilations
+    POSITION_TILES = 128  # with 36 points; three times as many with 6
+    CHANNEL_BYTES = 512  # each way
+    FEWEST_CHANNEL_BYTES = 128
+    PLAIN_TAPS = 9
+    PLAIN_DEPTH = 8
+    KEPT_FILTER_BYTES = 5 * MIB
+    SCRATCH_BYTES = 16 * MIB
+    SPAN = 64
+    TASKS_PER_THREAD = 2
+
+
+cdef int64_t taps_per_tile(int64_t taps) noexcept nogil:
+    """Up to five taps fit one tile. More are cut into threes or fours, whichever is cheaper."""
+    if taps <= 5:
+        return taps
+    return 3 if 3 * ceil_div(taps, 3) <= 4 * ceil_div(taps, 4) else 4
+
+
+cdef bint cut_combs(Winograd *own, const Correlation *c) noexcept nogil:
+    """Tiles those of the last two axes that can be. False if none can.
+
+    A tile's source cells are evenly spaced. So with a dilation its positions lie that far apart,
+    and with a stride its taps do.
+    """
+    cdef Comb taps, positions
+    cdef int64_t kernel, stride, dilation
+    cdef int64_t room = MOST_INTERLEAVED
+    cdef int axis
+    own.points = 1
+    for axis in range(AXES - 1, -1, -1):
+        kernel, stride, dilation = c.filter.shape[axis], c.result_step[axis], c.filter_step[axis]
+        if c.results_are_taps:
+            kernel, stride, dilation = c.result.shape[axis], dilation, stride
+        taps = positions = Comb(1, 1)
+        if axis in (Y, X) and kernel // stride > 1 and min(stride, dilation) == 1:
+            if stride * dilation <= room:
+                taps = Comb(taps_per_tile(ceil_div(kernel, stride)), stride)
+                positions = Comb(POINTS + 1 - taps.teeth, dilation)
+                room //= stride * dilation
+                own.points *= POINTS
+        own.results[axis] = taps if c.results_are_taps else positions
+        own.filters[axis] = positions if c.results_are_taps else taps
+    return own.points > 1
+
+
+cdef bint takes_winograd(Correlation *c) noexcept nogil:
+    cdef Winograd own
+    return cut_combs(&own, c)
+
+
+cdef void cut_taps(
+    Tiling *tiling, const Comb *combs, int channel_axis, int64_t channels, int64_t lanes
+) noexcept nogil:
+    cdef int64_t taps = PLAIN_TAPS
+    cdef int axis
+    tiling.step[channel_axis] = min(
+        round_up(even_step(tiling.size[channel_axis], channels), min(lanes, channels)),
+        tiling.size[channel_axis],
+    )
+    for axis in range(X, Z - 1, -1):
+        if combs[axis].teeth > 1:
+            tiling.step[axis] = period_of(combs[axis])
+        else:
+            tiling.step[axis] = even_step(tiling.size[axis], taps)
+            taps //= tiling.step[axis]
+
+
+cdef void cut_positions(
+    Tiling *tiling, const Comb *combs, int sample_axis, int64_t tiles, bint deep
+) noexcept nogil:
+    """Cuts whole periods. Taps of a plain depth share their source only in a box that is deep."""
+    cdef Tiling periods = tiling[0]
+    cdef int axis
+    for axis in range(Z, X + 1):
+        periods.size[axis] = ceil_div(tiling.size[axis], period_of(combs[axis]))
+        tiles //= combs[axis].gap
+    cdef int64_t depth = even_step(periods.size[Z], clip(tiles, 1, PLAIN_DEPTH)) if deep else 1
+    if depth > 1 and periods.size[Y] * periods.size[X] * depth > tiles:
+        fit_boxes(&periods, Y, tiles // depth)
+        periods.step[sample_axis], periods.step[Z] = 1, depth
+    else:
+        fit_boxes(&periods, sample_axis, tiles)
+    for axis in range(sample_axis, X + 1):
+        tiling.step[axis] = periods.step[axis] * period_of(combs[axis])
+
+
+cdef int64_t position_tiles(const Winograd *own, const Correlation *c) noexcept nogil:
+    """With a stride, each tile of positions meets several tiles of taps."""
+    cdef int64_t tiles = POSITION_TILES * (1 if own.points > POINTS else 3)
+    cdef int axis
+    for axis in range(Y, X + 1):
+        tiles //= own.results[axis].gap if c.results_are_taps else own.filters[axis].gap
+    return max(tiles, 32)
+
+
+cdef inline int64_t most_rows(const Winograd *own, const Correlation *c) noexcept nogil:
+    """Channels in a weight gradient, and tiles in the other passes."""
+    return CHANNEL_BYTES // c.kernels.itemsize if c.results_are_taps else position_tiles(own, c)
+
+
+cdef void cut_chunks(const Winograd *own, Layout *layout, const Correlation *c) noexcept nogil:
+    if c.results_are_taps:
+        cut_positions(
+            &layout.chunks, own.filters, TERM, position_tiles(own, c), c.result.shape[Z] > 1
+        )
+    else:
+        cut_taps(
+            &layout.chunks, own.filters, TERM, CHANNEL_BYTES // c.kernels.itemsize, c.kernels.lanes
+        )
+
+
+cdef int64_t lay_out_operand(
+    const Winograd *own, Operand *operand, const Kernels *kernels, const int64_t *cells,
+    int64_t tiles, int64_t widest, int64_t *used,
+) noexcept nogil:
+    """Completes an operand whose patch has its axes. Returns the bytes of its points."""
+    cdef int64_t channels = cells[operand.patch.lane_axis]
+    operand.block_lanes = min(widest, round_up(channels, kernels.lanes))
+    operand.block_stride = odd_lines(tiles * operand.block_lanes * kernels.itemsize)
+    operand.point_stride = odd_lines(ceil_div(channels, operand.block_lanes) * operand.block_stride)
+    operand.patch.lanes = min(operand.block_lanes, LINE // kernels.itemsize)
+    operand.patch.size = pack_box(
+        &operand.patch.view, cells, operand.other_axis, operand.patch.lanes * kernels.itemsize
+    )
+    operand.origins_at = claim(used, tiles * sizeof(int64_t))
+    operand.patch_at = claim(used, operand.patch.size)
+    return own.points * operand.point_stride
+
+
+cdef int64_t cut_blocks(
+    Winograd *own, Layout *layout, const Correlation *c, int64_t rows, int64_t columns
+) noexcept nogil:
+    """Lays out even blocks of at most so many rows and columns. Returns a chunk's source tiles."""
+    cdef const Kernels *kernels = c.kernels
+    cdef const int64_t *block = &layout.blocks.step[0]
+    cdef const int64_t *chunk = &layout.chunks.step[0]
+    cdef int64_t panel = kernels.lanes * kernels.tile_vectors, all_columns = c.result.shape[COLUMN]
+    columns = min(round_up(even_step(all_columns, columns), min(panel, columns)), all_columns)
+    layout.blocks.step[COLUMN] = columns
+    if c.results_are_taps:
+        cut_taps(&layout.blocks, own.results, ROW, rows, kernels.lanes)
+    else:
+        cut_positions(&layout.blocks, own.results, ROW, rows, c.filter.shape[Z] > 1)
+    rows = count_all_tiles(own.results, block)
+
+    cdef int64_t cells[AXES]
+    cdef int axis
+    shape_patch(&own.source.patch, c, block, chunk, cells)
+    own.source.patch.lane_axis = ROW if c.results_are_taps else TERM
+    own.source.other_axis = TERM if c.results_are_taps else ROW
+    cdef int64_t tiles = cells[own.source.other_axis], terms = count_all_tiles(own.filters, chunk)
+    for axis in range(Z, X + 1):
+        tiles *= cells[axis] if own.results[axis].teeth == 1 else (
+            block[axis] // own.results[axis].teeth * chunk[axis] // own.filters[axis].teeth
+        )
+    cdef int64_t used = round_up(sizeof(WinogradState), LINE)
+    layout.state_bytes = used
+    cdef int64_t size = lay_out_operand(
+        own, &own.source, kernels, cells, tiles, LINE // kernels.itemsize, &used
+    )
+    own.source.points_at = claim(&used, size)
+
+    own.filter.patch.view = scalar_view(NULL, kernels.dtype)
+    own.filter.patch.lane_axis, own.filter.other_axis = COLUMN, TERM
+    for axis in range(Z, X + 1):
+        own.filter.patch.axes[axis] = plan_patch_axis(Window(0, 1, 1, chunk[axis], 1))
+        cells[axis] = chunk[axis]
+    cells[COLUMN] = columns
+    size = lay_out_operand(own, &own.filter, kernels, cells, terms, panel, &used)
+    cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
+    own.keeps_filter = (
+        layout.reduction.slabs == 1 and count_boxes(&layout.blocks, ROW) > 1 and chunks <= SPAN
+        and chunks * size <= KEPT_FILTER_BYTES
+    )
+    own.filter.points_at = claim(&used, size * (chunks if own.keeps_filter else 1))
+
+    own.sums_stride = round_up(columns, kernels.lanes) * kernels.itemsize
+    own.products_stride = odd_lines(rows * own.sums_stride)
+    own.products_at = claim(&used, own.points * own.products_stride)
+    own.rows_at = claim(&used, rows * sizeof(int64_t))
+    own.terms_at = claim(&used, terms * sizeof(int64_t))
+    layout.reduction.scratch_bytes = used
+    layout.reduction.sums_bytes = round_up(volume(block, ROW) * own.sums_stride, LINE)
+    return tiles
+
+
+cdef double estimate_winograd(const Correlation *c) noexcept nogil:
+    cdef const Kernels *kernels = c.kernels
+    cdef Costs cost = tuning().cycles
+    cdef Winograd own
+    cdef Layout layout
+    layout.blocks, layout.chunks = tiling_of(&c.result, SAMPLE), tiling_of(&c.filter, TERM)
+    layout.reduction.slabs = 1
+    cut_combs(&own, c)
+    cut_chunks(&own, &layout, c)
+    cdef double tiles = cut_blocks(
+        &own, &layout, c, most_rows(&own, c), CHANNEL_BYTES // kernels.itemsize
+    )
+
+    cdef double chunks = count_boxes(&layout.chunks, TERM), down = count_boxes(&layout.blocks, ROW)
+    cdef int64_t rows = ceil_div(count_all_tiles(own.results, c.result.shape), <int64_t>down)
+    cdef double terms = count_all_tiles(own.filters, c.filter.shape)
+    cdef int64_t columns = layout.blocks.step[COLUMN], vectors = ceil_div(columns, kernels.lanes)
+    cdef int64_t channels = (
+        layout.blocks.step[ROW] if c.results_are_taps else layout.chunks.step[TERM]
+    )
+    cdef double filter_turns = 1 / down if own.keeps_filter else 1
+    cdef double per_point = (
+        cost.point_product * product_cycles(kernels, False, rows, vectors, terms, chunks)
+        + cost.point_vector * chunks * tiles * ceil_div(channels, kernels.lanes)
+        + cost.point_vector * (filter_turns * terms + rows) * vectors
+    )
+    cdef double cells = own.source.patch.size // own.source.patch.lanes // kernels.itemsize
+    return count_boxes(&layout.blocks, SAMPLE) * (
+        own.points * per_point + chunks * cost.chunk
+        + move_cycles(kernels, chunks * cells * channels, channels)
+        + move_cycles(kernels, filter_turns * volume(c.filter.shape, TERM) * columns, columns)
+    ) + move_cycles(kernels, count_of(&c.result), columns)
+
+
+cdef void lay_out_winograd(
+    Layout *layout, const Correlation *c, double cycles, int threads
+) noexcept nogil:
+    cdef Winograd *own = <Winograd *>room_for(layout.room, sizeof(Winograd))
+    cdef Reduction *reduction = &layout.reduction
+    cdef int64_t fewest = FEWEST_CHANNEL_BYTES // c.kernels.itemsize
+    layout.span, reduction.slabs = SPAN, 1
+    cut_combs(own, c)
+    cut_chunks(own, layout, c)
+    cut_blocks(own, layout, c, fewest, fewest)
+    cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
+    reduction.slabs = choose_slabs(
+        cycles, finest, count_boxes(&layout.chunks, TERM), <double>finest * reduction.sums_bytes
+    )
+
+    cdef int64_t rows = most_rows(own, c), columns = CHANNEL_BYTES // c.kernels.itemsize
+    while True:
+        cut_blocks(own, layout, c, rows, columns)
+        if max(rows, columns) <= fewest or (
+            reduction.scratch_bytes + 2 * reduction.sums_bytes <= SCRATCH_BYTES
+            and (threads == 1 or count_tasks(layout) >= TASKS_PER_THREAD * threads)
+        ):
+            return
+        if rows >= columns:
+            rows //= 2
+        else:
+            columns //= 2

@@ -1,0 +1,20 @@
+from pyx.base.tensor cimport Tensor
+from pyx.conv.correlation cimport Correlation
+from pyx.conv.geometry cimport Geometry
+
+
+# The four tensors of a layer, or their gradients. An absent one is NULL.
+cdef struct Layer:
+    const Geometry *geometry
+    const Tensor *input
+    const Tensor *weight
+    const Tensor *bias
+    const Tensor *output
+
+ctypedef Correlation (*Pass)(const Layer *layer) noexcept nogil
+
+
+cdef extern Correlation forward_pass(const Layer *) noexcept nogil
+cdef extern Correlation input_pass(const Layer *) noexcept nogil
+cdef extern Correlation weight_pass(const Layer *) noexcept nogil
+cdef extern Correlation bias_pass(const Layer *) noexcept nogil

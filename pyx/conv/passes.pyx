@@ -1,0 +1,79 @@
+# The convolution and each of its gradients, as a correlation.
+
+from libc.string cimport memset
+
+from gradops.capi cimport GRADOPS_FLOAT32
+from pyx.base.dtypes cimport sum_dtype
+from pyx.base.view cimport (
+    COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Z, scalar_view, set_axis, subsample,
+)
+from pyx.conv.correlation cimport correlation_of
+from pyx.conv.geometry cimport activation_view, weight_view
+
+
+cdef const float FLOAT_ONE = 1
+cdef const double DOUBLE_ONE = 1
+
+
+cdef Correlation forward_pass(const Layer *layer) noexcept nogil:
+    cdef const Geometry *g = layer.geometry
+    cdef Correlation c = correlation_of(
+        activation_view(g, layer.input, ROW, TERM), weight_view(g, layer.weight, COLUMN, TERM),
+        activation_view(g, layer.output, ROW, COLUMN),
+    )
+    cdef int axis
+    for axis in range(Z, X + 1):
+        c.origin[axis] = -g.low[axis]
+        c.result_step[axis], c.filter_step[axis] = g.stride[axis], g.dilation[axis]
+    if layer.bias:
+        c.adds, c.addend.data = True, layer.bias.data
+        memset(c.addend.strides, 0, sizeof(c.addend.strides))
+        c.addend.strides[COLUMN] = layer.bias.strides[0]
+        c.addend.strides[GROUP] = layer.bias.strides[0] * c.addend.shape[COLUMN]
+    return c
+
+
+cdef Correlation input_pass(const Layer *layer) noexcept nogil:
+    cdef const Geometry *g = layer.geometry
+    cdef Correlation c = correlation_of(
+        activation_view(g, layer.output, ROW, TERM), weight_view(g, layer.weight, TERM, COLUMN),
+        activation_view(g, layer.input, ROW, COLUMN),
+    )
+    cdef int axis
+    c.conjugates_filter = True
+    for axis in range(Z, X + 1):
+        subsample(&c.filter, axis, g.kernel[axis] - 1, g.kernel[axis], -1)
+        c.origin[axis] = g.low[axis] - (g.kernel[axis] - 1) * g.dilation[axis]
+        c.source_step[axis], c.filter_step[axis] = g.stride[axis], g.dilation[axis]
+    return c
+
+
+cdef Correlation weight_pass(const Layer *layer) noexcept nogil:
+    """It sums over the samples, unless each has its own gradient."""
+    cdef const Geometry *g = layer.geometry
+    cdef int axis, samples = SAMPLE if g.per_sample else TERM
+    cdef Correlation c = correlation_of(
+        activation_view(g, layer.input, samples, ROW),
+        activation_view(g, layer.output, samples, COLUMN),
+        weight_view(g, layer.weight, COLUMN, ROW),
+    )
+    c.conjugates_source = c.results_are_taps = True
+    for axis in range(Z, X + 1):
+        c.origin[axis] = -g.low[axis]
+        c.result_step[axis], c.filter_step[axis] = g.dilation[axis], g.stride[axis]
+    return c
+
+
+cdef Correlation bias_pass(const Layer *layer) noexcept nogil:
+    """The bias is the weight of an input channel of ones."""
+    cdef Geometry g = layer.geometry[0]
+    g.groups = 1
+    cdef View gradient = activation_view(&g, layer.output, SAMPLE if g.per_sample else TERM, COLUMN)
+    cdef View ones = gradient, bias = scalar_view(layer.bias.data, layer.bias.dtype)
+    ones.dtype, ones.shape[COLUMN] = sum_dtype(gradient.dtype), 1
+    ones.data = <char *>&FLOAT_ONE if ones.dtype == GRADOPS_FLOAT32 else <char *>&DOUBLE_ONE
+    memset(ones.strides, 0, sizeof(ones.strides))
+    set_axis(&bias, COLUMN, g.out_channels, layer.bias.strides[layer.bias.ndim - 1])
+    if g.per_sample:
+        set_axis(&bias, SAMPLE, g.samples, layer.bias.strides[0])
+    return correlation_of(ones, gradient, bias)

@@ -1,0 +1,121 @@
+# The parallel loops of the convolution and its gradients. A task sums one slab of one block.
+#
+# This is also what blocks the sums: terms add up within a chunk, chunks within a span, spans
+# within a slab, and slabs in double precision.
+
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
+
+from pyx.base.borrow cimport borrow_rows, borrow_scratch
+from pyx.base.boxes cimport count_boxes
+from pyx.base.copy cimport load_view, store_view
+from pyx.base.dtypes cimport real
+from pyx.base.numbers cimport clip
+from pyx.base.reduction cimport Reduction, Slab, add_slabs, add_sums, count_sums, slab_at
+from pyx.base.threads cimport team_for
+from pyx.base.view cimport AXES, SAMPLE, TERM, View
+from pyx.conv.correlation cimport Correlation
+from pyx.conv.method cimport Block, Layout, take_block
+
+
+cdef void store_block(
+    const Job *job, const Method *method, const Block *block, real[::1] sums, uint8_t[::1] scratch
+) noexcept nogil:
+    """Adds the addend at the precision of the sums, so that the result is rounded once."""
+    cdef const Correlation *c = &block.part
+    cdef View finished = method.view_sums(job, block, <char *>&sums[0]), addend = finished
+    cdef int64_t size = sizeof(real)
+    cdef int axis
+    if c.adds:
+        addend.data = spare_in(job, &scratch[0])
+        load_view(c.kernels, &addend, &c.addend)
+        for axis in range(AXES):
+            size += (c.result.shape[axis] - 1) * finished.strides[axis]
+        add_sums(finished.data, addend.data, size, sizeof(real), -1 if c.subtracts else 1)
+    store_view(c.kernels, &c.result, &finished)
+
+
+cdef inline char *spare_in(const Job *job, uint8_t *scratch) noexcept nogil:
+    """A thread's scratch ends with room for a block's sums."""
+    return <char *>scratch + job.layout.reduction.scratch_bytes - job.layout.reduction.sums_bytes
+
+
+cdef void sum_slab(
+    const Job *job, const Method *method, int64_t task, real[:, ::1] sums, uint8_t[:, ::1] scratch,
+    int thread,
+) noexcept nogil:
+    cdef const Reduction *reduction = &job.layout.reduction
+    cdef Slab slab = slab_at(reduction, task, thread)
+    cdef char *total = <char *>&sums[slab.row, 0]
+    cdef char *spare = spare_in(job, &scratch[thread, 0])
+    cdef int64_t first = slab.first, end
+    cdef Block block
+    take_block(&block, job, slab.block)
+    while first < slab.end:
+        end = min(first + job.layout.span, slab.end)
+        method.sum_chunks(
+            job, &block, first, end, spare if first > slab.first else total,
+            <char *>&scratch[thread, 0],
+        )
+        if first > slab.first:
+            add_sums(total, spare, reduction.sums_bytes, sizeof(real), 1)
+        first = end
+    if reduction.slabs == 1:
+        store_block(job, method, &block, sums[slab.row], scratch[thread])
+
+
+cdef void store_slabs(
+    const Job *job, const Method *method, int64_t number, real[:, ::1] sums,
+    uint8_t[:, ::1] scratch, int thread,
+) noexcept nogil:
+    cdef Block block
+    take_block(&block, job, number)
+    store_block(job, method, &block, sums[number * job.layout.reduction.slabs], scratch[thread])
+
+
+cdef void sum_blocks(
+    const Job *job, const Method *method, real[:, ::1] sums, uint8_t[:, ::1] scratch, int threads
+) noexcept nogil:
+    cdef const Reduction *reduction = &job.layout.reduction
+    cdef int64_t task, tasks = reduction.blocks * reduction.slabs
+    # A thread takes neighbouring tasks, so it can prefetch the next and reuse what it packed.
+    cdef int64_t neighbours = clip(tasks // (8 * threads), 1, 32)
+    if threads == 1 or tasks == 1:
+        for task in range(tasks):
+            sum_slab(job, method, task, sums, scratch, 0)
+    else:
+        for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=neighbours):
+            sum_slab(job, method, task, sums, scratch, threadid())
+    if reduction.slabs == 1:
+        return
+    add_slabs(reduction, <char *>&sums[0, 0], sizeof(real), threads)
+    if threads == 1 or reduction.blocks == 1:
+        for task in range(reduction.blocks):
+            store_slabs(job, method, task, sums, scratch, 0)
+    else:
+        for task in prange(reduction.blocks, num_threads=threads, schedule="dynamic"):
+            store_slabs(job, method, task, sums, scratch, threadid())
+
+
+cdef void run_job(Job *job, const Method *method, int threads, char *workspace) noexcept nogil:
+    """Fits the job's layout to its correlation, which may be smaller than planned, and runs it."""
+    cdef Layout *layout = &job.layout
+    cdef Reduction *r = &layout.reduction
+    cdef int axis, thread
+    for axis in range(AXES):
+        layout.blocks.size[axis] = job.whole.result.shape[axis]
+        layout.chunks.size[axis] = job.whole.filter.shape[axis] if axis >= TERM else 1
+    r.blocks, r.chunks = count_boxes(&layout.blocks, SAMPLE), count_boxes(&layout.chunks, TERM)
+    r.slabs = min(r.slabs, r.chunks)
+
+    cdef uint8_t[:, ::1] scratch = borrow_scratch(<uint8_t *>workspace, threads, r.scratch_bytes)
+    for thread in range(threads):
+        memset(&scratch[thread, 0], 0, layout.state_bytes)
+    cdef char *sums = workspace + threads * r.scratch_bytes
+    cdef int64_t rows = count_sums(r, threads), length = r.sums_bytes // job.whole.kernels.itemsize
+    threads = team_for(threads)
+    if job.whole.kernels.itemsize == 4:
+        sum_blocks(job, method, borrow_rows(<float *>sums, rows, length), scratch, threads)
+    else:
+        sum_blocks(job, method, borrow_rows(<double *>sums, rows, length), scratch, threads)

@@ -1,0 +1,404 @@
+/* gradops: gradient operators for CPUs. C99, usable from C++. Link with -lgradops.
+ *
+ * Every operator X has two phases:
+ *
+ *   gradops_X_workspace_size(arguments..., &size)  checks shapes, types and sizes, and says
+ *                                                  how much scratch memory X needs. It reads
+ *                                                  no tensor's data, which may still be NULL.
+ *   gradops_X(arguments..., workspace, size)       checks everything and runs.
+ *
+ * A workspace is aligned to GRADOPS_WORKSPACE_ALIGNMENT, overlaps no tensor, and serves one
+ * call at a time. Its contents do not matter, before or after. A size holds for any strides,
+ * and for the thread count it was asked for or a smaller one. With a workspace a call
+ * allocates nothing, OpenMP's own thread start aside. With NULL it allocates and frees one.
+ *
+ * Calls are re-entrant: use them from any threads, inside an OpenMP region too. A call that
+ * fails has written to no output. The same version, instruction set, shapes and strides give
+ * the same bits on any thread count.
+ *
+ * "Float" below is float16, bfloat16, float32, float64, complex64 or complex128. The data
+ * tensors of one call share a dtype unless it says otherwise. Indices are int32 or int64.
+ */
+#ifndef GRADOPS_H
+#define GRADOPS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Library ---------------------------------------------------------------------------- */
+
+#define GRADOPS_VERSION "0.1.0"
+#define GRADOPS_WORKSPACE_ALIGNMENT 16
+#define GRADOPS_MAX_DIMS 64
+
+typedef enum gradops_status {
+    GRADOPS_OK = 0,
+    GRADOPS_ERROR_VALUE = 1,   /* a shape, size, pointer or argument */
+    GRADOPS_ERROR_TYPE = 2,    /* a dtype */
+    GRADOPS_ERROR_INDEX = 3,   /* an index out of range */
+    GRADOPS_ERROR_MEMORY = 4,  /* an allocation failed */
+    GRADOPS_ERROR_OVERLAP = 5, /* an output may share bytes with itself or another tensor */
+} gradops_status;
+
+/* Why this thread's latest failed call failed. Valid until its next failure. */
+const char *gradops_last_error(void);
+
+/* The GRADOPS_VERSION of the library that was loaded. */
+const char *gradops_version(void);
+
+/* The instruction set in use: "baseline", "avx2", "avx512" or "neon". It is the best that the
+ * CPU has, unless the environment variable GRADOPS_ISA names another when the library loads.
+ * If that names none of this CPU's, the result is NULL and every call fails with the reason. */
+const char *gradops_isa(void);
+
+/* This CPU's instruction sets from index 0 up, the best last, then NULL. */
+const char *gradops_available_isa(int32_t index);
+
+/* The default thread count: OpenMP's current maximum. If nobody has set that, it is held to
+ * the CPU quota of the process's container. */
+int32_t gradops_max_threads(void);
+
+/* ---- Tensors ---------------------------------------------------------------------------- */
+
+/* The value of a dtype is DLPack's type code and bit count. */
+#define GRADOPS_DTYPE(dlpack_code, bits) ((int32_t)(dlpack_code) * 256 + (int32_t)(bits))
+
+typedef enum gradops_dtype {
+    GRADOPS_INT8 = GRADOPS_DTYPE(0, 8),
+    GRADOPS_INT16 = GRADOPS_DTYPE(0, 16),
+    GRADOPS_INT32 = GRADOPS_DTYPE(0, 32),
+    GRADOPS_INT64 = GRADOPS_DTYPE(0, 64),
+    GRADOPS_UINT8 = GRADOPS_DTYPE(1, 8),
+    GRADOPS_UINT16 = GRADOPS_DTYPE(1, 16),
+    GRADOPS_UINT32 = GRADOPS_DTYPE(1, 32),
+    GRADOPS_UINT64 = GRADOPS_DTYPE(1, 64),
+    GRADOPS_FLOAT16 = GRADOPS_DTYPE(2, 16),
+    GRADOPS_FLOAT32 = GRADOPS_DTYPE(2, 32),
+    GRADOPS_FLOAT64 = GRADOPS_DTYPE(2, 64),
+    GRADOPS_BFLOAT16 = GRADOPS_DTYPE(4, 16),
+    GRADOPS_COMPLEX64 = GRADOPS_DTYPE(5, 64),
+    GRADOPS_COMPLEX128 = GRADOPS_DTYPE(5, 128),
+    GRADOPS_BOOL = GRADOPS_DTYPE(6, 8),
+} gradops_dtype;
+
+/* Every struct below starts with struct_size, which the caller sets to its sizeof. Later
+ * versions may append fields, whose zero value keeps today's behaviour. */
+
+/* A strided array that the caller owns. Strides may be negative, and zero in an input.
+ * Elements are aligned to their size, complex ones to half of it. The bytes from an output's
+ * first element to its last may not meet those of any other tensor of the call. */
+typedef struct gradops_tensor {
+    size_t struct_size;
+    void *data;               /* the element at index 0; may be NULL if there is none */
+    int32_t dtype;            /* a gradops_dtype */
+    int32_t ndim;             /* at most GRADOPS_MAX_DIMS */
+    const int64_t *shape;     /* ndim sizes */
+    const int64_t *strides;   /* ndim steps in elements, or NULL for C order */
+    int64_t strides_in_bytes; /* nonzero: the steps count bytes */
+} gradops_tensor;
+
+/* Describes a tensor. For a `DLTensor t` on the CPU with one lane:
+ *
+ *   gradops_make_tensor((char *)t.data + t.byte_offset,
+ *                       GRADOPS_DTYPE(t.dtype.code, t.dtype.bits), t.ndim, t.shape, t.strides)
+ */
+static inline gradops_tensor gradops_make_tensor(void *data, int32_t dtype, int32_t ndim,
+                                                 const int64_t *shape, const int64_t *strides) {
+    gradops_tensor tensor = {sizeof(gradops_tensor), data, dtype, ndim, shape, strides, 0};
+    return tensor;
+}
+
+/* How to run a call. A NULL pointer to it means all zeros. */
+typedef struct gradops_options {
+    size_t struct_size;
+    /* 0 is gradops_max_threads(). 1 starts no thread. */
+    int32_t num_threads;
+    /* Nonzero adds to the outputs. Only the gradients take it, max unpooling's aside. */
+    int32_t accumulate;
+    /* Nonzero lets a call that fails on a bad index leave its output half written. That
+     * saves a pass over the indices. */
+    int64_t disposable_output;
+} gradops_options;
+
+/* ---- Convolution ------------------------------------------------------------------------ */
+
+typedef enum gradops_algorithm {
+    GRADOPS_AUTO = 0, /* the faster one, judged from the shapes and the instruction set */
+    GRADOPS_DIRECT = 1,
+    GRADOPS_WINOGRAD = 2, /* needs stride 1 and 2 or more taps on one of the last two axes */
+} gradops_algorithm;
+
+/* With N samples, C input channels, O output channels and G groups:
+ *
+ *                 default              channels_last
+ *   input         (N, C, size...)      (N, size..., C)
+ *   output        (N, O, out...)       (N, out..., O)
+ *   weight        (O, C/G, kernel...)  (kernel..., C/G, O)
+ *   bias          (O)                  (O)
+ *
+ *   out = floor((size + pad_low + pad_high - dilation * (kernel - 1) - 1) / stride) + 1
+ *
+ * Input and output may both lack the N axis. A gradient has the shape of its tensor. All are
+ * float. The per-axis arrays hold spatial_dims entries, first axis first. */
+typedef struct gradops_conv_desc {
+    size_t struct_size;
+    int32_t spatial_dims;  /* 1, 2 or 3 */
+    int32_t channels_last; /* the order of the axes; memory order is a matter of strides */
+    int32_t same_padding;  /* nonzero: pad for ceil(size / stride) outputs, the odd cell high */
+    int32_t algorithm;     /* a gradops_algorithm, for the weight gradient */
+    int64_t per_sample;    /* nonzero: weight and bias gradients gain a leading N axis */
+    int64_t groups;
+    int64_t kernel[3];
+    int64_t stride[3];
+    int64_t dilation[3]; /* 1 is none */
+    int64_t pad_low[3];  /* negative crops */
+    int64_t pad_high[3];
+} gradops_conv_desc;
+
+/* A convolution with one group, stride 1, no dilation and no padding. Fill in `kernel`. */
+static inline gradops_conv_desc gradops_make_conv_desc(int32_t spatial_dims) {
+    gradops_conv_desc desc = {sizeof(gradops_conv_desc),
+                              spatial_dims,
+                              0,
+                              0,
+                              GRADOPS_AUTO,
+                              0,
+                              1,
+                              {1, 1, 1},
+                              {1, 1, 1},
+                              {1, 1, 1},
+                              {0, 0, 0},
+                              {0, 0, 0}};
+    return desc;
+}
+
+/* Shapes, and the strides in elements that run fastest. The input and the output have the
+ * input's number of axes, and the weight has spatial_dims + 2. */
+typedef struct gradops_conv_info {
+    size_t struct_size;
+    int64_t algorithm; /* GRADOPS_DIRECT or GRADOPS_WINOGRAD: the weight gradient's */
+    int64_t output_shape[5];
+    int64_t weight_shape[5];
+    int64_t input_strides[5];
+    int64_t output_strides[5];
+    int64_t weight_strides[5];
+} gradops_conv_info;
+
+/* Fills `info`, whose struct_size is set. Reads only the dtype and shape of `input`. */
+gradops_status gradops_conv_describe(const gradops_conv_desc *desc, const gradops_tensor *input,
+                                     int64_t out_channels, gradops_conv_info *info);
+
+/* grad_weight[o, c, k] = sum over n, p of
+ *     grad_output[n, o, p] * conj(input[n, c, p * stride + k * dilation - pad_low])
+ * grad_bias[o] = sum over n, p of grad_output[n, o, p]
+ *
+ * grad_bias may be NULL. Half inputs may have float32 results. */
+gradops_status gradops_conv_backward_weights_workspace_size(
+    const gradops_conv_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *grad_weight, const gradops_tensor *grad_bias,
+    const gradops_options *options, size_t *size);
+gradops_status
+gradops_conv_backward_weights(const gradops_conv_desc *desc, const gradops_tensor *grad_output,
+                              const gradops_tensor *input, const gradops_tensor *grad_weight,
+                              const gradops_tensor *grad_bias, const gradops_options *options,
+                              void *workspace, size_t size);
+
+/* output[n, o, p] = bias[o] + sum over c, k of
+ *     weight[o, c, k] * input[n, c, p * stride + k * dilation - pad_low]
+ *
+ * bias may be NULL. */
+gradops_status gradops_conv_workspace_size(const gradops_conv_desc *desc,
+                                           const gradops_tensor *input,
+                                           const gradops_tensor *weight, const gradops_tensor *bias,
+                                           const gradops_tensor *output,
+                                           const gradops_options *options, size_t *size);
+gradops_status gradops_conv(const gradops_conv_desc *desc, const gradops_tensor *input,
+                            const gradops_tensor *weight, const gradops_tensor *bias,
+                            const gradops_tensor *output, const gradops_options *options,
+                            void *workspace, size_t size);
+
+/* grad_input[n, c, p * stride + k * dilation - pad_low] +=
+ *     grad_output[n, o, p] * conj(weight[o, c, k]) */
+gradops_status gradops_conv_backward_input_workspace_size(
+    const gradops_conv_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_options *options, size_t *size);
+gradops_status
+gradops_conv_backward_input(const gradops_conv_desc *desc, const gradops_tensor *grad_output,
+                            const gradops_tensor *weight, const gradops_tensor *grad_input,
+                            const gradops_options *options, void *workspace, size_t size);
+
+/* The bias gradient alone. Of `desc` it reads spatial_dims, channels_last and per_sample. */
+gradops_status gradops_conv_backward_bias_workspace_size(const gradops_conv_desc *desc,
+                                                         const gradops_tensor *grad_output,
+                                                         const gradops_tensor *grad_bias,
+                                                         const gradops_options *options,
+                                                         size_t *size);
+gradops_status gradops_conv_backward_bias(const gradops_conv_desc *desc,
+                                          const gradops_tensor *grad_output,
+                                          const gradops_tensor *grad_bias,
+                                          const gradops_options *options, void *workspace,
+                                          size_t size);
+
+/* ---- Replication padding ----------------------------------------------------------------
+ *
+ * Padding, pooling and unpooling act on the last spatial_dims axes. Any axes before those
+ * are the same in all tensors of a call. */
+
+typedef struct gradops_pad_desc {
+    size_t struct_size;
+    int64_t spatial_dims; /* 1, 2 or 3 */
+    int64_t low[3];       /* first axis first; may be negative or exceed the axis */
+    int64_t high[3];
+} gradops_pad_desc;
+
+/* On each padded axis, output[j] = input[clip(j - low, 0, size - 1)]. Any dtype. */
+gradops_status gradops_replication_pad_workspace_size(const gradops_pad_desc *desc,
+                                                      const gradops_tensor *input,
+                                                      const gradops_tensor *output,
+                                                      const gradops_options *options, size_t *size);
+gradops_status gradops_replication_pad(const gradops_pad_desc *desc, const gradops_tensor *input,
+                                       const gradops_tensor *output, const gradops_options *options,
+                                       void *workspace, size_t size);
+
+/* On each padded axis, grad_input[clip(j - low, 0, size - 1)] += grad_output[j]. Float. */
+gradops_status gradops_replication_pad_backward_workspace_size(const gradops_pad_desc *desc,
+                                                               const gradops_tensor *grad_output,
+                                                               const gradops_tensor *grad_input,
+                                                               const gradops_options *options,
+                                                               size_t *size);
+gradops_status gradops_replication_pad_backward(const gradops_pad_desc *desc,
+                                                const gradops_tensor *grad_output,
+                                                const gradops_tensor *grad_input,
+                                                const gradops_options *options, void *workspace,
+                                                size_t size);
+
+/* ---- Max pooling and unpooling ----------------------------------------------------------
+ *
+ * An index counts the cells of the unpooled spatial axes in C order. */
+
+/* The pooled size is that of a convolution with `padding` on both sides. With ceil_mode the
+ * division rounds up, unless the last window would then start past the input. */
+typedef struct gradops_pool_desc {
+    size_t struct_size;
+    int32_t spatial_dims; /* 1, 2 or 3 */
+    int32_t ceil_mode;
+    int64_t kernel[3];
+    int64_t stride[3];
+    int64_t dilation[3];
+    int64_t padding[3]; /* at most half the kernel */
+} gradops_pool_desc;
+
+/* Writes the input's ndim sizes of the pooled tensor. Reads only the shape of `input`. */
+gradops_status gradops_max_pool_shape(const gradops_pool_desc *desc, const gradops_tensor *input,
+                                      int64_t *output_shape);
+
+/* The largest value of each window and its int64 index: the first of tied maxima, or the last
+ * NaN. Any dtype but complex. A window that holds only padding is an error. */
+gradops_status gradops_max_pool_workspace_size(const gradops_pool_desc *desc,
+                                               const gradops_tensor *input,
+                                               const gradops_tensor *output,
+                                               const gradops_tensor *indices,
+                                               const gradops_options *options, size_t *size);
+gradops_status gradops_max_pool(const gradops_pool_desc *desc, const gradops_tensor *input,
+                                const gradops_tensor *output, const gradops_tensor *indices,
+                                const gradops_options *options, void *workspace, size_t size);
+
+/* grad_input[..., indices[..., i]] += grad_output[..., i]. Float. */
+gradops_status gradops_max_pool_backward_workspace_size(
+    int32_t spatial_dims, const gradops_tensor *grad_output, const gradops_tensor *indices,
+    const gradops_tensor *grad_input, const gradops_options *options, size_t *size);
+gradops_status gradops_max_pool_backward(int32_t spatial_dims, const gradops_tensor *grad_output,
+                                         const gradops_tensor *indices,
+                                         const gradops_tensor *grad_input,
+                                         const gradops_options *options, void *workspace,
+                                         size_t size);
+
+/* output[..., indices[..., i]] = input[..., i], zero elsewhere; the last repeat of an index
+ * wins. Any dtype. */
+gradops_status gradops_max_unpool_workspace_size(int32_t spatial_dims, const gradops_tensor *input,
+                                                 const gradops_tensor *indices,
+                                                 const gradops_tensor *output,
+                                                 const gradops_options *options, size_t *size);
+gradops_status gradops_max_unpool(int32_t spatial_dims, const gradops_tensor *input,
+                                  const gradops_tensor *indices, const gradops_tensor *output,
+                                  const gradops_options *options, void *workspace, size_t size);
+
+typedef enum gradops_duplicates {
+    GRADOPS_DUPLICATES_ALL = 0,  /* every repeat of an index gets the gradient */
+    GRADOPS_DUPLICATES_LAST = 1, /* only the last one does: the true derivative */
+} gradops_duplicates;
+
+/* grad_input[..., i] = grad_output[..., indices[..., i]]. Any dtype. */
+gradops_status gradops_max_unpool_backward_workspace_size(int32_t spatial_dims, int32_t duplicates,
+                                                          const gradops_tensor *grad_output,
+                                                          const gradops_tensor *indices,
+                                                          const gradops_tensor *grad_input,
+                                                          const gradops_options *options,
+                                                          size_t *size);
+gradops_status gradops_max_unpool_backward(int32_t spatial_dims, int32_t duplicates,
+                                           const gradops_tensor *grad_output,
+                                           const gradops_tensor *indices,
+                                           const gradops_tensor *grad_input,
+                                           const gradops_options *options, void *workspace,
+                                           size_t size);
+
+/* ---- Point clouds -----------------------------------------------------------------------
+ *
+ * features is (B, C, M) and output (B, C, N), both float. idx and weight are (B, N, 3), and
+ * weight is of any real float dtype. */
+
+/* For each point of target (B, N, 3), the three nearest of source (B, M, 3): Euclidean
+ * distance and int32 idx, each (B, N, 3), ascending, the lowest index on a tie. Real floats.
+ * A source point that is not finite is never chosen. A slot that no point fills has index 0
+ * and distance infinity, or NaN if the target has a NaN. */
+gradops_status gradops_three_nn_workspace_size(const gradops_tensor *target,
+                                               const gradops_tensor *source,
+                                               const gradops_tensor *distance,
+                                               const gradops_tensor *idx,
+                                               const gradops_options *options, size_t *size);
+gradops_status gradops_three_nn(const gradops_tensor *target, const gradops_tensor *source,
+                                const gradops_tensor *distance, const gradops_tensor *idx,
+                                const gradops_options *options, void *workspace, size_t size);
+
+/* output[b, c, n] = sum over i of features[b, c, idx[b, n, i]] * weight[b, n, i] */
+gradops_status
+gradops_three_interpolate_workspace_size(const gradops_tensor *features, const gradops_tensor *idx,
+                                         const gradops_tensor *weight, const gradops_tensor *output,
+                                         const gradops_options *options, size_t *size);
+gradops_status gradops_three_interpolate(const gradops_tensor *features, const gradops_tensor *idx,
+                                         const gradops_tensor *weight, const gradops_tensor *output,
+                                         const gradops_options *options, void *workspace,
+                                         size_t size);
+
+/* grad_features[b, c, idx[b, n, i]] += grad_output[b, c, n] * weight[b, n, i] */
+gradops_status gradops_three_interpolate_backward_workspace_size(
+    const gradops_tensor *grad_output, const gradops_tensor *idx, const gradops_tensor *weight,
+    const gradops_tensor *grad_features, const gradops_options *options, size_t *size);
+gradops_status gradops_three_interpolate_backward(const gradops_tensor *grad_output,
+                                                  const gradops_tensor *idx,
+                                                  const gradops_tensor *weight,
+                                                  const gradops_tensor *grad_features,
+                                                  const gradops_options *options, void *workspace,
+                                                  size_t size);
+
+/* grad_weight[b, n, i] = the real part of the sum over c of
+ *     grad_output[b, c, n] * conj(features[b, c, idx[b, n, i]]) */
+gradops_status gradops_three_interpolate_backward_weight_workspace_size(
+    const gradops_tensor *grad_output, const gradops_tensor *features, const gradops_tensor *idx,
+    const gradops_tensor *grad_weight, const gradops_options *options, size_t *size);
+gradops_status gradops_three_interpolate_backward_weight(const gradops_tensor *grad_output,
+                                                         const gradops_tensor *features,
+                                                         const gradops_tensor *idx,
+                                                         const gradops_tensor *grad_weight,
+                                                         const gradops_options *options,
+                                                         void *workspace, size_t size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* GRADOPS_H */

@@ -1,0 +1,135 @@
+"""Each method of the convolution, forced through the private hook, and the blocking."""
+
+import contextlib
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import reference
+from reference import Layer
+from support import FLOATS, assert_exact, error_of, pick, random_layer, relaid, small_integers
+from test_conv import LARGE, SAME_3X3
+
+from gradops import ConvPlan, _core
+
+INEXACT = {"winograd": 1e-5}
+
+
+@contextlib.contextmanager
+def forced(method):
+    _core.force_method(method)
+    try:
+        yield
+    finally:
+        _core.force_method(None)
+
+
+def plan_of(layer, dtype=np.float32):
+    return ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry, dtype=dtype)
+
+
+def passes(plan, layer, g, x, w):
+    """Each pass's operation, a call of it, and a call of its definition."""
+    return [
+        (
+            plan._forward.operation,
+            lambda **options: plan.forward(x, w, **options),
+            lambda: reference.conv(layer, x, w),
+        ),
+        (
+            plan._input_gradient.operation,
+            lambda **options: plan.backward_input(g, w, **options),
+            lambda: reference.conv_backward_input(layer, g, w),
+        ),
+        (
+            plan._weight_gradient.operation,
+            lambda **options: plan.backward_weights(g, x, **options),
+            lambda: reference.conv_backward_weights(layer, g, x),
+        ),
+    ]
+
+
+def layer_for(rng, seed):
+    """Any layer, or one of the kinds that only some methods take."""
+    layer = random_layer(rng, winograd=seed % 4 == 1)
+    axes, plain = len(layer.size), {"stride": None, "padding": None, "dilation": None}
+    if seed % 8 == 2:
+        return dataclasses.replace(layer, kernel=(1,) * axes, **plain)
+    if seed % 8 == 6:
+        size = tuple(rng.integers(1, 40, 2).tolist())
+        return Layer(3, 2 * layer.groups, layer.groups, size, **SAME_3X3, groups=layer.groups)
+    return layer
+
+
+def check_every_method(layer, dtype, rng):
+    shapes = layer.output_shape, layer.input_shape, layer.weight_shape
+    arrays = [relaid(rng, small_integers(rng, shape, dtype)) for shape in shapes]
+    exact = [definition() for *_, definition in passes(plan_of(layer), layer, *arrays)]
+    ran = set()
+    for method in _core.methods():
+        calls = passes(plan_of(layer, dtype), layer, *arrays)
+        for (operation, call, _), expected in zip(calls, exact, strict=True):
+            try:
+                with forced(method):
+                    result = call(num_threads=1)
+                    assert call(num_threads=pick(rng, [2, 7, 64])).tobytes() == result.tobytes()
+            except ValueError as error:
+                if "forced method does not apply" not in str(error):
+                    raise
+                continue
+            ran.add(operation.summary["method"].decode())
+            if method not in INEXACT:
+                assert_exact(result, expected, dtype)
+            elif expected.any():
+                assert error_of(result, expected) <= max(
+                    INEXACT[method], (dtype.itemsize == 2) / 256
+                )
+    return ran
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_each_method_is_right_on_every_shape_that_it_takes(seed):
+    rng = np.random.default_rng(seed)
+    assert "product" in check_every_method(layer_for(rng, seed), pick(rng, FLOATS), rng)
+
+
+def test_every_method_takes_some_layer():
+    layers = Layer(2, 3, 4, (9, 9), **SAME_3X3), Layer(2, 3, 4, (9, 9), (1, 1))
+    rng, dtype = np.random.default_rng(0), np.dtype(np.float32)
+    ran = set().union(*(check_every_method(layer, dtype, rng) for layer in layers))
+    assert ran == set(_core.methods())
+
+
+def summaries(layer, threads):
+    """Of the three passes, and the workspace. Nothing runs."""
+    plan = plan_of(layer)
+    size = plan.workspace_size(threads)
+    return [operation.summary for operation, *_ in passes(plan, layer, *[None] * 3)], size
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_only_the_blocks_depend_on_the_threads(name):
+    layer, last_size = LARGE[name], 0
+    serial, _ = summaries(layer, 1)
+    for threads in (2, 3, 8, 64):
+        found, size = summaries(layer, threads)
+        assert last_size <= size <= threads * 2**24
+        last_size = size
+        for summary, first in zip(found, serial, strict=True):
+            for field in ("method", "chunks", "slabs"):
+                assert summary[field] == first[field]
+            blocks = zip(summary["blocks"]["size"], summary["blocks"]["step"], strict=True)
+            count = math.prod(-(-size // step) for size, step in blocks)
+            assert summary["tasks"] == count * summary["slabs"] >= first["tasks"]
+
+
+def test_a_kept_plan_serves_other_arrays_and_is_replaced_for_other_strides():
+    layer, rng = Layer(3, 20, 20, (30, 30), **SAME_3X3, groups=20), np.random.default_rng(0)
+    plan, seen = plan_of(layer), []
+    for order in "CCFC":
+        g, x = (small_integers(rng, layer.input_shape).copy(order) for _ in range(2))
+        exact = reference.conv_backward_weights(layer, g, x)
+        assert_exact(plan.backward_weights(g, x), exact, np.float32)
+        seen.append(plan._weight_gradient.operation.summary["method"])
+    assert [method == b"stencil" for method in seen] == [True, True, False, True]

@@ -1,0 +1,52 @@
+"""What was written for the first release, or stored by it. The files in released/ never change."""
+
+import pickle
+import re
+
+import numpy as np
+import pytest
+from support import ROOT, run
+
+import gradops
+from gradops import ConvPlan
+
+RELEASED = ROOT / "tests/released"
+FOLDER = gradops.get_library_dir()
+
+
+def test_plans_load_and_run():
+    plans = pickle.loads((RELEASED / "plans.pickle").read_bytes())
+    geometry = {"stride": (2, 1), "padding": [(1, -1), 2], "dilation": (1, 3), "groups": 2}
+    last = {"padding": "same", "channels_last": True}
+    assert plans == [
+        ConvPlan((2, 4, 9, 8), 6, (3, 2), **geometry, dtype=np.float64, algorithm="direct"),
+        ConvPlan((2, 9, 9, 4), 6, 3, **last, dtype=np.float16, algorithm="winograd"),
+    ]
+    output = plans[1].forward(np.ones((2, 9, 9, 4), "f2"), np.ones((3, 3, 4, 6), "f2"))
+    assert output[0, :2, :2, 0].tolist() == [[16, 24], [24, 36]]
+
+
+def test_an_accelerated_model_loads_and_is_accelerated():
+    torch = pytest.importorskip("torch")
+    model, unpool = pickle.loads((RELEASED / "model.pickle").read_bytes())
+    for module, plain in ((model[1], torch.nn.Conv1d(1, 1, 1)), (unpool, torch.nn.MaxUnpool1d(2))):
+        assert type(module) is type(gradops.torch.accelerate(plain))
+    output = model(torch.tensor([[1.0, 2]]))
+    output.sum().backward()
+    assert output.tolist() == [[6, 7], [16, 20]]
+    assert model[1].weight.grad.tolist() == [[[2, 3, 4]]] * 2
+
+
+def test_a_program_built_with_its_header_runs(tmp_path):
+    linking = [f"-L{FOLDER}", f"-Wl,-rpath,{FOLDER}", "-lgradops"]
+    run("cc", RELEASED / "program.c", *linking, "-o", tmp_path / "program")
+    assert run(tmp_path / "program") == "3 garbage, -3 -4 -5, -3 10, -26 -38, 1 2, 4 3\n"
+
+
+def test_each_of_its_functions_keeps_its_prototype(tmp_path):
+    """C refuses to declare a function twice, unless the two agree."""
+    old = re.sub(r"/\*.*?\*/", "", (RELEASED / "gradops.h").read_text(), flags=re.DOTALL)
+    prototypes = re.findall(r"^(?!static)\w[\w *]*\s*\bgradops_\w+\([^)]*\);", old, re.MULTILINE)
+    assert len(prototypes) == 35
+    (tmp_path / "both.c").write_text("\n".join(["#include <gradops.h>", *prototypes]))
+    run("cc", "-fsyntax-only", f"-I{gradops.get_include()}", tmp_path / "both.c")
