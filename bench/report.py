@@ -27,6 +27,7 @@ def verdict(target: Target, rows: Rows) -> str | None:
     ]
     if not rows or not all(peer in rows[0][1] for peer in target.peers):
         return None
+    rows = [row for row in rows if row[1][target.peers[0]] > target.shortest] or rows
     pairs = [(min(times[peer] for peer in target.peers), times["gradops"]) for _, times in rows]
     ratios = [theirs / ours for theirs, ours in pairs]
     mean = statistics.geometric_mean(ratios)

@@ -9,6 +9,7 @@ from bench import training, workloads
 from bench.layers import Layer, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
+UNUSUAL = read_layers("unusual.csv")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Target:
     mean: float = 0  # no target, just the figure
     floor: float = 0
     kinds: tuple[str, ...] = ()  # all if empty; "ResNet-50" weights each time by its count
+    shortest: float = 0  # seconds; a case that takes the peer less does not count
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,15 @@ def on_layers(workload: Callable[..., Any], layers: Iterable[Layer], **options: 
     ]
 
 
+def on_passes(layers: list[Layer], **options: Any) -> list[Case]:
+    return [
+        replace(case, name=f"{case.name} {result}{' channels-last' * ('last' in options)}")
+        for layer in layers
+        for result in ("output", "input", "weight")
+        for case in on_layers(workloads.convolution, [layer], result=result, **options)
+    ]
+
+
 def on_sizes(workload: Callable[..., Any], *rows: dict[str, Any]) -> list[Case]:
     cases = []
     for row in rows:
@@ -72,6 +83,8 @@ def on_sizes(workload: Callable[..., Any], *rows: dict[str, Any]) -> list[Case]:
 
 
 TORCH, ONEDNN, RESNET = ("PyTorch",), ("oneDNN",), ("ResNet-50",)
+BEST_TORCH = ("PyTorch", "PyTorch last")  # the second on channels-last copies
+THREE_BY_THREE = [layer for layer in LAYERS if layer.kind == "3x3"]
 UNGROUPED = [layer for layer in LAYERS if layer.kind != "grouped"]
 # PyTorch takes seconds for a half-precision layer, so those run on a few, with a small batch.
 FOR_HALVES = [replace(layer, batch=2) for layer in UNGROUPED[:27:3]]
@@ -109,7 +122,7 @@ SUITES = {
     ),
     "direct": Suite(
         "Weight gradient, direct algorithm",
-        on_layers(workloads.weights, [x for x in LAYERS if x.kind == "3x3"], algorithm="direct"),
+        on_layers(workloads.weights, THREE_BY_THREE, algorithm="direct"),
         [Target(TORCH, 1.3, 0.9)],
     ),
     "algorithms": Suite(
@@ -134,22 +147,44 @@ SUITES = {
         )
     },
     "tiny": Suite("A tiny call", on_layers(workloads.weights, [TINY]), [Target(TORCH, 2)]),
-    "forward": Suite(
-        "Convolution", on_layers(workloads.forward, LAYERS), [Target(TORCH, 1.2, 0.7)]
+    **{
+        f"{name}{suffix}": Suite(
+            f"{title}{setting}",
+            on_layers(workloads.convolution, layers, result=result, **options),
+            targets,
+        )
+        for name, title, result in (
+            ("forward", "Convolution", "output"),
+            ("input", "Input gradient", "input"),
+        )
+        for suffix, setting, layers, options, targets in (
+            ("", ", direct", LAYERS, {}, [Target(TORCH, 1.2, 0.7)]),
+            (
+                "-auto",
+                ", 3x3, auto",
+                THREE_BY_THREE,
+                {"algorithm": "auto"},
+                [Target(BEST_TORCH, 2.2, 1.3)],
+            ),
+            (
+                "-channels-last",
+                ", channels-last, auto",
+                LAYERS,
+                {"algorithm": "auto", "last": True},
+                [Target(TORCH)],
+            ),
+        )
+    },
+    "transposed": Suite(
+        "Transposed convolution, auto",
+        on_passes(read_layers("transposed.csv"), algorithm="auto", transposed=True),
+        [Target(BEST_TORCH, 1.6, 1)],
     ),
-    "input": Suite(
-        "Input gradient", on_layers(workloads.input_gradient, LAYERS), [Target(TORCH, 1.2, 0.7)]
-    ),
-    # These two decide which library accelerate gives channels-last layers to.
-    "forward-channels-last": Suite(
-        "Convolution, channels-last",
-        on_layers(workloads.forward, LAYERS, last=True),
-        [Target(TORCH)],
-    ),
-    "input-channels-last": Suite(
-        "Input gradient, channels-last",
-        on_layers(workloads.input_gradient, LAYERS, last=True),
-        [Target(TORCH)],
+    "unusual": Suite(
+        "Unusual shapes, direct forward pass and input gradient",
+        on_passes(UNUSUAL)
+        + on_passes([x for x in UNUSUAL if x.name in ("mask_head", "rgb_stem")], last=True),
+        [Target(TORCH, 1.5, 0.9, shortest=1e-4)],
     ),
     "per-sample": Suite(
         "Per-sample weight gradient", on_layers(workloads.per_sample, LAYERS), [Target(TORCH, 2)]

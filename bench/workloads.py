@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -81,19 +82,37 @@ def weights(
     return lambda: function(x, w.shape, g, **geometry)
 
 
-def forward(library: str, layer: Layer, last: bool = False) -> Run:
-    _, x, w = layer_data(layer, last=last)
-    function = operator("conv") if library in OURS else functional(f"conv{len(layer.size)}d")
-    x, w = (x, w) if library in OURS else tensors(library, x, w)
-    return lambda: function(x, w, **layer.geometry)
-
-
-def input_gradient(library: str, layer: Layer, last: bool = False) -> Run:
-    g, x, w = layer_data(layer, last=last)
+def convolution(
+    library: str,
+    layer: Layer,
+    result: str,
+    algorithm: str = "direct",
+    last: bool = False,
+    transposed: bool = False,
+) -> Run:
+    """One pass, which gives the "output", or the gradient of the "input" or the "weight". A
+    transposed layer takes the layer's output to its input."""
+    g, x, w = layer_data(layer, last=last or library == "PyTorch last")
+    g, x = (x, g) if transposed else (g, x)
     if library in OURS:
-        return lambda: operator("conv_backward_input")(g, w, x.shape, **layer.geometry)
-    g, w = tensors(library, g, w)
-    return lambda: torch_gradient("input", layer)(x.shape, w, g, **layer.geometry)
+        name = "conv_transpose" if transposed else "conv"
+        options = {**layer.geometry, "algorithm": algorithm}
+        if result == "output":
+            return partial(operator(name), x, w, **options)
+        if result == "input":
+            shape = () if transposed else (x.shape,)
+            return partial(operator(f"{name}_backward_input"), g, w, *shape, **options)
+        options["algorithm"] = "auto"
+        return partial(operator(f"{name}_backward_weights"), g, x, layer.kernel, **options)
+    import torch
+
+    g, x, w = tensors(library, g, x, w)
+    stride, padding, dilation, groups = layer.geometry.values()
+    geometry = stride, padding, dilation, transposed, [0] * len(stride), groups
+    if result == "output":
+        return partial(torch.convolution, x, w, None, *geometry)
+    backward, at = torch.ops.aten.convolution_backward.default, ("input", "weight").index(result)
+    return lambda: backward(g, x, w, None, *geometry, [at == 0, at == 1, False])[at]
 
 
 def per_sample(library: str, layer: Layer) -> Run:

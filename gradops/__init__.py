@@ -9,6 +9,11 @@ if _find_spec("gradops._core") is None:
     )
 
 from gradops._conv import conv, conv_backward_bias, conv_backward_input, conv_backward_weights
+from gradops._conv_transpose import (
+    conv_transpose,
+    conv_transpose_backward_input,
+    conv_transpose_backward_weights,
+)
 from gradops._pad import (
     replication_pad1d,
     replication_pad1d_backward,
@@ -46,6 +51,9 @@ __all__ = [
     "conv_backward_bias",
     "conv_backward_input",
     "conv_backward_weights",
+    "conv_transpose",
+    "conv_transpose_backward_input",
+    "conv_transpose_backward_weights",
     "get_include",
     "get_library_dir",
     "info",

@@ -3,12 +3,28 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from gradops._arguments import PerAxis, Shape, choice, flag, integer, is_sequence, per_axis
+from gradops._arguments import PerAxis, Shape, choice, integer, is_sequence, per_axis
 from gradops._core import Operation
 
 Padding: TypeAlias = PerAxis | Sequence[PerAxis] | str
 
 ALGORITHMS = ("auto", "direct", "winograd")  # in the order of gradops_algorithm
+DATA_ALGORITHMS = ("direct", "auto", "winograd")  # and of gradops_data_algorithm
+
+
+class Spelling(NamedTuple):
+    """A convolution's arguments. All but the first two are as the caller gave them."""
+
+    transposed: bool
+    channels_last: bool
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: Any = 1
+    output_padding: Any = 0
+    data_algorithm: Any = "direct"
+    algorithm: Any = "direct"
+    kernel_size: Any = 0  # where there is no weight to tell it
 
 
 class Geometry(NamedTuple):
@@ -19,10 +35,13 @@ class Geometry(NamedTuple):
     dilation: Shape
     pad_low: Shape
     pad_high: Shape
+    output_padding: Shape
     same_padding: bool
+    full_padding: bool
     groups: int
     channels_last: bool
     algorithm: int
+    data_algorithm: int
     per_sample: bool = False
 
     def operation(self, name: str) -> Operation:
@@ -39,6 +58,26 @@ class Geometry(NamedTuple):
 
     def samples(self, activation: Shape) -> int:
         return activation[0] if len(activation) == len(self.kernel) + 2 else 1
+
+    def transposed_input(self, output: Shape, channels: int) -> Shape:
+        """The shape that a transposed convolution takes to this one."""
+        self.channels(output, "grad_output")
+        axes = len(self.kernel)
+        first = len(output) - axes - self.channels_last
+        sizes = []
+        for axis, size in enumerate(output[first : first + axes]):
+            stride, reach = max(self.stride[axis], 1), self.dilation[axis] * (self.kernel[axis] - 1)
+            cropped = 2 * reach if self.full_padding else self.pad_low[axis] + self.pad_high[axis]
+            spare = 0 if self.same_padding else reach + 1 - stride - cropped
+            cells, left = divmod(size - self.output_padding[axis] - spare, stride)
+            if left or not 0 <= cells < 2**63:
+                raise ValueError(
+                    f"grad_output has {size} cells on spatial axis {axis}, expected a multiple of "
+                    f"the stride {stride}, plus {spare + self.output_padding[axis]}"
+                )
+            sizes.append(cells)
+        batch = output[: len(output) - axes - 1]
+        return (*batch, *sizes, channels) if self.channels_last else (*batch, channels, *sizes)
 
 
 def spatial_axes(shape: Shape, name: str) -> int:
@@ -80,25 +119,20 @@ def _pads(padding: Any, axes: int) -> tuple[Shape, Shape]:
     return low, high
 
 
-def read_geometry(
-    kernel: Shape,
-    channels_last: bool,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    algorithm: Any = "auto",
-) -> Geometry:
-    axes, same = len(kernel), False
+def read_geometry(kernel: Shape, spelling: Spelling) -> Geometry:
+    axes, padding, named = len(kernel), spelling.padding, 0
     if isinstance(padding, str):
-        same, padding = choice(padding, ("valid", "same"), "padding") == 1, 0
+        named, padding = choice(padding, ("valid", "same", "full"), "padding"), 0
     return Geometry(
         kernel,
-        per_axis(stride, axes, "stride"),
-        per_axis(dilation, axes, "dilation"),
+        per_axis(spelling.stride, axes, "stride"),
+        per_axis(spelling.dilation, axes, "dilation"),
         *_pads(padding, axes),
-        same,
-        integer(groups, "groups"),
-        flag(channels_last, "channels_last"),
-        choice(algorithm, ALGORITHMS, "algorithm"),
+        per_axis(spelling.output_padding, axes, "output_padding"),
+        named == 1,
+        named == 2,
+        integer(spelling.groups, "groups"),
+        spelling.channels_last,
+        choice(spelling.algorithm, ALGORITHMS, "algorithm"),
+        choice(spelling.data_algorithm, DATA_ALGORITHMS, "algorithm"),
     )

@@ -1,5 +1,6 @@
 """ConvPlan: a convolution described once and run often."""
 
+import contextlib
 import math
 from typing import Any, Literal, NoReturn, SupportsIndex, TypedDict, Unpack, overload
 
@@ -9,9 +10,17 @@ from numpy.typing import DTypeLike
 from gradops import _arguments, _core
 from gradops._arguments import Integers, PerAxis, Shape
 from gradops._arrays import Array, Data, DType, float_dtype, floats
-from gradops._conv import Prepared, forward_arrays, run_activation, run_backward_weights
 from gradops._execute import Options
-from gradops._geometry import ALGORITHMS, Geometry, Padding, kernel_of, read_geometry
+from gradops._geometry import (
+    ALGORITHMS,
+    DATA_ALGORITHMS,
+    Geometry,
+    Padding,
+    Spelling,
+    kernel_of,
+    read_geometry,
+)
+from gradops._passes import Prepared, forward_arrays, run_activation, run_weights
 
 _CACHE_LINE = 64
 
@@ -54,8 +63,8 @@ class ConvPlan:
     weight_shape: Shape
     algorithm: str
     """What the weight gradient runs: "direct" or "winograd"."""
-    _forward: Prepared
-    _input_gradient: Prepared
+    _forward: list[Prepared]  # by algorithm
+    _input_gradient: list[Prepared]
     _weight_gradient: Prepared
     _dtype: DType
     _geometry: Geometry
@@ -77,13 +86,15 @@ class ConvPlan:
         channels_last: bool = False,
     ) -> None:
         shape, dtype = _arguments.shape(input_shape, "input_shape"), float_dtype(dtype, "dtype")
+        last = _arguments.flag(channels_last, "channels_last")
         kernel = kernel_of(kernel_size, shape, "input_shape")
         geometry = read_geometry(
-            kernel, channels_last, stride, padding, dilation, groups, algorithm
+            kernel, Spelling(False, last, stride, padding, dilation, groups, algorithm=algorithm)
         )
         channels = _arguments.integer(out_channels, "out_channels")
         weights = geometry.operation("conv_backward_weights")
         info = weights.describe_conv((dtype, shape), channels)
+        variants = [geometry._replace(data_algorithm=at) for at in range(len(DATA_ALGORITHMS))]
         fields = {
             "input_shape": shape,
             "output_shape": info["output_shape"],
@@ -91,8 +102,10 @@ class ConvPlan:
             "algorithm": ALGORITHMS[info["algorithm"]],
             "_dtype": dtype,
             "_geometry": geometry,
-            "_forward": Prepared(geometry.operation("conv"), info["output_shape"]),
-            "_input_gradient": Prepared(geometry.operation("conv_backward_input"), shape),
+            "_forward": [Prepared(g.operation("conv"), info["output_shape"]) for g in variants],
+            "_input_gradient": [
+                Prepared(g.operation("conv_backward_input"), shape) for g in variants
+            ],
             "_weight_gradient": Prepared(weights, info["weight_shape"], (channels,)),
             "_strides": (info["input_strides"], info["output_strides"], info["weight_strides"]),
             "_workspace_sizes": {},
@@ -109,14 +122,13 @@ class ConvPlan:
     def __getstate__(self) -> dict[str, Any]:
         """The arguments, as plain values. Every later release has to load them."""
         geometry = self._geometry
+        named = "same" if geometry.same_padding else "full" if geometry.full_padding else None
         return {
             "input_shape": self.input_shape,
             "out_channels": self._weight_gradient.bias_shape[0],
             "kernel_size": geometry.kernel,
             "stride": geometry.stride,
-            "padding": "same"
-            if geometry.same_padding
-            else tuple(zip(geometry.pad_low, geometry.pad_high, strict=True)),
+            "padding": named or tuple(zip(geometry.pad_low, geometry.pad_high, strict=True)),
             "dilation": geometry.dilation,
             "groups": geometry.groups,
             "dtype": self._dtype.name,
@@ -138,20 +150,25 @@ class ConvPlan:
         return hash(tuple(self.__getstate__().values()))
 
     def workspace_size(self, num_threads: SupportsIndex | None = None) -> int:
-        """The bytes that are enough for any of the three methods, on up to so many threads."""
+        """The bytes that are enough for any method and algorithm, on up to so many threads."""
         threads = _arguments.threads(num_threads) or _core.max_threads()
         if threads not in self._workspace_sizes:
             shapes = self.input_shape, self.output_shape, self.weight_shape
             input, output, weight = ((self._dtype, shape) for shape in shapes)
             bias = self._dtype, self._weight_gradient.bias_shape
-            self._workspace_sizes[threads] = _core.WORKSPACE_ALIGNMENT + max(
-                prepared.operation.workspace_size(tensors, threads)
-                for prepared, tensors in (
-                    (self._forward, (input, weight, bias, output)),
-                    (self._input_gradient, (output, weight, input)),
-                    (self._weight_gradient, (output, input, weight, bias)),
-                )
+            size = self._weight_gradient.operation.workspace_size(
+                (output, input, weight, bias), threads
             )
+            for forward, backward in zip(self._forward, self._input_gradient, strict=True):
+                with contextlib.suppress(ValueError):  # from an algorithm that does not apply
+                    size = max(
+                        size,
+                        forward.operation.workspace_size((input, weight, bias, output), threads),
+                    )
+                    size = max(
+                        size, backward.operation.workspace_size((output, weight, input), threads)
+                    )
+            self._workspace_sizes[threads] = _core.WORKSPACE_ALIGNMENT + size
         return self._workspace_sizes[threads]
 
     def _empty(self, shape: Shape, strides: Shape) -> Array:
@@ -245,7 +262,7 @@ class ConvPlan:
         self._expect(input, "input", self.input_shape)
         self._expect(grad_output, "grad_output", self.output_shape)
         options = Options(out, num_threads, accumulate, self._workspace(workspace, num_threads))
-        return run_backward_weights(self._weight_gradient, grad_output, input, bias, dtype, options)
+        return run_weights(self._weight_gradient, grad_output, input, bias, dtype, options)
 
     def forward(
         self,
@@ -253,6 +270,7 @@ class ConvPlan:
         weight: Data,
         bias: Data | None = None,
         *,
+        algorithm: str = "direct",
         out: Array | None = None,
         workspace: Array | None = None,
         num_threads: SupportsIndex | None = None,
@@ -262,13 +280,15 @@ class ConvPlan:
         self._expect(arrays[0], "input", self.input_shape)
         self._expect(arrays[1], "weight", self.weight_shape)
         options = Options(out, num_threads, False, self._workspace(workspace, num_threads))
-        return run_activation(self._forward, arrays, options)
+        at = _arguments.choice(algorithm, DATA_ALGORITHMS, "algorithm")
+        return run_activation(self._forward[at], arrays, options)
 
     def backward_input(
         self,
         grad_output: Data,
         weight: Data,
         *,
+        algorithm: str = "direct",
         out: Array | None = None,
         accumulate: bool = False,
         workspace: Array | None = None,
@@ -279,4 +299,5 @@ class ConvPlan:
         self._expect(grad_output, "grad_output", self.output_shape)
         self._expect(weight, "weight", self.weight_shape)
         options = Options(out, num_threads, accumulate, self._workspace(workspace, num_threads))
-        return run_activation(self._input_gradient, (grad_output, weight), options)
+        at = _arguments.choice(algorithm, DATA_ALGORITHMS, "algorithm")
+        return run_activation(self._input_gradient[at], (grad_output, weight), options)

@@ -130,8 +130,15 @@ typedef struct gradops_options {
 typedef enum gradops_algorithm {
     GRADOPS_AUTO = 0, /* the faster one, judged from the shapes and the instruction set */
     GRADOPS_DIRECT = 1,
-    GRADOPS_WINOGRAD = 2, /* needs stride 1 and 2 or more taps on one of the last two axes */
+    GRADOPS_WINOGRAD = 2, /* needs twice as many taps as the stride on one of the last two axes */
 } gradops_algorithm;
+
+/* The same choice for the forward pass and the input gradient, where the default is direct. */
+typedef enum gradops_data_algorithm {
+    GRADOPS_DATA_DIRECT = 0,
+    GRADOPS_DATA_AUTO = 1,
+    GRADOPS_DATA_WINOGRAD = 2,
+} gradops_data_algorithm;
 
 /* With N samples, C input channels, O output channels and G groups:
  *
@@ -158,6 +165,9 @@ typedef struct gradops_conv_desc {
     int64_t dilation[3]; /* 1 is none */
     int64_t pad_low[3];  /* negative crops */
     int64_t pad_high[3];
+    int64_t data_algorithm;    /* a gradops_data_algorithm */
+    int64_t full_padding;      /* nonzero: pad by dilation * (kernel - 1) on both sides */
+    int64_t output_padding[3]; /* of a transposed convolution; less than stride or dilation */
 } gradops_conv_desc;
 
 /* A convolution with one group, stride 1, no dilation and no padding. Fill in `kernel`. */
@@ -173,6 +183,9 @@ static inline gradops_conv_desc gradops_make_conv_desc(int32_t spatial_dims) {
                               {1, 1, 1},
                               {1, 1, 1},
                               {0, 0, 0},
+                              {0, 0, 0},
+                              GRADOPS_DATA_DIRECT,
+                              0,
                               {0, 0, 0}};
     return desc;
 }
@@ -243,6 +256,50 @@ gradops_status gradops_conv_backward_bias(const gradops_conv_desc *desc,
                                           const gradops_tensor *grad_bias,
                                           const gradops_options *options, void *workspace,
                                           size_t size);
+
+/* ---- Transposed convolution -------------------------------------------------------------
+ *
+ * The weight is (C, O/G, kernel...), or (kernel..., O/G, C) with channels_last, and
+ *
+ *   out = (size - 1) * stride - pad_low - pad_high + dilation * (kernel - 1) + output_padding + 1
+ *
+ * same_padding pads for size * stride outputs. All else is as for the convolution. Below,
+ * q = p * stride + k * dilation - pad_low. */
+
+gradops_status gradops_conv_transpose_describe(const gradops_conv_desc *desc,
+                                               const gradops_tensor *input, int64_t out_channels,
+                                               gradops_conv_info *info);
+
+/* output[n, o, q] = bias[o] + sum over c, and p and k that give q, of
+ *     weight[c, o, k] * input[n, c, p] */
+gradops_status gradops_conv_transpose_workspace_size(const gradops_conv_desc *desc,
+                                                     const gradops_tensor *input,
+                                                     const gradops_tensor *weight,
+                                                     const gradops_tensor *bias,
+                                                     const gradops_tensor *output,
+                                                     const gradops_options *options, size_t *size);
+gradops_status gradops_conv_transpose(const gradops_conv_desc *desc, const gradops_tensor *input,
+                                      const gradops_tensor *weight, const gradops_tensor *bias,
+                                      const gradops_tensor *output, const gradops_options *options,
+                                      void *workspace, size_t size);
+
+/* grad_input[n, c, p] = sum over o, k of grad_output[n, o, q] * conj(weight[c, o, k]) */
+gradops_status gradops_conv_transpose_backward_input_workspace_size(
+    const gradops_conv_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_options *options, size_t *size);
+gradops_status gradops_conv_transpose_backward_input(
+    const gradops_conv_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_options *options, void *workspace, size_t size);
+
+/* grad_weight[c, o, k] = sum over n, p of grad_output[n, o, q] * conj(input[n, c, p]) */
+gradops_status gradops_conv_transpose_backward_weights_workspace_size(
+    const gradops_conv_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *grad_weight, const gradops_tensor *grad_bias,
+    const gradops_options *options, size_t *size);
+gradops_status gradops_conv_transpose_backward_weights(
+    const gradops_conv_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *grad_weight, const gradops_tensor *grad_bias,
+    const gradops_options *options, void *workspace, size_t size);
 
 /* ---- Replication padding ----------------------------------------------------------------
  *

@@ -4,7 +4,7 @@ A tensor argument is a NumPy array, None, or a (dtype, shape) pair where no data
 """
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
@@ -121,9 +121,10 @@ cdef class Operation:
             fields[field] = (*value, 0, 0)[:3] if type(value) is tuple else value
         if self.row.parameters.size:
             self.descriptor = dict.fromkeys([self.row.parameters.name.decode()], fields)
-        self.kept = <KeptPlan *>PyMem_Calloc(1, sizeof(KeptPlan))
+        self.kept = <KeptPlan *>PyMem_Malloc(sizeof(KeptPlan))
         if not self.kept:
             raise MemoryError
+        self.kept.operator, self.kept.plan.summary.method = NULL, NULL
 
     def __dealloc__(self):
         PyMem_Free(self.kept)
@@ -172,12 +173,12 @@ cdef class Operation:
         cdef gradops_options options = gradops_options(sizeof(options), threads, False, False)
         return self.call(tensors, options, None, True)
 
-    def describe_conv(self, tuple input, int64_t out_channels):
+    def describe_conv(self, tuple input, int64_t out_channels, bint transposed=False):
         """The fields of gradops_conv_info."""
         cdef Slot slot
         cdef capi.gradops_conv_info info
         info.struct_size = sizeof(info)
-        check(capi.gradops_conv_describe(
+        check((capi.gradops_conv_transpose_describe if transposed else capi.gradops_conv_describe)(
             &self.descriptor.conv, describe(&slot, input), out_channels, &info
         ))
         cdef int ndim = slot.tensor.ndim, weight_ndim = self.descriptor.conv.spatial_dims + 2

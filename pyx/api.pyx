@@ -18,7 +18,8 @@ from pyx.base.threads cimport count_cpus
 from pyx.base.view cimport AXES
 from pyx.conv.methods.table cimport list_methods
 from pyx.conv.operators cimport (
-    describe_conv, plan_conv, plan_conv_bias, plan_conv_input, plan_conv_weights, run_conv,
+    describe_conv, plan_conv, plan_conv_bias, plan_conv_input, plan_conv_weights, plan_transposed,
+    plan_transposed_input, plan_transposed_weights, run_conv,
 )
 from pyx.headers cimport Request, fail
 from pyx.pad.pad cimport plan_pad, plan_pad_backward, run_pad
@@ -65,6 +66,15 @@ cdef void list_operators() noexcept nogil:
     ])
     add_row("conv_backward_bias", conv, plan_conv_bias, run_conv, [
         gradient, summed("grad_bias"), end,
+    ])
+    add_row("conv_transpose", conv, plan_transposed, run_conv, [
+        read("input"), read("weight"), optional(read("bias")), written("output"), end,
+    ])
+    add_row("conv_transpose_backward_input", conv, plan_transposed_input, run_conv, [
+        gradient, read("weight"), summed("grad_input"), end,
+    ])
+    add_row("conv_transpose_backward_weights", conv, plan_transposed_weights, run_conv, [
+        gradient, read("input"), summed("grad_weight"), optional(summed("grad_bias")), end,
     ])
     add_row("replication_pad", pad, plan_pad, run_pad, [
         read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
@@ -164,9 +174,9 @@ cdef public const char *gradops_version() noexcept nogil:
     return GRADOPS_VERSION
 
 
-cdef public gradops_status gradops_conv_describe(
+cdef gradops_status describe(
     const gradops_conv_desc *desc, const gradops_tensor *input, int64_t out_channels,
-    gradops_conv_info *info,
+    bint transposed, gradops_conv_info *info,
 ) noexcept nogil:
     cdef gradops_conv_desc whole
     cdef gradops_conv_info filled
@@ -177,13 +187,27 @@ cdef public gradops_status gradops_conv_describe(
         or check_struct(info, sizeof(filled), FIRST_CONV_INFO_SIZE, "info")
         or read_tensor(&tensor, input, read("input"), False)
         or read_struct(&whole, sizeof(whole), desc, FIRST_CONV_SIZE, "desc")
-        or describe_conv(&whole, &tensor, out_channels, &filled)
+        or describe_conv(&whole, &tensor, out_channels, transposed, &filled)
     )
     if not status:
         filled.struct_size = info.struct_size
         memset(info, 0, filled.struct_size)
         memcpy(info, &filled, min(filled.struct_size, sizeof(filled)))
     return <gradops_status>status
+
+
+cdef public gradops_status gradops_conv_describe(
+    const gradops_conv_desc *desc, const gradops_tensor *input, int64_t out_channels,
+    gradops_conv_info *info,
+) noexcept nogil:
+    return describe(desc, input, out_channels, False, info)
+
+
+cdef public gradops_status gradops_conv_transpose_describe(
+    const gradops_conv_desc *desc, const gradops_tensor *input, int64_t out_channels,
+    gradops_conv_info *info,
+) noexcept nogil:
+    return describe(desc, input, out_channels, True, info)
 
 
 cdef public gradops_status gradops_max_pool_shape(

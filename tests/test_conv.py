@@ -378,6 +378,16 @@ def test_same_padding(size, kernel, stride, dilation, pads):
     assert_exact(result, reference.conv(layer, input, weight), np.float32)
 
 
+def test_full_padding_and_a_flipped_kernel_are_a_true_convolution():
+    rng = np.random.default_rng(0)
+    signal, kernel = small_integers(rng, 40), small_integers(rng, 70)
+    result = gradops.conv(signal[None, None], kernel[None, None, ::-1], padding="full")
+    assert_exact(result[0, 0], np.convolve(signal, kernel), np.float32)
+    plan = gradops.ConvPlan((1, 1, 5, 5), 1, (2, 3), dilation=(3, 2), padding="full")
+    assert plan.output_shape == (1, 1, 8, 9)
+    assert eval(repr(plan), vars(gradops)).output_shape == (1, 1, 8, 9)
+
+
 @pytest.mark.parametrize("algorithm", ["auto", "direct", "winograd"])
 @pytest.mark.parametrize(
     ("samples", "inputs", "outputs", "size"),

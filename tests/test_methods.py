@@ -33,12 +33,12 @@ def passes(plan, layer, g, x, w):
     """Each pass's operation, a call of it, and a call of its definition."""
     return [
         (
-            plan._forward.operation,
+            plan._forward[0].operation,
             lambda **options: plan.forward(x, w, **options),
             lambda: reference.conv(layer, x, w),
         ),
         (
-            plan._input_gradient.operation,
+            plan._input_gradient[0].operation,
             lambda **options: plan.backward_input(g, w, **options),
             lambda: reference.conv_backward_input(layer, g, w),
         ),
@@ -56,15 +56,30 @@ def layer_for(rng, seed):
     axes, plain = len(layer.size), {"stride": None, "padding": None, "dilation": None}
     if seed % 8 == 2:
         return dataclasses.replace(layer, kernel=(1,) * axes, **plain)
+    if seed % 8 == 3:
+        size = tuple(rng.integers(1, 6, axes).tolist())
+        kernel = size if seed % 16 == 3 else (3,) * axes
+        padding = None if seed % 16 == 3 else ((1, 1),) * axes
+        return Layer(
+            pick(rng, [1, 5, 70]),
+            layer.inputs,
+            layer.outputs,
+            size,
+            kernel,
+            None,
+            padding,
+            None,
+            layer.groups,
+        )
     if seed % 8 == 6:
         size = tuple(rng.integers(1, 40, 2).tolist())
         return Layer(3, 2 * layer.groups, layer.groups, size, **SAME_3X3, groups=layer.groups)
     return layer
 
 
-def check_every_method(layer, dtype, rng):
+def check_every_method(layer, dtype, rng, relay=relaid):
     shapes = layer.output_shape, layer.input_shape, layer.weight_shape
-    arrays = [relaid(rng, small_integers(rng, shape, dtype)) for shape in shapes]
+    arrays = [relay(rng, small_integers(rng, shape, dtype)) for shape in shapes]
     exact = [definition() for *_, definition in passes(plan_of(layer), layer, *arrays)]
     ran = set()
     for method in _core.methods():
@@ -78,7 +93,8 @@ def check_every_method(layer, dtype, rng):
                 if "forced method does not apply" not in str(error):
                     raise
                 continue
-            ran.add(operation.summary["method"].decode())
+            if operation.summary:  # or else it was all padding
+                ran.add(operation.summary["method"].decode())
             if method not in INEXACT:
                 assert_exact(result, expected, dtype)
             elif expected.any():
@@ -91,13 +107,13 @@ def check_every_method(layer, dtype, rng):
 @pytest.mark.parametrize("seed", range(120))
 def test_each_method_is_right_on_every_shape_that_it_takes(seed):
     rng = np.random.default_rng(seed)
-    assert "product" in check_every_method(layer_for(rng, seed), pick(rng, FLOATS), rng)
+    check_every_method(layer_for(rng, seed), pick(rng, FLOATS), rng)
 
 
 def test_every_method_takes_some_layer():
-    layers = Layer(2, 3, 4, (9, 9), **SAME_3X3), Layer(2, 3, 4, (9, 9), (1, 1))
+    layers = Layer(2, 3, 4, (9, 9), **SAME_3X3), Layer(2, 40, 4, (1,), (1,))
     rng, dtype = np.random.default_rng(0), np.dtype(np.float32)
-    ran = set().union(*(check_every_method(layer, dtype, rng) for layer in layers))
+    ran = set().union(*(check_every_method(layer, dtype, rng, lambda _, a: a) for layer in layers))
     assert ran == set(_core.methods())
 
 
@@ -133,3 +149,33 @@ def test_a_kept_plan_serves_other_arrays_and_is_replaced_for_other_strides():
         assert_exact(plan.backward_weights(g, x), exact, np.float32)
         seen.append(plan._weight_gradient.operation.summary["method"])
     assert [method == b"stencil" for method in seen] == [True, True, False, True]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(1, 64, 64, (56, 56), **SAME_3X3),
+        Layer(1, 64, 64, (56, 56), (1, 1)),
+        Layer(1, 128, 128, (56, 56), stride=(2, 2), **SAME_3X3),
+        Layer(1, 144, 144, (56, 56), **SAME_3X3, groups=144),
+        Layer(1, 1, 1, (2048, 2048), (5, 5)),
+        Layer(1, 3, 16, (1024, 1024), **SAME_3X3),
+        Layer(1, 32, 32, (512, 512), **SAME_3X3),
+    ],
+)
+def test_one_sample_has_tasks_for_64_cores(layer):
+    plan = plan_of(layer)
+    plan.workspace_size(64)
+    for prepared in (*plan._forward[:2], *plan._input_gradient[:2], plan._weight_gradient):
+        assert prepared.operation.summary["tasks"] >= 64
+
+
+def test_a_zero_border_is_not_multiplied():
+    """By the planner's own count. The products that are not padding grow tenfold."""
+    for make in (
+        lambda taps: Layer(8, 1, 16, (taps,), (taps,)),
+        lambda taps: Layer(8, 16, 1, (1,), (taps,), padding=((taps - 1, taps - 1),)),
+        lambda taps: Layer(8, 16, 16, (1, 50), (taps + 1, 3), padding=((taps // 2,) * 2, (1, 1))),
+    ):
+        short, long = (summaries(make(taps), 1)[0] for taps in (1000, 10000))
+        assert all(b["cycles"] < 15 * a["cycles"] for a, b in zip(short[:2], long[:2], strict=True))

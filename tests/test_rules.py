@@ -19,6 +19,9 @@ CALLS = {
     "conv_backward_weights": (G, X, 3),
     "conv_backward_input": (G, W, X.shape),
     "conv_backward_bias": (G,),
+    "conv_transpose": (G, W),
+    "conv_transpose_backward_input": (X, W),
+    "conv_transpose_backward_weights": (X, G, 3),
     "replication_pad2d": (X, (1, -1, 2, -2)),
     "replication_pad2d_backward": (X, X.shape, (1, -1, 2, -2)),
     "max_pool2d_backward": (X, INDICES, X.shape),
@@ -255,6 +258,12 @@ def test_mixed_dtypes_promote(first, second, result):
     assert_exact(gradops.conv_backward_weights(g, x, 3), exact, np.dtype(result))
 
 
+def test_the_input_may_stand_for_its_shape():
+    for given in (X, X.tolist(), np.array(X.shape), list(X.shape)):
+        result = gradops.conv_backward_input(G, W, given)
+        np.testing.assert_array_equal(result, call("conv_backward_input"))
+
+
 def test_numpy_integers_and_arrays_are_arguments():
     result = gradops.conv_backward_weights(
         G,
@@ -319,9 +328,9 @@ ERRORS = [
     (lambda: weights(padding=[1, 2, 3, 4]), ValueError, "as in [(1, 2), (3, 4)]"),
     (lambda: weights(padding=[(1, 2, 3), 1]), ValueError, "(low, high) pair"),
     (
-        lambda: weights(padding="full"),
+        lambda: weights(padding="causal"),
         ValueError,
-        "padding is 'full', expected one of 'valid', 'same'",
+        "padding is 'causal', expected one of 'valid', 'same', 'full'",
     ),
     (lambda: weights(groups=2), ValueError, "groups is 2, expected a positive divisor"),
     (lambda: weights(groups=0), ValueError, "groups is 0"),
@@ -343,6 +352,29 @@ ERRORS = [
         lambda: gradops.conv(X, W[:, :3]),
         ValueError,
         "weight has shape (3, 3, 3, 3), expected (3, 4, 3, 3)",
+    ),
+    (lambda: gradops.conv(X, W, algorithm="fast"), ValueError, "algorithm is 'fast'"),
+    (lambda: gradops.conv(X, W, stride=2, algorithm="winograd"), ValueError, "has stride 2"),
+    (
+        lambda: gradops.conv_backward_input(G[..., :2, :2], W, X, stride=2, algorithm="winograd"),
+        ValueError,
+        "the last has stride 2, kernel size 3",
+    ),
+    (lambda: gradops.conv_backward_input(G, W, 6), TypeError, "input_shape is 6"),
+    (
+        lambda: gradops.conv_transpose(X, W),
+        ValueError,
+        "weight has shape (3, 4, 3, 3), expected (4,",
+    ),
+    (lambda: gradops.conv_transpose(G, W, output_padding=1), ValueError, "output_padding is 1"),
+    (lambda: gradops.conv_transpose(G, W, padding=3), ValueError, "crops all 6 output cells"),
+    (lambda: gradops.conv_transpose(G, W, stride=2**62), ValueError, "overflows 64 bits"),
+    (lambda: gradops.conv_transpose(G, W, groups=2**62), ValueError, "expected a positive divisor"),
+    (lambda: gradops.conv_transpose_backward_input(X, W, stride=0), ValueError, "stride is (0, 0)"),
+    (
+        lambda: gradops.conv_transpose_backward_input(X, W, stride=2),
+        ValueError,
+        "grad_output has 6 cells on spatial axis 0, expected a multiple of the stride 2, plus 1",
     ),
     (lambda: gradops.conv(X, W, padding=2**22), MemoryError, "allocate"),
     (lambda: gradops.conv_backward_input(G, W, (2, 4, -6, 6)), ValueError, "input_shape is -6"),

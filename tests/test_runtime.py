@@ -21,7 +21,8 @@ INFO = gradops.info()
 def test_the_operators_on_the_other_instruction_sets(isa):
     assert f"isa: {isa}\n" in run(sys.executable, "-m", "gradops", env={"GRADOPS_ISA": isa})
     files = [
-        ROOT / f"tests/test_{name}.py" for name in ("conv", "methods", "pad", "pool", "points")
+        ROOT / f"tests/test_{name}.py"
+        for name in ("conv", "methods", "winograd", "pad", "pool", "points")
     ]
     assert " passed" in run(
         sys.executable,

@@ -71,6 +71,24 @@ def test_convolutions_match(seed):
     assert_close(tuple(map(torch.from_numpy, ours)), (y, *torch.autograd.grad(y, (x, w, b), g)))
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_transposed_convolutions_match(seed):
+    rng = np.random.default_rng(seed)
+    axes, groups, stride, dilation = (pick(rng, [1, 2, 3]) for _ in range(4))
+    options = {"stride": stride, "dilation": dilation, "groups": groups, "padding": seed % 3}
+    options["output_padding"] = int(rng.integers(max(stride, dilation)))
+    shapes = (2, 2 * groups, *[6] * axes), (2 * groups, 3, *rng.integers(2, 5, axes)), 3 * groups
+    x, w, b = (torch.randn(s, dtype=torch.complex128, requires_grad=True) for s in shapes)
+    y = getattr(functional, f"conv_transpose{axes}d")(x, w, b, **options)
+    g = torch.randn_like(y)
+    ours = (
+        gradops.conv_transpose(x.detach(), w.detach(), b.detach(), **options),
+        gradops.conv_transpose_backward_input(g, w.detach(), **options),
+        *gradops.conv_transpose_backward_weights(g, x.detach(), w.shape[2:], **options, bias=True),
+    )
+    assert_close(tuple(map(torch.from_numpy, ours)), (y, *torch.autograd.grad(y, (x, w, b), g)))
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_pooling_and_padding_match(seed):
     rng = np.random.default_rng(seed)

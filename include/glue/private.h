@@ -15,8 +15,8 @@ typedef struct {
     const gradops_options *options;
 } Request;
 
-/* `kept` is NULL, or a KeptPlan that was zeroed once. If that was planned for a call like this one
- * it is used, and else it is planned anew. */
+/* `kept` is NULL, or a KeptPlan whose operator was NULL at first. If that was planned for a call
+ * like this one it is used, and else it is planned anew. */
 gradops_status gradops_private_size(const Request *request, void *kept, size_t *size);
 gradops_status gradops_private_run(const Request *request, void *kept, void *workspace,
                                    size_t size);

@@ -2,15 +2,18 @@
  * VECTOR_REGISTERS. */
 #include "kernels.h"
 
+#include "dots.h"
 #include "fold.h"
+#include "long_rows.h"
 #include "maximum.h"
 #include "move.h"
 #include "multiply.h"
 #include "stencil.h"
+#include "sums.h"
 #include "winograd.h"
 
 void IN_TABLE(scatter_add)(const Entries *), IN_TABLE(gather_sum)(const Entries *),
-    IN_TABLE(gather_dot)(const Entries *);
+    IN_TABLE(gather_dot)(const Entries *), IN_TABLE(add_runs)(const Runs *);
 
 const Kernels TABLE = {
     .dtype = REAL_DTYPE,
@@ -23,11 +26,16 @@ const Kernels TABLE = {
     .fold = fold,
     .multiply = multiply,
     .multiply_lanewise = multiply_lanewise,
+    .multiply_long_rows = multiply_long_rows,
+    .add_dots = add_dots,
     .sum_stencils = sum_stencils,
     .transform_source = transform_source,
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,
     .find_maxima = find_maxima,
+    .add = add,
+    .is_within = is_within,
+    .add_runs = IN_TABLE(add_runs),
     .scatter_add = IN_TABLE(scatter_add),
     .gather_sum = IN_TABLE(gather_sum),
     .gather_dot = IN_TABLE(gather_dot),

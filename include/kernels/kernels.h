@@ -1,8 +1,8 @@
 /* The table through which the engine reaches the SIMD leaf kernels.
  *
  * kernels.c is compiled once per instruction set and precision, and each copy fills one table.
- * "Real" is that precision, float or double. All strides and offsets count bytes. No kernel but
- * the stencil touches a byte before the first or after the last element that it is given. */
+ * "Real" is that precision, float or double. All strides and offsets count bytes. Unless it says
+ * so, no kernel touches a byte before the first or after the last element that it is given. */
 #ifndef GRADOPS_KERNELS_H
 #define GRADOPS_KERNELS_H
 
@@ -46,12 +46,35 @@ typedef struct {
     int64_t term_stride;  /* within a panel */
     int64_t panel_stride; /* between panels */
     char *sums;
-    int64_t sums_stride; /* between rows */
+    int64_t sums_stride;    /* between rows */
+    const int64_t *targets; /* NULL, or instead where each row of the sums is */
     int overwrite;
     const char *ahead;            /* memory to prefetch meanwhile, at these offsets */
     const int64_t *ahead_offsets; /* entry 0 is readable even if there are none */
     int64_t ahead_count;
 } Strip;
+
+/* sums[row, i] (+)= sum over term of filter[term, row] * source[terms[term] + i]
+ *
+ * i runs over `length` bytes, rounded up to POSITION_VECTORS vectors. The filter has no gaps. */
+enum { POSITION_VECTORS = 8 };
+typedef struct {
+    const char *source, *filter;
+    const int64_t *terms;
+    int64_t count, term_count, length;
+    char *sums;
+    int64_t sums_stride; /* between rows */
+    int overwrite;
+} LongRows;
+
+/* sums[row] += source[rows[row]] . filter, over `length` adjacent reals. */
+enum { DOT_ROWS = 4 };
+typedef struct {
+    const char *source, *filter;
+    const int64_t *rows;
+    int64_t count, length;
+    char *sums;
+} Dots;
 
 /* For each plane, and for y and x below STENCIL, a vector whose lanes add up to:
  *
@@ -72,12 +95,12 @@ typedef struct {
 } StencilSums;
 
 /* Winograd tiles of `vectors` vectors of channels. Along each of two axes a tile has `size`
- * cells and 6 points, or, where size is 1, is left as it is. */
+ * cells and 5 or 6 points, or, where size is 1, is left as it is. */
 typedef struct {
     char *cells;
     const int64_t *origins; /* of each tile, from cells */
     int64_t count, vectors;
-    int64_t size[2], cell_strides[2];
+    int64_t size[2], cell_strides[2], point_counts[2];
     char *points;
     int64_t tile_stride, point_stride;
 } Tiles;
@@ -104,6 +127,16 @@ typedef struct {
     int64_t next_stride;
 } Entries;
 
+/* Entries that each have so many runs of `width` reals, side by side. Each run is added to the sums
+ * at its entry's start plus its own offset. */
+typedef struct {
+    char *sums;
+    const char *values;
+    const int64_t *starts, *offsets;
+    int64_t count, runs, width;
+    int64_t values_stride; /* between entries */
+} Runs;
+
 typedef struct {
     int dtype, itemsize; /* of real */
     int lanes;           /* reals in a vector */
@@ -122,15 +155,23 @@ typedef struct {
      * so each lane is a product of its own. */
     void (*multiply_lanewise)(const Strip *);
 
+    void (*multiply_long_rows)(const LongRows *);
+    void (*add_dots)(const Dots *);
     void (*sum_stencils)(const StencilSums *);
 
-    void (*transform_source)(const Tiles *); /* 6 cells to 6 points */
-    void (*transform_filter)(const Tiles *); /* 2 to 5 cells to 6 points */
-    void (*transform_sums)(const Tiles *);   /* 6 points to 2 to 5 cells */
+    void (*transform_source)(const Tiles *); /* as many cells as points */
+    void (*transform_filter)(const Tiles *); /* 2 or more cells, and fewer than points */
+    void (*transform_sums)(const Tiles *);   /* the reverse */
 
     void (*find_maxima)(const Maxima *); /* the first of tied ones, or the last NaN */
 
+    /* sums = sign * sums + more, over so many reals. */
+    void (*add)(char *sums, const char *more, int64_t count, int sign);
+    /* Whether no real on the `to` side, whose columns are adjacent, is NaN or beyond the limit. */
+    int (*is_within)(const Move *, double limit);
+
     /* From pyx/base/scatter.pyx. The last two take three rows of ROW_BYTES. */
+    void (*add_runs)(const Runs *);
     void (*scatter_add)(const Entries *); /* table[row] += weight * value */
     void (*gather_sum)(const Entries *);  /* value = sum of weight * table[row] */
     void (*gather_dot)(const Entries *);  /* weight = value . table[row] */

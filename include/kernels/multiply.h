@@ -37,18 +37,23 @@ INLINE void add_term(vec sums[][TILE_VECTORS], const char *const *sources, int64
     }
 }
 
+INLINE char *sums_of(const Strip *s, char *first, int row) {
+    return first + (s->targets ? s->targets[row] : row * s->sums_stride);
+}
+
 INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Cursor *cursor,
                           int rows, int vectors, int lanewise) {
     vec sums[NARROW_ROWS][TILE_VECTORS];
     const char *sources[NARROW_ROWS];
-    int64_t sums_stride = s->sums_stride, term_stride = s->term_stride;
+    int64_t term_stride = s->term_stride;
     FOR_UNROLLED (row, rows) {
         sources[row] = s->source + s->rows[row];
         __asm__("" : "+r"(sources[row])); /* or the compiler adds s->source anew for each term */
-        if (!lanewise)
-            __builtin_prefetch(target + row * sums_stride, 1);
-        FOR_UNROLLED (v, vectors)
+        FOR_UNROLLED (v, vectors) {
+            if (!lanewise && v * VECTOR_BYTES % 64 == 0)
+                __builtin_prefetch(sums_of(s, target, row) + v * VECTOR_BYTES, 1);
             sums[row][v] = (vec){0};
+        }
     }
 
     const int64_t *term = s->terms, *end = term + s->term_count;
@@ -72,11 +77,13 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
     if (!s->overwrite) {
         FOR_UNROLLED (row, rows)
             FOR_UNROLLED (v, vectors)
-                sums[row][v] += load(target + row * sums_stride + v * VECTOR_BYTES);
+                sums[row][v] += load(sums_of(s, target, row) + v * VECTOR_BYTES);
     }
-    FOR_UNROLLED (row, rows)
+    FOR_UNROLLED (row, rows) {
+        char *start = sums_of(s, target, row);
         FOR_UNROLLED (v, vectors)
-            store(target + row * sums_stride + v * VECTOR_BYTES, sums[row][v]);
+            store(start + v * VECTOR_BYTES, sums[row][v]);
+    }
 }
 
 INLINE void multiply_rows(const Strip *s, int rows) {

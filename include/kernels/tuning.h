@@ -4,17 +4,22 @@
 
 #include <stdint.h>
 
-/* In cycles of one core. They choose between methods, and say what is worth a thread.
- * `GRADOPS_ISA=name ./dev bench tuning` times every method, fits them all and prints the record. */
+/* In cycles of one core, counted at 3 GHz. They choose between methods, and say what is worth a
+ * thread. `GRADOPS_ISA=name ./dev bench tuning` times every method, fits them all and prints the
+ * record. */
 typedef struct {
     double multiply_add; /* of a vector, in a register tile */
     double load;         /* of a vector or a broadcast, in a register tile */
+    double shifted_load; /* of a vector at any address, with its multiply-add */
+    double dot;          /* to end one, or a run of one */
     double latency;      /* the least that one term of a register tile takes */
     double tile;         /* to start a register tile and store its sums */
     double copied_byte;  /* moved along rows */
     double transposed_byte;
     double lone_element;  /* moved without vectors */
     double chunk;         /* to set one up */
+    double scattered_run; /* to add one to the sums, beside its bytes */
+    double scattered_byte;
     double point_product; /* a cycle of a register tile, when its operands are Winograd's points */
     double point_vector;  /* to transform one */
     double stencil_pass;  /* to start a pass down a vector of columns */

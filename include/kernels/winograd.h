@@ -5,6 +5,8 @@
  * source meets the coefficients of each point's Lagrange numerator, whatever m is. The
  * denominators are left to the last transform, which runs least often.
  *
+ * Five points, without -b, give one result fewer, which wastes less on some small planes.
+ *
  * a = 5/8 and b = 3/2 are exact in binary and give a quarter of the error of 1 and 2. */
 #ifndef GRADOPS_WINOGRAD_H
 #define GRADOPS_WINOGRAD_H
@@ -16,7 +18,16 @@ enum { POINTS = 6 };
 enum { SOURCE, FILTER, SUMS };
 static const real A = 0.625, B = 1.5;
 
-INLINE void source_to_points(const vec *x, vec *y) {
+INLINE void source_to_five(const vec *x, vec *y) {
+    vec even = x[3] - B * x[2], odd = x[2] - B * x[1];
+    y[3] = x[3] - A * A * x[1];
+    y[0] = y[3] - B * (x[2] - A * A * x[0]);
+    y[1] = even + A * odd;
+    y[2] = even - A * odd;
+    y[4] = x[4] - A * A * x[2] - B * y[3];
+}
+
+INLINE void source_to_six(const vec *x, vec *y) {
     vec even_a = x[4] - B * B * x[2], odd_a = x[3] - B * B * x[1];
     vec even_b = x[4] - A * A * x[2], odd_b = x[3] - A * A * x[1];
     y[0] = x[4] - (A * A + B * B) * x[2] + A * A * B * B * x[0];
@@ -40,14 +51,27 @@ INLINE void evaluate_pair(const vec *x, int size, real point, vec *y) {
     y[1] = even - point * odd;
 }
 
-INLINE void filter_to_points(const vec *x, int size, vec *y) {
+INLINE void filter_to_points(const vec *x, int size, int points, vec *y) {
     y[0] = x[0];
     evaluate_pair(x, size, A, y + 1);
     evaluate_pair(x, size, B, y + 3);
-    y[5] = x[size - 1];
+    y[points - 1] = x[size - 1];
 }
 
-INLINE void points_to_sums(const vec *x, int size, vec *y) {
+INLINE void five_to_sums(const vec *x, int size, vec *y) {
+    real plus = 1 / (2 * A * A * (A - B)), minus = -1 / (2 * A * A * (A + B));
+    real scale_b = 1 / (B * (B * B - A * A));
+    FOR_UNROLLED (k, size) {
+        y[k] = plus * x[1] + minus * x[2] + scale_b * x[3];
+        plus *= A;
+        minus *= -A;
+        scale_b *= B;
+    }
+    y[0] += 1 / (A * A * B) * x[0];
+    y[size - 1] += x[4];
+}
+
+INLINE void six_to_sums(const vec *x, int size, vec *y) {
     real scale_a = 1 / (2 * A * A * (A * A - B * B)), scale_b = 1 / (2 * B * B * (B * B - A * A));
     FOR_UNROLLED (k, size) {
         y[k] = k % 2 ? scale_a * (x[1] - x[2]) + scale_b * (x[3] - x[4])
@@ -59,60 +83,70 @@ INLINE void points_to_sums(const vec *x, int size, vec *y) {
     y[size - 1] += x[5];
 }
 
-/* Transforms `lines` lines along one axis. Each stride pair is (between lines, along one). */
-INLINE void transform_lines(int kind, int size, int lines, char *to, int64_t to_line,
-                            int64_t to_step, const char *from, int64_t from_line,
-                            int64_t from_step) {
-    int inputs = kind == SUMS ? POINTS : size, outputs = kind == SUMS ? size : POINTS;
-    for (int line = 0; line < lines; line++, to += to_line, from += from_line) {
+/* So many lines of vectors. */
+typedef struct {
+    char *data;
+    int64_t between, along;
+} TileLines;
+
+INLINE void transform_lines(int kind, int size, int points, int count, TileLines to,
+                            TileLines from) {
+    int inputs = kind == SUMS ? points : size, outputs = kind == SUMS ? size : points;
+    for (int line = 0; line < count; line++, to.data += to.between, from.data += from.between) {
         vec x[POINTS], y[POINTS];
         FOR_UNROLLED (i, inputs)
-            x[i] = load(from + i * from_step);
-        if (kind == SOURCE)
-            source_to_points(x, y);
-        else if (kind == FILTER)
-            filter_to_points(x, size, y);
+            x[i] = load(from.data + i * from.along);
+        if (kind == FILTER)
+            filter_to_points(x, size, points, y);
+        else if (kind == SOURCE)
+            points == POINTS ? source_to_six(x, y) : source_to_five(x, y);
         else
-            points_to_sums(x, size, y);
+            points == POINTS ? six_to_sums(x, size, y) : five_to_sums(x, size, y);
         FOR_UNROLLED (i, outputs)
-            store(to + i * to_step, y[i]);
+            store(to.data + i * to.along, y[i]);
     }
 }
 
 /* The same, with `size` made a constant. */
-INLINE void transform_axis(int kind, int size, int lines, char *to, int64_t to_line,
-                           int64_t to_step, const char *from, int64_t from_line,
-                           int64_t from_step) {
+INLINE void transform_sized(int kind, int size, int points, int count, TileLines to,
+                            TileLines from) {
     if (kind == SOURCE)
-        transform_lines(kind, POINTS, lines, to, to_line, to_step, from, from_line, from_step);
+        transform_lines(kind, points, points, count, to, from);
     else if (size == 4)
-        transform_lines(kind, 4, lines, to, to_line, to_step, from, from_line, from_step);
+        transform_lines(kind, 4, points, count, to, from);
     else if (size == 3)
-        transform_lines(kind, 3, lines, to, to_line, to_step, from, from_line, from_step);
-    else if (size == 2)
-        transform_lines(kind, 2, lines, to, to_line, to_step, from, from_line, from_step);
+        transform_lines(kind, 3, points, count, to, from);
+    else if (size == 2 || points < POINTS)
+        transform_lines(kind, 2, points, count, to, from);
     else
-        transform_lines(kind, 5, lines, to, to_line, to_step, from, from_line, from_step);
+        transform_lines(kind, 5, points, count, to, from);
+}
+
+INLINE void transform_axis(int kind, const Tiles *t, int axis, int64_t count, TileLines to,
+                           TileLines from) {
+    if (t->point_counts[axis] == POINTS)
+        transform_sized(kind, (int)t->size[axis], POINTS, (int)count, to, from);
+    else
+        transform_sized(kind, (int)t->size[axis], POINTS - 1, (int)count, to, from);
 }
 
 INLINE void transform_tile(int kind, const Tiles *t, char *cells, char *points) {
     enum { STEP = VECTOR_BYTES, LINE = POINTS * STEP };
-    _Alignas(VECTOR_BYTES) char between[POINTS * LINE];
-    int high = (int)t->size[0], wide = (int)t->size[1];
-    int64_t down = t->cell_strides[0], across = t->cell_strides[1], point = t->point_stride;
-    if (high == 1 || wide == 1) {
-        int64_t along = high == 1 ? across : down;
-        if (kind == SUMS)
-            transform_axis(kind, high * wide, 1, cells, 0, along, points, 0, point);
-        else
-            transform_axis(kind, high * wide, 1, points, 0, point, cells, 0, along);
+    _Alignas(VECTOR_BYTES) char middle[POINTS * LINE];
+    TileLines rows = {middle, LINE, STEP}, columns = {middle, STEP, LINE};
+    TileLines of_cells = {cells, t->cell_strides[1], t->cell_strides[0]};
+    TileLines of_points = {points, t->point_counts[1] * t->point_stride, t->point_stride};
+    if (t->size[0] == 1 || t->size[1] == 1) {
+        int axis = t->size[0] == 1;
+        of_cells.along = t->cell_strides[axis];
+        transform_axis(kind, t, axis, 1, kind == SUMS ? of_cells : of_points,
+                       kind == SUMS ? of_points : of_cells);
     } else if (kind == SUMS) {
-        transform_axis(kind, wide, POINTS, between, LINE, STEP, points, POINTS * point, point);
-        transform_axis(kind, high, wide, cells, across, down, between, STEP, LINE);
+        transform_axis(kind, t, 1, t->point_counts[0], rows, of_points);
+        transform_axis(kind, t, 0, t->size[1], of_cells, columns);
     } else {
-        transform_axis(kind, high, kind == SOURCE ? POINTS : wide, between, STEP, LINE, cells,
-                       across, down);
-        transform_axis(kind, wide, POINTS, points, POINTS * point, point, between, LINE, STEP);
+        transform_axis(kind, t, 0, t->size[1], columns, of_cells);
+        transform_axis(kind, t, 1, t->point_counts[0], of_points, rows);
     }
 }
 

@@ -15,7 +15,7 @@ cdef extern from * nogil:
 
 cdef enum:
     MOST_TENSORS = 5
-    PLAN_WORDS = 1280
+    PLAN_WORDS = 1536
 
 cdef struct Call:
     const void *parameters  # the operator's descriptor, whole

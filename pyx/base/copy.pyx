@@ -8,7 +8,7 @@ from libc.string cimport memset
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport piece_lanes
 from pyx.base.numbers cimport KIB, magnitude, part_start
-from pyx.base.view cimport count_of, crop
+from pyx.base.view cimport count_of, crop, subsample
 
 
 cdef void nest_loops(Loops *loops, const View *lead, const View *other) noexcept nogil:
@@ -84,11 +84,16 @@ cdef void run_copy(
 cdef void load_view(const Kernels *kernels, const View *scratch, const View *array) noexcept nogil:
     """Copies a non-empty array of a real float dtype. The shape of `scratch` is not read."""
     cdef Loops loops
+    cdef View target = scratch[0], source = array[0]
     cdef int axis
-    nest_loops(&loops, array, scratch)
+    for axis in range(AXES):  # vectors need the array to run forward, and flipped taps do not
+        if source.strides[axis] < 0 and target.strides[axis] != kernels.itemsize:
+            subsample(&target, axis, source.shape[axis] - 1, source.shape[axis], -1)
+            subsample(&source, axis, source.shape[axis] - 1, source.shape[axis], -1)
+    nest_loops(&loops, &source, &target)
     for axis in range(loops.count):
         loops.lead[axis], loops.other[axis] = loops.other[axis], loops.lead[axis]
-    run_copy(kernels, &loops, scratch, array)
+    run_copy(kernels, &loops, &target, &source)
 
 
 cdef void store_view(const Kernels *kernels, const View *array, const View *scratch) noexcept nogil:

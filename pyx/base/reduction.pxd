@@ -24,7 +24,6 @@ cdef extern int64_t choose_slabs(
     double cycles, int64_t finest_blocks, int64_t most_slabs, double result_bytes
 ) noexcept nogil
 cdef extern void add_slabs(const Reduction *, char *sums, int itemsize, int threads) noexcept nogil
-cdef extern void add_sums(char *sums, const char *more, int64_t, int, int sign) noexcept nogil
 
 
 cdef inline int64_t count_sums(const Reduction *reduction, int threads) noexcept nogil:

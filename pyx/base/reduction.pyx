@@ -27,28 +27,6 @@ cdef int64_t choose_slabs(
     return slabs
 
 
-cdef void add_row(real[::1] sums, const real[::1] more, real sign) noexcept nogil:
-    cdef Py_ssize_t at
-    for at in range(sums.shape[0]):
-        sums[at] = sign * sums[at] + more[at]
-
-
-cdef void add_sums(
-    char *sums, const char *more, int64_t size, int itemsize, int sign
-) noexcept nogil:
-    """sums = sign * sums + more, over `size` bytes."""
-    if itemsize == 4:
-        add_row[float](
-            borrow_rows(<float *>sums, 1, size // 4)[0],
-            borrow_rows(<float *>more, 1, size // 4)[0], sign,
-        )
-    else:
-        add_row[double](
-            borrow_rows(<double *>sums, 1, size // 8)[0],
-            borrow_rows(<double *>more, 1, size // 8)[0], sign,
-        )
-
-
 cdef void add_segment(real[:, ::1] slabs, int64_t start) noexcept nogil:
     cdef double totals[SEGMENT]
     cdef Py_ssize_t slab, at, length = min(<int64_t>SEGMENT, slabs.shape[1] - start)

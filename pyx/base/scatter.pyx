@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from pyx.base.numbers cimport LINE, MIB, prefetch, prefetch_far
-from pyx.headers cimport ROW_BYTES, Entries
+from pyx.headers cimport ROW_BYTES, Entries, Runs
 
 
 cdef extern from "kernels/rows.h" nogil:
@@ -56,6 +56,21 @@ cdef public void scatter_add "IN_TABLE(scatter_add)"(const Entries *entries) noe
         scatter_rows(entries[0], 1, 1)
     else:
         scatter_rows(entries[0], entries.fan, entries.width)
+
+
+cdef public void add_runs "IN_TABLE(add_runs)"(const Runs *given) noexcept nogil:
+    """The scatter-add of a convolution, whose rows overlap. Adds in the order of the entries."""
+    cdef Runs runs = given[0]
+    cdef real[:, ::1] values = real_rows(
+        <real *>runs.values, runs.count, runs.values_stride // sizeof(real)
+    )
+    cdef Py_ssize_t entry, run
+    for entry in range(runs.count):
+        for run in range(runs.runs):
+            add_scaled(
+                <real *>(runs.sums + runs.starts[entry] + runs.offsets[run]),
+                &values[entry, run * runs.width], 1, runs.width,
+            )
 
 
 cdef inline void gather_rows(Entries entries, bint to_weights) noexcept nogil:

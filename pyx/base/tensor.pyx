@@ -251,8 +251,10 @@ cdef int read_tensor(
     )
     if status:
         return status
-    for axis in range(given.ndim):
+    for axis in range(given.ndim - 1, -1, -1):  # without memory, it is planned for in C order
         tensor.shape[axis], tensor.strides[axis] = given.shape[axis], 0
+        if not with_memory and given.shape[axis] > 1:
+            tensor.strides[axis] = tensor.count * itemsize_of(given.dtype)
         tensor.count *= given.shape[axis]
     if not with_memory or not tensor.count:
         return GRADOPS_OK

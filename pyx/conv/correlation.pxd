@@ -38,6 +38,8 @@ cdef struct Correlation:
 cdef extern Correlation correlation_of(View source, View filter, View result) noexcept nogil
 cdef extern void crop_results(Correlation *, const Box *) noexcept nogil
 cdef extern void crop_terms(Correlation *, const Box *) noexcept nogil
+cdef extern bint trim(Correlation *) noexcept nogil
+cdef extern int64_t last_source_cell(const Correlation *, int axis) noexcept nogil
 cdef extern void crop_unread_source(Correlation *) noexcept nogil
 cdef extern int64_t count_phases(const Correlation *, int axis) noexcept nogil
 cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nogil

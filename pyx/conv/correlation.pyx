@@ -3,7 +3,9 @@
 from pyx.base.boxes cimport crop_to_box
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport ceil_div, clip, gcd
-from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM, X, Z, part_of, subsample
+from pyx.base.view cimport (
+    COLUMN, GROUP, ROW, SAMPLE, TERM, X, Z, count_of, crop, part_of, subsample,
+)
 
 
 cdef Correlation correlation_of(View source, View filter, View result) noexcept nogil:
@@ -34,6 +36,47 @@ cdef void crop_terms(Correlation *c, const Box *box) noexcept nogil:
     crop_to_box(&c.source, box, TERM, TERM)
     for axis in range(Z, X + 1):
         c.origin[axis] += box.start[axis] * c.filter_step[axis]
+
+
+cdef int64_t last_source_cell(const Correlation *c, int axis) noexcept nogil:
+    """Where it lies, counting the zeros between the cells."""
+    return (c.source.shape[axis] - 1) * c.source_step[axis]
+
+
+cdef inline int64_t keep_reaching(
+    View *view, int axis, int64_t origin, int64_t step, int64_t reach, int64_t last
+) noexcept nogil:
+    """Keeps the cells whose windows of `reach` may meet 0 to `last`. Returns those before."""
+    cdef int64_t first = min(ceil_div(-(origin + reach), step), view.shape[axis])
+    cdef int64_t end = view.shape[axis]
+    if origin + (end - 1) * step > last:
+        end = ceil_div(last - origin + 1, step)
+    if first >= end:
+        first = end = 0
+    crop(view, axis, first, end - first)
+    return first
+
+
+cdef bint trim(Correlation *c) noexcept nogil:
+    """Drops the results and the taps that meet only padding. True if any result goes."""
+    cdef int64_t first, last, reach, results = count_of(&c.result)
+    cdef int axis
+    if not results or not count_of(&c.filter):
+        return False
+    for axis in range(Z, X + 1):
+        last = last_source_cell(c, axis)
+        reach = (c.filter.shape[axis] - 1) * c.filter_step[axis]
+        first = keep_reaching(&c.result, axis, c.origin[axis], c.result_step[axis], reach, last)
+        if last < 0 or not c.result.shape[axis]:
+            c.result.shape[axis] = 0
+            break
+        crop(&c.addend, axis, first, c.result.shape[axis])
+        c.origin[axis] += first * c.result_step[axis]
+        if not c.results_are_taps:  # else a NaN anywhere in the gradient has to show
+            reach = (c.result.shape[axis] - 1) * c.result_step[axis]
+            first = keep_reaching(&c.filter, axis, c.origin[axis], c.filter_step[axis], reach, last)
+            c.origin[axis] += first * c.filter_step[axis]
+    return count_of(&c.result) < results
 
 
 cdef void crop_unread_source(Correlation *c) noexcept nogil:

@@ -9,7 +9,7 @@ from pyx.base.view cimport AXES, View
 
 cdef struct Geometry:
     int spatial_dims
-    bint channels_last, batched, per_sample
+    bint channels_last, batched, per_sample, transposed
     int64_t samples, groups, in_channels, out_channels
     # Along Z, Y and X. A stride or dilation that has no effect may be huge.
     int64_t size[AXES]
@@ -26,7 +26,8 @@ cdef struct Shape:
 
 cdef extern int read_layout(Geometry *, const gradops_conv_desc *, const Tensor *) noexcept nogil
 cdef extern int read_geometry(
-    Geometry *, const gradops_conv_desc *, const Tensor *input, int64_t out_channels
+    Geometry *, const gradops_conv_desc *, const Tensor *input, int64_t out_channels,
+    bint transposed,
 ) noexcept nogil
 cdef extern Shape output_shape(const Geometry *) noexcept nogil
 cdef extern Shape weight_shape(const Geometry *) noexcept nogil

@@ -1,4 +1,7 @@
-from gradops.capi cimport GRADOPS_AUTO, GRADOPS_ERROR_VALUE, GRADOPS_OK, GRADOPS_WINOGRAD
+from gradops.capi cimport (
+    GRADOPS_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DATA_WINOGRAD, GRADOPS_ERROR_VALUE, GRADOPS_OK,
+    GRADOPS_WINOGRAD,
+)
 from pyx.base.numbers cimport add_overflows, ceil_div, multiply_overflows
 from pyx.base.tensor cimport check_positive, check_size, check_spatial_dims, expect_axes
 from pyx.base.view cimport CHANNEL, GROUP, SAMPLE, X, Z, scalar_view, set_axis, split_axis
@@ -19,7 +22,7 @@ cdef const char *expected_axes(const gradops_conv_desc *desc) noexcept nogil:
 cdef int read_layout(
     Geometry *g, const gradops_conv_desc *desc, const Tensor *activation
 ) noexcept nogil:
-    """Reads the order of the axes, and takes the activation as the input and output of one group."""
+    """Reads the order of the axes, and takes the activation as both ends of one group."""
     cdef int status = check_spatial_dims(desc.spatial_dims) or expect_axes(
         activation, desc.spatial_dims + 1, desc.spatial_dims + 2, expected_axes(desc)
     )
@@ -27,50 +30,109 @@ cdef int read_layout(
         return status
     g.spatial_dims, g.channels_last = desc.spatial_dims, desc.channels_last != 0
     g.batched, g.per_sample = activation.ndim == desc.spatial_dims + 2, desc.per_sample != 0
-    g.groups = 1
+    g.groups, g.transposed = 1, False
     cdef View view = activation_view(g, activation, SAMPLE, CHANNEL)
     g.samples, g.size = view.shape[SAMPLE], view.shape
     g.in_channels = g.out_channels = view.shape[CHANNEL]
     return GRADOPS_OK
 
 
-cdef int read_axis(Geometry *g, const gradops_conv_desc *desc, int given) noexcept nogil:
+# A quarter of the range is left, for tiles that reach past the last window.
+cdef const int64_t MOST_CELLS = 0x6000000000000000
+
+
+cdef int size_output(
+    Geometry *g, int given, int64_t reach, int64_t low, int64_t high
+) noexcept nogil:
     cdef int axis = X + 1 - g.spatial_dims + given
-    cdef int64_t size = g.size[axis], kernel = desc.kernel[given]
-    cdef int64_t stride = desc.stride[given], dilation = desc.dilation[given]
-    cdef int64_t low = desc.pad_low[given], high = desc.pad_high[given], reach, padded, total
-    # A quarter of the range is left, for tiles that reach past the last window.
-    cdef int64_t most = (<int64_t>3 << 61)
-    if multiply_overflows(kernel - 1, dilation, &reach) or reach > most:
-        return fail(
-            GRADOPS_ERROR_VALUE, "kernel_size %jd with dilation %jd overflows 64 bits", kernel,
-            dilation
-        )
-    if desc.same_padding:
-        total = max((ceil_div(size, stride) - 1) * stride + 1 - size + reach, 0) if size else 0
-        low, high = total // 2, total - total // 2
-    if not (-most <= low <= most and -most <= high <= most) or add_overflows(
-        size + low, high, &padded
-    ) or padded > most:
-        return fail(
-            GRADOPS_ERROR_VALUE, "padding (%jd, %jd) of spatial axis %d overflows 64 bits", low,
-            high, given
-        )
+    cdef int64_t padded
+    if add_overflows(g.size[axis] + low, high, &padded) or padded > MOST_CELLS:
+        return padding_overflows(low, high, given)
     if padded <= reach:
         return fail(
             GRADOPS_ERROR_VALUE,
             "kernel_size %jd with dilation %jd spans %jd cells of spatial axis %d, expected at "
             "most the %jd that input has with padding (%jd, %jd)",
-            kernel, dilation, reach + 1, given, padded, low, high,
+            g.kernel[axis], g.dilation[axis], reach + 1, given, padded, low, high,
         )
-    g.kernel[axis], g.stride[axis], g.low[axis] = kernel, stride, low
-    g.dilation[axis] = dilation if kernel > 1 else 1
-    g.out[axis] = (padded - reach - 1) // stride + 1
+    g.out[axis] = (padded - reach - 1) // g.stride[axis] + 1
     return GRADOPS_OK
 
 
+cdef int size_transposed_output(
+    Geometry *g, int given, int64_t reach, int64_t low, int64_t high, int64_t extra
+) noexcept nogil:
+    cdef int axis = X + 1 - g.spatial_dims + given
+    cdef int64_t full, cropped
+    if not 0 <= extra < max(g.stride[axis], g.dilation[axis]):
+        return fail(
+            GRADOPS_ERROR_VALUE,
+            "output_padding is %jd on spatial axis %d, expected 0 or more and less than the "
+            "stride %jd or the dilation %jd", extra, given, g.stride[axis], g.dilation[axis],
+        )
+    if (
+        multiply_overflows(g.size[axis] - 1, g.stride[axis], &full)
+        or add_overflows(full, reach + 1, &full) or add_overflows(full, extra, &full)
+        or full > MOST_CELLS
+    ):
+        return fail(
+            GRADOPS_ERROR_VALUE, "stride %jd on the %jd cells of spatial axis %d overflows 64 bits",
+            g.stride[axis], g.size[axis], given,
+        )
+    if add_overflows(low, high, &cropped) or add_overflows(full, -cropped, &g.out[axis]):
+        return padding_overflows(low, high, given)
+    if g.out[axis] < 1:
+        return fail(
+            GRADOPS_ERROR_VALUE,
+            "padding (%jd, %jd) crops all %jd output cells of spatial axis %d, expected it to "
+            "leave one", low, high, full, given,
+        )
+    return GRADOPS_OK
+
+
+cdef int padding_overflows(int64_t low, int64_t high, int given) noexcept nogil:
+    return fail(
+        GRADOPS_ERROR_VALUE, "padding (%jd, %jd) of spatial axis %d overflows 64 bits", low, high,
+        given,
+    )
+
+
+cdef int read_axis(Geometry *g, const gradops_conv_desc *desc, int given) noexcept nogil:
+    cdef int status, axis = X + 1 - g.spatial_dims + given
+    cdef int64_t size = g.size[axis], kernel = desc.kernel[given], stride = desc.stride[given]
+    cdef int64_t low = desc.pad_low[given], high = desc.pad_high[given], reach, total
+    g.kernel[axis], g.stride[axis], g.dilation[axis] = kernel, stride, desc.dilation[given]
+    if multiply_overflows(kernel - 1, g.dilation[axis], &reach) or reach > MOST_CELLS:
+        return fail(
+            GRADOPS_ERROR_VALUE, "kernel_size %jd with dilation %jd overflows 64 bits", kernel,
+            g.dilation[axis]
+        )
+    if desc.full_padding:
+        low = high = reach
+    elif desc.same_padding:
+        if g.transposed:
+            total = reach + 1 - stride
+        else:
+            total = max((ceil_div(size, stride) - 1) * stride + 1 - size + reach, 0) if size else 0
+        low = max(total, 0) // 2
+        high = total - low
+    if not (-MOST_CELLS <= low <= MOST_CELLS and -MOST_CELLS <= high <= MOST_CELLS):
+        return padding_overflows(low, high, given)
+    if g.transposed:
+        status = size_transposed_output(g, given, reach, low, high, desc.output_padding[given])
+    elif desc.output_padding[given]:
+        status = fail(
+            GRADOPS_ERROR_VALUE, "output_padding is set, but only a transposed convolution takes it"
+        )
+    else:
+        status = size_output(g, given, reach, low, high)
+    g.low[axis], g.dilation[axis] = low, g.dilation[axis] if kernel > 1 else 1
+    return status
+
+
 cdef int read_geometry(
-    Geometry *g, const gradops_conv_desc *desc, const Tensor *input, int64_t out_channels
+    Geometry *g, const gradops_conv_desc *desc, const Tensor *input, int64_t out_channels,
+    bint transposed,
 ) noexcept nogil:
     cdef int status = (
         read_layout(g, desc, input)
@@ -86,6 +148,13 @@ cdef int read_geometry(
         return fail(
             GRADOPS_ERROR_VALUE, "algorithm is %d, expected a gradops_algorithm", desc.algorithm
         )
+    if not GRADOPS_DATA_DIRECT <= desc.data_algorithm <= GRADOPS_DATA_WINOGRAD:
+        return fail(
+            GRADOPS_ERROR_VALUE, "data_algorithm is %jd, expected a gradops_data_algorithm",
+            desc.data_algorithm,
+        )
+    if desc.same_padding and desc.full_padding:
+        return fail(GRADOPS_ERROR_VALUE, "same_padding and full_padding are set, expected one")
     if out_channels < 0:
         return fail(GRADOPS_ERROR_VALUE, "out_channels is %jd, expected 0 or more", out_channels)
     if desc.groups < 1 or g.in_channels % desc.groups or out_channels % desc.groups:
@@ -94,7 +163,7 @@ cdef int read_geometry(
             "groups is %jd, expected a positive divisor of the %jd input and %jd output channels",
             desc.groups, g.in_channels, out_channels,
         )
-    g.groups, g.out_channels = desc.groups, out_channels
+    g.groups, g.out_channels, g.transposed = desc.groups, out_channels, transposed
     cdef int axis
     for axis in range(Z, X + 1 - g.spatial_dims):
         g.kernel[axis] = g.stride[axis] = g.dilation[axis] = g.out[axis] = 1
@@ -135,14 +204,16 @@ cdef Shape output_shape(const Geometry *g) noexcept nogil:
 
 
 cdef Shape weight_shape(const Geometry *g) noexcept nogil:
+    cdef int64_t whole = g.in_channels if g.transposed else g.out_channels
+    cdef int64_t grouped = (g.out_channels if g.transposed else g.in_channels) // g.groups
     cdef Shape shape
     shape.ndim = 0
     append(&shape, g.per_sample, g.samples)
-    append(&shape, not g.channels_last, g.out_channels)
-    append(&shape, not g.channels_last, g.in_channels // g.groups)
+    append(&shape, not g.channels_last, whole)
+    append(&shape, not g.channels_last, grouped)
     append_spatial(&shape, g, g.kernel)
-    append(&shape, g.channels_last, g.in_channels // g.groups)
-    append(&shape, g.channels_last, g.out_channels)
+    append(&shape, g.channels_last, grouped)
+    append(&shape, g.channels_last, whole)
     return shape
 
 
@@ -179,13 +250,13 @@ cdef View activation_view(
 
 
 cdef View weight_view(
-    const Geometry *g, const Tensor *tensor, int outputs, int inputs
+    const Geometry *g, const Tensor *tensor, int whole, int grouped
 ) noexcept nogil:
-    """A weight, with a group's output and input channels on these axes."""
+    """A weight, with the channels that it has whole, and those of one group, on these axes."""
     cdef View view = spatial_view(g, tensor, g.per_sample + (0 if g.channels_last else 2))
     if g.per_sample:
         take_axis(&view, SAMPLE, tensor, 0)
-    take_axis(&view, outputs, tensor, tensor.ndim - 1 if g.channels_last else g.per_sample)
-    take_axis(&view, inputs, tensor, tensor.ndim - 2 if g.channels_last else g.per_sample + 1)
-    split_axis(&view, GROUP, outputs, g.groups)
+    take_axis(&view, whole, tensor, tensor.ndim - 1 if g.channels_last else g.per_sample)
+    take_axis(&view, grouped, tensor, tensor.ndim - 2 if g.channels_last else g.per_sample + 1)
+    split_axis(&view, GROUP, whole, g.groups)
     return view

@@ -7,16 +7,17 @@
 #   slabs may not.
 # - Of the strides, an estimate and a layout may ask only whether an axis has adjacent elements,
 #   and a yes never raises the estimate. That is how one workspace size holds for any strides.
-# - A layout also has to run a smaller correlation with the same steps, such as another phase.
+# - A method that takes phases has one layout for them all, which is made for the largest.
 
 from libc.stdint cimport int64_t
 
-from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes
+from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, tiling_of
 from pyx.base.isa cimport piece_lanes, tuning
+from pyx.base.numbers cimport magnitude
 from pyx.base.reduction cimport Reduction
-from pyx.base.view cimport ROW, SAMPLE, View
+from pyx.base.view cimport AXES, ROW, SAMPLE, TERM, View
 from pyx.conv.correlation cimport Correlation, crop_results, crop_terms
-from pyx.headers cimport Kernels
+from pyx.headers cimport Costs
 
 
 cdef enum:
@@ -32,6 +33,7 @@ cdef struct Layout:
 cdef struct Job:
     Correlation whole
     Layout layout
+    const Layout *fallback  # the first method's, unless this one is direct too
 
 cdef struct Block:
     Correlation part
@@ -41,6 +43,7 @@ cdef struct Block:
 cdef struct Method:
     const char *name
     int algorithm
+    bint takes_phases  # one at a time, and else it gets any source_step
     # May restate the correlation. The other functions get it in that form.
     bint (*applies)(Correlation *c) noexcept nogil
     # One core's cycles.
@@ -50,7 +53,8 @@ cdef struct Method:
     void (*sum_chunks)(
         const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
     ) noexcept nogil
-    # Where each result lies among a block's finished sums.
+    # Where each result lies among a block's finished sums. The result itself, if the method has
+    # summed it there, addend and all.
     View (*view_sums)(const Job *job, const Block *block, char *sums) noexcept nogil
 
 
@@ -73,8 +77,25 @@ cdef inline int64_t count_tasks(const Layout *layout) noexcept nogil:
     return count_boxes(&layout.blocks, SAMPLE) * layout.reduction.slabs
 
 
-cdef inline double move_cycles(const Kernels *kernels, double count, int64_t lanes) noexcept nogil:
-    """To transpose so many elements into or out of so many adjacent lanes."""
-    if lanes < piece_lanes(kernels):
-        return count * tuning().cycles.lone_element
-    return count * kernels.itemsize * tuning().cycles.transposed_byte
+cdef inline double move_cycles(
+    const Correlation *c, const View *array, double count, int lane_axis, int64_t lanes
+) noexcept nogil:
+    """To move so many elements between an array and a buffer that has so many adjacent lanes along
+    an axis. Vectors can read every other element, but not write them."""
+    cdef const Costs *cost = &tuning().cycles
+    cdef bint writes = array == &c.result
+    cdef double vectorized, each = cost.lone_element * (1 + 2 * writes)
+    cdef int axis
+    for axis in range(AXES if lanes >= piece_lanes(c.kernels) else 0):
+        if 0 < magnitude(array.strides[axis]) <= c.kernels.itemsize * (2 - writes):
+            vectorized = cost.copied_byte if axis == lane_axis else cost.transposed_byte
+            each = min(each, vectorized * c.kernels.itemsize * (1 + (lanes < c.kernels.lanes)))
+    return count * each
+
+
+cdef inline Layout uncut_layout(const Correlation *c) noexcept nogil:
+    """What `lay_out` starts from: blocks and chunks of one cell."""
+    cdef Layout layout
+    layout.blocks, layout.chunks = tiling_of(&c.result, SAMPLE), tiling_of(&c.filter, TERM)
+    layout.reduction.slabs = 1
+    return layout

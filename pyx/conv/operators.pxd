@@ -9,7 +9,11 @@ cdef extern int plan_conv(const Call *, Plan *) noexcept nogil
 cdef extern int plan_conv_input(const Call *, Plan *) noexcept nogil
 cdef extern int plan_conv_weights(const Call *, Plan *) noexcept nogil
 cdef extern int plan_conv_bias(const Call *, Plan *) noexcept nogil
+cdef extern int plan_transposed(const Call *, Plan *) noexcept nogil
+cdef extern int plan_transposed_input(const Call *, Plan *) noexcept nogil
+cdef extern int plan_transposed_weights(const Call *, Plan *) noexcept nogil
 cdef extern int run_conv(const Call *, const Plan *) noexcept nogil
 cdef extern int describe_conv(
-    const gradops_conv_desc *, const Tensor *input, int64_t out_channels, gradops_conv_info *
+    const gradops_conv_desc *, const Tensor *input, int64_t out_channels, bint transposed,
+    gradops_conv_info *,
 ) noexcept nogil

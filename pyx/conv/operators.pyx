@@ -3,10 +3,12 @@
 from libc.string cimport memcpy
 
 from gradops.capi cimport (
-    GRADOPS_AUTO, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE, GRADOPS_FLOAT32, GRADOPS_OK,
+    GRADOPS_AUTO, GRADOPS_DATA_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE,
+    GRADOPS_FLOAT32, GRADOPS_OK,
 )
 from pyx.base.call cimport Summary, room_for
 from pyx.base.dtypes cimport is_half
+from pyx.base.numbers cimport multiply_overflows
 from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape
 from pyx.base.view cimport X
 from pyx.conv.correlation cimport Correlation
@@ -60,7 +62,8 @@ cdef inline int gradient_dtype(const Tensor *gradient, int dtype) noexcept nogil
 
 
 cdef int check_layer(
-    Geometry *g, const Layer *layer, const gradops_conv_desc *desc, bint for_weights
+    Geometry *g, const Layer *layer, const gradops_conv_desc *desc, bint for_weights,
+    bint transposed,
 ) noexcept nogil:
     """Checks the tensors against the input's shape and dtype."""
     # The output channels are those of whichever tensor the caller did not have to size.
@@ -71,10 +74,16 @@ cdef int check_layer(
     cdef int ndim = layer.input.ndim if for_weights else g.spatial_dims + 2
     status = expect_axes(
         given, ndim, ndim, "as many axes as input" if for_weights else "two axes and the kernel's"
-    ) or read_geometry(
-        g, desc, layer.input,
-        given.shape[ndim - 1 if g.channels_last else for_weights and g.batched]
     )
+    if status:
+        return status
+    cdef int64_t channels = given.shape[ndim - 1 if g.channels_last else for_weights and g.batched]
+    if transposed and not for_weights:
+        if multiply_overflows(
+            given.shape[ndim - 2 if g.channels_last else 1], desc.groups, &channels
+        ):
+            channels = 1  # which the groups do not divide
+    status = read_geometry(g, desc, layer.input, max(channels, 0), transposed)
     if status:
         return status
     if g.per_sample and not for_weights:
@@ -90,6 +99,15 @@ cdef int check_layer(
         or expect(layer.weight, weight_shape(g), dtype)
         or expect(layer.output, output_shape(g), layer.input.dtype)
         or expect(layer.bias, bias_shape(g), dtype)
+    )
+
+
+cdef inline int data_algorithm(const gradops_conv_desc *desc) noexcept nogil:
+    """As a gradops_algorithm."""
+    if desc.data_algorithm == GRADOPS_DATA_AUTO:
+        return GRADOPS_AUTO
+    return (
+        GRADOPS_DIRECT if desc.data_algorithm == GRADOPS_DATA_DIRECT else <int>desc.data_algorithm
     )
 
 
@@ -125,16 +143,22 @@ cdef void add_pass(
     own.count += 1
 
 
-cdef int plan_layer(const Call *call, Plan *plan, Pass make, Places places) noexcept nogil:
+cdef int plan_layer(const Call *call, Plan *plan, Pass make, bint transposed) noexcept nogil:
     cdef const gradops_conv_desc *desc = <const gradops_conv_desc *>call.parameters
     cdef LayerPlan *own = <LayerPlan *>room_for(plan.room, sizeof(LayerPlan))
-    own.places, own.count = places, 0
+    own.count = 0
+    if make == forward_pass:
+        own.places = Places(input=0, weight=1, bias=2, output=3)
+    elif make == input_pass:
+        own.places = Places(output=0, weight=1, input=2, bias=ABSENT)
+    else:
+        own.places = Places(output=0, input=1, weight=2, bias=3)
     cdef Layer layer = layer_of(call, own)
-    cdef int status = check_layer(&own.geometry, &layer, desc, make == weight_pass)
+    cdef int status = check_layer(&own.geometry, &layer, desc, make == weight_pass, transposed)
     if status:
         return status
     cdef Correlation c = make(&layer)
-    cdef int algorithm = desc.algorithm if make == weight_pass else GRADOPS_DIRECT
+    cdef int algorithm = desc.algorithm if make == weight_pass else data_algorithm(desc)
     status = resolve_algorithm(&c, &own.geometry, &algorithm)
     if status:
         return status
@@ -146,15 +170,27 @@ cdef int plan_layer(const Call *call, Plan *plan, Pass make, Places places) noex
 
 
 cdef int plan_conv(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, forward_pass, Places(input=0, weight=1, bias=2, output=3))
+    return plan_layer(call, plan, forward_pass, False)
 
 
 cdef int plan_conv_input(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, input_pass, Places(output=0, weight=1, input=2, bias=ABSENT))
+    return plan_layer(call, plan, input_pass, False)
 
 
 cdef int plan_conv_weights(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, weight_pass, Places(output=0, input=1, weight=2, bias=3))
+    return plan_layer(call, plan, weight_pass, False)
+
+
+cdef int plan_transposed(const Call *call, Plan *plan) noexcept nogil:
+    return plan_layer(call, plan, forward_pass, True)
+
+
+cdef int plan_transposed_input(const Call *call, Plan *plan) noexcept nogil:
+    return plan_layer(call, plan, input_pass, True)
+
+
+cdef int plan_transposed_weights(const Call *call, Plan *plan) noexcept nogil:
+    return plan_layer(call, plan, weight_pass, True)
 
 
 cdef int plan_conv_bias(const Call *call, Plan *plan) noexcept nogil:
@@ -202,13 +238,14 @@ cdef void order_strides(int64_t *strides, const Tensor *tensor, int first_channe
 
 
 cdef int describe_conv(
-    const gradops_conv_desc *desc, const Tensor *input, int64_t out_channels,
+    const gradops_conv_desc *desc, const Tensor *input, int64_t out_channels, bint transposed,
     gradops_conv_info *info,
 ) noexcept nogil:
     """Fills in a zeroed `info`."""
     cdef Geometry g
     cdef Tensor output, weight
-    cdef int algorithm = desc.algorithm, status = read_geometry(&g, desc, input, out_channels)
+    cdef int algorithm = desc.algorithm
+    cdef int status = read_geometry(&g, desc, input, out_channels, transposed)
     if status:
         return status
     describe_tensor(&output, output_shape(&g), input.dtype)

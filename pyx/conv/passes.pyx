@@ -1,4 +1,7 @@
 # The convolution and each of its gradients, as a correlation.
+#
+# A convolution gathers windows of a wide array into the positions of a narrow one, and its input
+# gradient spreads them back. A transposed convolution does the same with the two exchanged.
 
 from libc.string cimport memset
 
@@ -15,16 +18,41 @@ cdef const float FLOAT_ONE = 1
 cdef const double DOUBLE_ONE = 1
 
 
-cdef Correlation forward_pass(const Layer *layer) noexcept nogil:
+cdef Correlation gathering(
+    const Layer *layer, const Tensor *wide, const Tensor *narrow
+) noexcept nogil:
     cdef const Geometry *g = layer.geometry
     cdef Correlation c = correlation_of(
-        activation_view(g, layer.input, ROW, TERM), weight_view(g, layer.weight, COLUMN, TERM),
-        activation_view(g, layer.output, ROW, COLUMN),
+        activation_view(g, wide, ROW, TERM), weight_view(g, layer.weight, COLUMN, TERM),
+        activation_view(g, narrow, ROW, COLUMN),
     )
     cdef int axis
     for axis in range(Z, X + 1):
         c.origin[axis] = -g.low[axis]
         c.result_step[axis], c.filter_step[axis] = g.stride[axis], g.dilation[axis]
+    return c
+
+
+cdef Correlation spreading(
+    const Layer *layer, const Tensor *narrow, const Tensor *wide
+) noexcept nogil:
+    cdef const Geometry *g = layer.geometry
+    cdef Correlation c = correlation_of(
+        activation_view(g, narrow, ROW, TERM), weight_view(g, layer.weight, TERM, COLUMN),
+        activation_view(g, wide, ROW, COLUMN),
+    )
+    cdef int axis
+    for axis in range(Z, X + 1):
+        subsample(&c.filter, axis, g.kernel[axis] - 1, g.kernel[axis], -1)
+        c.origin[axis] = g.low[axis] - (g.kernel[axis] - 1) * g.dilation[axis]
+        c.source_step[axis], c.filter_step[axis] = g.stride[axis], g.dilation[axis]
+    return c
+
+
+cdef Correlation forward_pass(const Layer *layer) noexcept nogil:
+    cdef Correlation c = (spreading if layer.geometry.transposed else gathering)(
+        layer, layer.input, layer.output
+    )
     if layer.bias:
         c.adds, c.addend.data = True, layer.bias.data
         memset(c.addend.strides, 0, sizeof(c.addend.strides))
@@ -34,17 +62,10 @@ cdef Correlation forward_pass(const Layer *layer) noexcept nogil:
 
 
 cdef Correlation input_pass(const Layer *layer) noexcept nogil:
-    cdef const Geometry *g = layer.geometry
-    cdef Correlation c = correlation_of(
-        activation_view(g, layer.output, ROW, TERM), weight_view(g, layer.weight, TERM, COLUMN),
-        activation_view(g, layer.input, ROW, COLUMN),
+    cdef Correlation c = (gathering if layer.geometry.transposed else spreading)(
+        layer, layer.output, layer.input
     )
-    cdef int axis
     c.conjugates_filter = True
-    for axis in range(Z, X + 1):
-        subsample(&c.filter, axis, g.kernel[axis] - 1, g.kernel[axis], -1)
-        c.origin[axis] = g.low[axis] - (g.kernel[axis] - 1) * g.dilation[axis]
-        c.source_step[axis], c.filter_step[axis] = g.stride[axis], g.dilation[axis]
     return c
 
 
@@ -52,12 +73,16 @@ cdef Correlation weight_pass(const Layer *layer) noexcept nogil:
     """It sums over the samples, unless each has its own gradient."""
     cdef const Geometry *g = layer.geometry
     cdef int axis, samples = SAMPLE if g.per_sample else TERM
+    cdef Layer plain = layer[0]
+    if g.transposed:
+        plain.input, plain.output = layer.output, layer.input
     cdef Correlation c = correlation_of(
-        activation_view(g, layer.input, samples, ROW),
-        activation_view(g, layer.output, samples, COLUMN),
+        activation_view(g, plain.input, samples, ROW),
+        activation_view(g, plain.output, samples, COLUMN),
         weight_view(g, layer.weight, COLUMN, ROW),
     )
-    c.conjugates_source = c.results_are_taps = True
+    c.conjugates_source, c.conjugates_filter = not g.transposed, g.transposed
+    c.results_are_taps = True
     for axis in range(Z, X + 1):
         c.origin[axis] = -g.low[axis]
         c.result_step[axis], c.filter_step[axis] = g.dilation[axis], g.stride[axis]

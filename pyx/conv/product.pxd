@@ -1,4 +1,5 @@
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from pyx.base.view cimport AXES, View
 from pyx.headers cimport Kernels, Strip
@@ -40,3 +41,9 @@ cdef inline int64_t repeat_evenly(
     int64_t *offsets, int64_t filled, int64_t count, int64_t stride
 ) noexcept nogil:
     return repeat_offsets(offsets, filled, count, count, stride, 0)
+
+
+cdef inline Strip new_strip() noexcept nogil:
+    cdef Strip strip
+    memset(&strip, 0, sizeof(strip))
+    return strip

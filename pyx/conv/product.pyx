@@ -1,7 +1,7 @@
 # A matrix product as strips of rows. A strip's source stays in the first-level cache while the
 # packed filter streams past it from the second.
 
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy
 
 from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
 from pyx.base.isa cimport tuning
@@ -113,7 +113,10 @@ cdef void multiply(
         else:
             kernels.multiply(&strip)
         strip.rows += strip.row_count
-        strip.sums += strip.row_count * strip.sums_stride
+        if strip.targets:
+            strip.targets += strip.row_count
+        else:
+            strip.sums += strip.row_count * strip.sums_stride
 
 
 cdef inline double tile_cycles(

@@ -6,7 +6,7 @@ from pyx.conv.method cimport Layout, Method
 # How a correlation is to be summed.
 cdef struct Schedule:
     const Method *method  # NULL if there is nothing to sum
-    Layout layout
+    Layout layout, fallback
     int threads
     double cycles, workspace_bytes
 

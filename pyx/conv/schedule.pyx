@@ -1,20 +1,22 @@
 # Takes a correlation of any float dtype and steps to a method. It knows none of them by name.
 #
-# The correlation runs as a series of real ones: four for complex numbers, times its phases.
-# One layout, made for the largest of them, serves all.
+# What meets only padding is trimmed off. The rest runs as a series of real correlations: four for
+# complex numbers, times its phases. One layout, made for the largest of them, serves all.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from gradops.capi cimport GRADOPS_AUTO, GRADOPS_DIRECT
-from pyx.base.boxes cimport count_boxes, tiling_of
+from pyx.base.boxes cimport count_boxes
 from pyx.base.copy cimport clear_in_parallel, store_view
 from pyx.base.dtypes cimport is_complex
-from pyx.base.reduction cimport reduction_bytes
+from pyx.base.reduction cimport Reduction, reduction_bytes
 from pyx.base.threads cimport team_for, threads_for
-from pyx.base.view cimport AXES, SAMPLE, TERM, X, Z, count_of
-from pyx.conv.correlation cimport count_phases, crop_unread_source, take_phase, take_real_product
-from pyx.conv.method cimport Job
+from pyx.base.view cimport AXES, SAMPLE, X, Z, count_of
+from pyx.conv.correlation cimport (
+    count_phases, crop_unread_source, take_phase, take_real_product, trim,
+)
+from pyx.conv.method cimport Job, uncut_layout
 from pyx.conv.methods.table cimport forced_method, method_at
 from pyx.conv.tasks cimport run_job
 
@@ -32,23 +34,36 @@ cdef inline bint is_empty(const Correlation *c) noexcept nogil:
     return not count_of(&c.result) or not count_of(&c.filter)
 
 
-cdef Correlation largest_part(const Correlation *whole) noexcept nogil:
-    cdef Correlation part = whole[0]
+cdef Correlation trimmed_real(const Correlation *whole) noexcept nogil:
+    cdef Correlation real = whole[0]
+    take_real_product(&real, 0, 0)
+    trim(&real)
+    return real
+
+
+cdef double take_form(Correlation *form, const Method *method, const Correlation *c) noexcept nogil:
+    """Restates a real correlation as what a method is planned for, which may be its largest phase.
+    Returns about how many times that it is, or 0 if the method does not apply."""
+    cdef Correlation smallest = c[0]
+    cdef double times = 1, taps, phases
     cdef int axis
-    take_real_product(&part, 0, 0)
+    form[0] = c[0]
     for axis in range(Z, X + 1):
-        if whole.source_step[axis] > 1:
-            part.origin[axis] = 0
-            take_phase(&part, axis, 0)
-            part.origin[axis] = -1  # some phase may have a border
-    return part
+        if method.takes_phases and c.source_step[axis] > 1 and c.filter.shape[axis]:
+            form.origin[axis], phases = 0, count_phases(c, axis)
+            take_phase(form, axis, 0)
+            take_phase(&smallest, axis, count_phases(c, axis) - 1)
+            form.origin[axis] = -1  # some phase may have a border
+            taps = <double>c.filter.shape[axis] / form.filter.shape[axis]
+            times *= (taps + phases) / 2 if method.algorithm == GRADOPS_DIRECT else phases
+    return times if method.applies(form) and method.applies(&smallest) else 0
 
 
 cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
-    """Replaces the operands' strides, to plan from the shapes alone."""
+    """Replaces the strides, to plan from the shapes alone."""
     cdef int axis
     for axis in range(AXES):
-        c.source.strides[axis] = c.filter.strides[axis] = (
+        c.source.strides[axis] = c.filter.strides[axis] = c.result.strides[axis] = (
             c.kernels.itemsize if adjacent in (axis, EVERY_AXIS) else 0
         )
 
@@ -59,67 +74,97 @@ cdef inline bint is_allowed(
     return method == forced if forced else algorithm in (GRADOPS_AUTO, method.algorithm)
 
 
-cdef Choice cheapest(const Correlation *part, int algorithm, const Method *forced) noexcept nogil:
-    cdef Choice best = Choice(NULL, INFINITY)
+cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
+    """INFINITY if the method does not apply."""
     cdef Correlation form
+    cdef double times = take_form(&form, method, c)
+    if not times or is_empty(&form):
+        return 0 if times else INFINITY
+    return times * method.estimate(&form)
+
+
+cdef Choice cheapest(const Correlation *c, int algorithm, const Method *forced) noexcept nogil:
+    """Trimming can leave an algorithm too few taps. Then the direct one runs."""
+    cdef Choice best = Choice(NULL, INFINITY)
     cdef double cycles
     cdef int index = 0
     while method_at(index):
-        form = part[0]
-        if is_allowed(method_at(index), algorithm, forced) and method_at(index).applies(&form):
-            cycles = 0 if is_empty(&form) else method_at(index).estimate(&form)
-            if cycles < best.cycles or not best.method:
+        if is_allowed(method_at(index), algorithm, forced):
+            cycles = estimate(method_at(index), c)
+            if cycles < best.cycles:
                 best = Choice(method_at(index), cycles)
         index += 1
-    return best
+    return best if best.method else cheapest(c, GRADOPS_DIRECT, NULL)
 
 
 cdef int choose_algorithm(const Correlation *whole, int algorithm) noexcept nogil:
     """Resolves GRADOPS_AUTO as for planes. Gives GRADOPS_AUTO if the algorithm does not apply."""
-    if algorithm == GRADOPS_DIRECT and not forced_method():
+    cdef const Method *forced = forced_method()
+    if algorithm == GRADOPS_DIRECT and not forced:
         return algorithm
-    cdef Correlation part = largest_part(whole)
-    suppose_adjacent(&part, X)
-    cdef const Method *method = cheapest(&part, algorithm, forced_method()).method
-    return method.algorithm if method else GRADOPS_AUTO
+    cdef bint is_free = algorithm == GRADOPS_AUTO and not forced
+    cdef Correlation c = trimmed_real(whole) if is_free else whole[0]
+    suppose_adjacent(&c, X if is_free else EVERY_AXIS)
+    cdef const Method *method = cheapest(&c, algorithm, forced).method
+    return method.algorithm if is_allowed(method, algorithm, forced) else GRADOPS_AUTO
 
 
-cdef double lay_out(
+cdef void lay_out_method(
     Layout *layout, const Method *method, const Correlation *form, double cycles, int threads
 ) noexcept nogil:
-    """Returns the bytes. Blocks are cut for a power of two of threads, to have few sizes."""
-    cdef int cut_for = 1
-    while cut_for < threads:
-        cut_for *= 2
-    layout.blocks, layout.chunks = tiling_of(&form.result, SAMPLE), tiling_of(&form.filter, TERM)
-    method.lay_out(layout, form, cycles, cut_for)
+    layout[0] = uncut_layout(form)
+    method.lay_out(layout, form, cycles, threads)
     layout.reduction.blocks = count_boxes(&layout.blocks, SAMPLE)
     layout.reduction.scratch_bytes += layout.reduction.sums_bytes  # a spare block
-    return reduction_bytes(&layout.reduction, threads)
+
+
+cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noexcept nogil:
+    """Blocks are cut for a power of two of threads, so that there are few ways to size for."""
+    cdef Reduction *reduction = &schedule.layout.reduction
+    cdef Correlation ideal = form[0]
+    cdef int cut_for = 1
+    suppose_adjacent(&ideal, EVERY_AXIS)
+    cdef double cycles = schedule.method.estimate(&ideal)
+    schedule.threads = threads_for(threads, cycles)
+    while cut_for < schedule.threads:
+        cut_for *= 2
+    lay_out_method(&schedule.layout, schedule.method, form, cycles, cut_for)
+    if schedule.method.algorithm != GRADOPS_DIRECT:
+        lay_out_method(&schedule.fallback, method_at(0), form, 0, 1)
+        reduction.scratch_bytes = max(
+            reduction.scratch_bytes,
+            <int64_t>reduction_bytes(&schedule.fallback.reduction, 1) + reduction.sums_bytes,
+        )
+    schedule.workspace_bytes = reduction_bytes(reduction, schedule.threads)
 
 
 cdef double most_bytes(
-    const Correlation *part, int algorithm, const Method *forced, int threads
+    const Correlation *real, int algorithm, const Method *forced, int threads
 ) noexcept nogil:
     """For each method that some strides could favour, and on fewer threads too."""
-    cdef Correlation form = part[0]
-    cdef Layout layout
-    suppose_adjacent(&form, NO_AXIS)
-    cdef double cycles, size = 0, slowest = cheapest(&form, algorithm, forced).cycles
+    cdef Correlation form, best_case = real[0], worst_case = real[0]
+    cdef Schedule schedule
+    suppose_adjacent(&best_case, EVERY_AXIS)
+    suppose_adjacent(&worst_case, NO_AXIS)
+    cdef Choice worst = cheapest(&worst_case, algorithm, forced)
+    cdef double size = 0
     cdef int adjacent, fewer, index = 0
-    threads = threads_for(threads, slowest)
     while method_at(index):
-        form = part[0]
-        if is_allowed(method_at(index), algorithm, forced) and method_at(index).applies(&form):
-            suppose_adjacent(&form, EVERY_AXIS)
-            cycles = method_at(index).estimate(&form)
-            for adjacent in range(EVERY_AXIS, NO_AXIS + 1 if cycles <= slowest else EVERY_AXIS):
-                suppose_adjacent(&form, adjacent)
-                fewer = 0
-                while fewer < threads:
-                    fewer = min(max(2 * fewer, 1), threads)
-                    size = max(size, lay_out(&layout, method_at(index), &form, cycles, fewer))
+        schedule.method = method_at(index)
         index += 1
+        if schedule.method != worst.method and not (
+            is_allowed(schedule.method, algorithm, forced)
+            and estimate(schedule.method, &best_case) <= worst.cycles
+        ):
+            continue
+        take_form(&form, schedule.method, real)
+        for adjacent in range(EVERY_AXIS, NO_AXIS + 1):
+            suppose_adjacent(&form, adjacent)
+            fewer = 0
+            while fewer < threads:
+                fewer = min(max(2 * fewer, 1), threads)
+                lay_out(&schedule, &form, fewer)
+                size = max(size, schedule.workspace_bytes)
     return size
 
 
@@ -127,37 +172,36 @@ cdef void make_schedule(
     Schedule *schedule, const Correlation *whole, int algorithm, const Method *forced,
     const Call *call,
 ) noexcept nogil:
-    """Needs an algorithm that applies."""
+    cdef Correlation form, real = trimmed_real(whole)
     schedule.method, schedule.workspace_bytes = NULL, 0
-    if is_empty(whole):
+    if is_empty(&real):
         return
-    cdef Correlation part = largest_part(whole), form = part
-    cdef const Method *method = cheapest(&part, algorithm, forced).method
-    method.applies(&form)
-    cdef Correlation ideal = form
-    suppose_adjacent(&ideal, EVERY_AXIS)
-    schedule.method, schedule.cycles = method, method.estimate(&ideal)
-    schedule.threads = threads_for(call.threads, schedule.cycles)
-    schedule.workspace_bytes = lay_out(
-        &schedule.layout, method, &form, schedule.cycles, schedule.threads
-    )
+    cdef Choice choice = cheapest(&real, algorithm, forced)
+    schedule.method = choice.method
+    take_form(&form, schedule.method, &real)
+    lay_out(schedule, &form, call.threads)
+    schedule.cycles = choice.cycles
     if call.reusable:
-        schedule.workspace_bytes = most_bytes(&part, algorithm, forced, call.threads)
+        schedule.workspace_bytes = most_bytes(&real, algorithm, forced, call.threads)
 
 
 cdef void run_phases(
     const Schedule *schedule, const Correlation *c, int axis, char *workspace
 ) noexcept nogil:
     """Splits this axis and the following ones."""
+    cdef const Method *method = schedule.method
     cdef Job job
     cdef int64_t phase
-    while axis <= X and c.source_step[axis] == 1:
+    while axis <= X and (c.source_step[axis] == 1 or not method.takes_phases):
         axis += 1
     if axis > X:
         job.whole, job.layout = c[0], schedule.layout
-        crop_unread_source(&job.whole)
-        schedule.method.applies(&job.whole)
-        run_job(&job, schedule.method, schedule.threads, workspace)
+        job.fallback = NULL
+        if method.algorithm != GRADOPS_DIRECT:
+            job.fallback = &schedule.fallback
+            crop_unread_source(&job.whole)
+        method.applies(&job.whole)
+        run_job(&job, method, schedule.threads, workspace)
         return
     for phase in range(count_phases(c, axis)):
         job.whole = c[0]
@@ -169,18 +213,20 @@ cdef void run_phases(
 cdef void correlate(
     const Schedule *schedule, const Correlation *whole, const Call *call
 ) noexcept nogil:
-    cdef Correlation real
-    cdef bint gaps = not schedule.method  # results that no job writes
+    cdef Correlation real, trimmed = whole[0]
+    cdef bint gaps = trim(&trimmed) or not schedule.method  # results that no job writes
     cdef int axis, part, turn
     for axis in range(Z, X + 1):
-        gaps |= count_phases(whole, axis) < whole.source_step[axis]
+        if not gaps and schedule.method.takes_phases:
+            gaps = count_phases(&trimmed, axis) < whole.source_step[axis]
     if gaps and not whole.adds:
         clear_in_parallel(&whole.result, team_for(call.threads))
     for part in range(1 + is_complex(whole.result.dtype) if count_of(&whole.result) else 0):
-        for turn in range(1 + is_complex(whole.source.dtype)):
+        if gaps and whole.adds and whole.addend.data != whole.result.data:
             real = whole[0]
+            take_real_product(&real, part, 0)
+            store_view(real.kernels, &real.result, &real.addend)
+        for turn in range(1 + is_complex(whole.source.dtype) if schedule.method else 0):
+            real = trimmed
             take_real_product(&real, part, turn)
-            if gaps and real.adds and real.addend.data != real.result.data:
-                store_view(real.kernels, &real.result, &real.addend)
-            if schedule.method:
-                run_phases(schedule, &real, Z, call.workspace)
+            run_phases(schedule, &real, Z, call.workspace)

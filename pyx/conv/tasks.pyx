@@ -4,19 +4,67 @@
 # within a slab, and slabs in double precision.
 
 from cython.parallel cimport prange, threadid
+from libc.float cimport DBL_MAX, FLT_MAX
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+from gradops.capi cimport GRADOPS_FLOAT16, GRADOPS_FLOAT64
 from pyx.base.borrow cimport borrow_rows, borrow_scratch
 from pyx.base.boxes cimport count_boxes
-from pyx.base.copy cimport load_view, store_view
+from pyx.base.copy cimport (
+    Loops, Walk, inner_move, load_view, nest_loops, start_walk, step_walk, store_view,
+)
 from pyx.base.dtypes cimport real
 from pyx.base.numbers cimport clip
-from pyx.base.reduction cimport Reduction, Slab, add_slabs, add_sums, count_sums, slab_at
+from pyx.base.reduction cimport Reduction, Slab, add_slabs, count_sums, slab_at
 from pyx.base.threads cimport team_for
 from pyx.base.view cimport AXES, SAMPLE, TERM, View
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport Block, Layout, take_block
+from pyx.conv.methods.table cimport method_at
+from pyx.headers cimport Kernels, Move
+
+
+cdef bint are_safe(const Kernels *kernels, const View *sums, double limit) noexcept nogil:
+    cdef Loops loops
+    nest_loops(&loops, sums, sums)
+    if loops.lead[loops.count - 1] != kernels.itemsize:  # one column
+        loops.shape[loops.count] = 1
+        loops.count += 1
+    cdef Move rows = inner_move(&loops, sums.dtype, sums.dtype)
+    cdef Walk walk = start_walk()
+    while True:
+        rows.to.data = sums.data + walk.lead
+        if not kernels.is_within(&rows, limit):
+            return False
+        if not step_walk(&walk, &loops, loops.count - 3):
+            return True
+
+
+cdef void mend_sums(
+    const Job *job, const Block *block, const View *finished, real[::1] sums, uint8_t *scratch
+) noexcept nogil:
+    """Where a transform has overflowed or spread a NaN, takes the direct sum instead.
+
+    Only those results change, so that the bits still do not depend on the blocks.
+    """
+    cdef int dtype = block.part.result.dtype
+    cdef double limit = 0.99 * (
+        65504 if dtype == GRADOPS_FLOAT16 else DBL_MAX if dtype == GRADOPS_FLOAT64 else FLT_MAX
+    )
+    if are_safe(block.part.kernels, finished, limit):
+        return
+    cdef real *direct = <real *>spare_in(job, scratch)
+    cdef Job again = Job(block.part, job.fallback[0], NULL)
+    again.whole.result = finished[0]
+    again.whole.result.data = <char *>direct + (finished.data - <char *>&sums[0])
+    again.whole.adds = False
+    run_job(&again, method_at(0), 1, <char *>scratch)
+    memset(scratch, 0, job.layout.state_bytes)
+    cdef Py_ssize_t at
+    for at in range(sums.shape[0]):
+        if not -limit <= sums[at] <= limit:
+            sums[at] = direct[at]
 
 
 cdef void store_block(
@@ -25,14 +73,19 @@ cdef void store_block(
     """Adds the addend at the precision of the sums, so that the result is rounded once."""
     cdef const Correlation *c = &block.part
     cdef View finished = method.view_sums(job, block, <char *>&sums[0]), addend = finished
-    cdef int64_t size = sizeof(real)
+    cdef int64_t count = 1
     cdef int axis
+    if finished.data == c.result.data:
+        return
+    memcpy(finished.shape, c.result.shape, sizeof(finished.shape))
+    if job.fallback:
+        mend_sums(job, block, &finished, sums, &scratch[0])
     if c.adds:
         addend.data = spare_in(job, &scratch[0])
         load_view(c.kernels, &addend, &c.addend)
         for axis in range(AXES):
-            size += (c.result.shape[axis] - 1) * finished.strides[axis]
-        add_sums(finished.data, addend.data, size, sizeof(real), -1 if c.subtracts else 1)
+            count += (c.result.shape[axis] - 1) * finished.strides[axis] // sizeof(real)
+        c.kernels.add(finished.data, addend.data, count, -1 if c.subtracts else 1)
     store_view(c.kernels, &c.result, &finished)
 
 
@@ -59,7 +112,7 @@ cdef void sum_slab(
             <char *>&scratch[thread, 0],
         )
         if first > slab.first:
-            add_sums(total, spare, reduction.sums_bytes, sizeof(real), 1)
+            job.whole.kernels.add(total, spare, sums.shape[1], 1)
         first = end
     if reduction.slabs == 1:
         store_block(job, method, &block, sums[slab.row], scratch[thread])

@@ -20,7 +20,7 @@ from pyx.base.indices cimport check_indices
 from pyx.base.isa cimport kernels_for, piece_lanes
 from pyx.base.numbers cimport ceil_div
 from pyx.base.reduction cimport (
-    Reduction, Slab, add_slabs, add_sums, choose_slabs, count_sums, reduction_bytes, slab_at,
+    Reduction, Slab, add_slabs, choose_slabs, count_sums, reduction_bytes, slab_at,
 )
 from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport team_for
@@ -73,7 +73,9 @@ cdef void store_table(
     cdef View rows = rows_view(own.kernels, <char *>scratch + CHUNK_BYTES)
     if call.accumulate:
         load_view(own.kernels, &rows, &result)
-        add_sums(<char *>table, rows.data, own.reduction.sums_bytes, own.kernels.itemsize, 1)
+        own.kernels.add(
+            <char *>table, rows.data, own.reduction.sums_bytes // own.kernels.itemsize, 1
+        )
     rows.data = <char *>table
     store_view(own.kernels, &result, &rows)
 

@@ -150,8 +150,8 @@ cdef inline void pool_run(
 
 
 cdef inline bint pool_channels(
-    const PoolPlan *pool, real[:, :, :, :] input, real[:, :, :, :] output, int64_t[:, :, :, :] indices,
-    const int64_t *at, int64_t count,
+    const PoolPlan *pool, real[:, :, :, :] input, real[:, :, :, :] output,
+    int64_t[:, :, :, :] indices, const int64_t *at, int64_t count,
 ) noexcept nogil:
     """Gives one window of many channels to the kernel. False if it is too large or narrow."""
     cdef const Kernels *kernels = kernels_for(pool.planes.views[INPUT].dtype)

@@ -41,11 +41,12 @@ static void spoil_tensor(Problem *p, int at) {
 static void size_with_extremes(const Problem *p) {
     for (int turn = 0; turn < 30; turn++) {
         Problem q = *p;
-        int64_t *fields[] = {q.conv.kernel,   q.conv.stride,   q.conv.dilation, q.conv.pad_low,
-                             q.conv.pad_high, q.pad.low,       q.pad.high,      q.pool.kernel,
-                             q.pool.stride,   q.pool.dilation, q.pool.padding};
+        int64_t *fields[] = {q.conv.kernel,   q.conv.stride,   q.conv.dilation,
+                             q.conv.pad_low,  q.conv.pad_high, q.pad.low,
+                             q.pad.high,      q.pool.kernel,   q.pool.stride,
+                             q.pool.dilation, q.pool.padding,  q.conv.output_padding};
         for (int change = 0; change < 8; change++)
-            fields[below(11)][below(2)] =
+            fields[below(12)][below(2)] =
                 PICK(0, -1, INT64_MAX, INT64_MIN, INT64_MAX / 2, INT64_MIN / 2, 1LL << 32);
         size_t size;
         gradops_status status = call(&q, &size, NULL, 0);
@@ -65,6 +66,7 @@ static void grow_structs(Problem *p, void *workspace, size_t size) {
     p->options.struct_size += sizeof p->later_option;
     SPOIL(p->later_option, 1LL << 60, VALUE);
     REQUIRE(call(p, NULL, workspace, size) == GRADOPS_OK);
+    p->tensors[0] = &p->arrays[0].tensor;
 }
 
 static void spoil(Problem *p, Guarded workspace, size_t size) {
@@ -89,6 +91,27 @@ static void spoil(Problem *p, Guarded workspace, size_t size) {
     }
 }
 
+const char *gradops_private_method(int index);
+void gradops_private_force_method(int index);
+
+/* A convolution again, by each method that takes it. */
+static void force_each_method(Problem *p) {
+    for (int method = 0; p->kind < CONV_BIAS && gradops_private_method(method); method++) {
+        Array *output = &p->arrays[p->count - 1];
+        size_t size;
+        gradops_private_force_method(method);
+        p->forced = strcmp(gradops_private_method(method), "winograd") == 0;
+        if (call(p, &size, NULL, 0) != GRADOPS_OK)
+            continue;
+        Guarded workspace = guarded(size, 1);
+        memset(output->memory.start, 0xff, output->memory.size);
+        REQUIRE(call(p, NULL, workspace.start, size) == GRADOPS_OK);
+        check_answer(p);
+        munmap(workspace.mapping, workspace.mapped);
+    }
+    gradops_private_force_method(-1);
+}
+
 int main(int count, char **arguments) {
     REQUIRE(count == 3 && gradops_isa() && strcmp(gradops_isa(), arguments[1]) == 0);
     for (int number = 0; number < atoi(arguments[2]); number++) {
@@ -103,6 +126,8 @@ int main(int count, char **arguments) {
         else
             REQUIRE(call(&p, NULL, below(4) ? workspace.start : NULL, size) == GRADOPS_OK);
         check_answer(&p);
+        if (below(3) == 0)
+            force_each_method(&p);
         munmap(workspace.mapping, workspace.mapped);
         free_problem(&p);
     }

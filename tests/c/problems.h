@@ -23,6 +23,8 @@ enum { OUTPUT = -1 };
 
 typedef struct {
     Operator kind;
+    int transposed;     /* a convolution's output and input change places */
+    int forced;         /* to a method that is not exact */
     int count, outputs; /* of the arrays; the outputs come last */
     Array arrays[4];
     const gradops_tensor *tensors[4];
@@ -40,6 +42,12 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
 #define PHASE(name, ...)                                                                           \
     size ? gradops_##name##_workspace_size(__VA_ARGS__, &p->options, size)                         \
          : gradops_##name(__VA_ARGS__, &p->options, workspace, capacity)
+    if (p->transposed && p->kind == CONV_INPUT)
+        return PHASE(conv_transpose, &p->conv, t[0], t[1], NULL, t[2]);
+    if (p->transposed && p->kind == CONV)
+        return PHASE(conv_transpose_backward_input, &p->conv, t[0], t[1], t[2]);
+    if (p->transposed && p->kind == CONV_WEIGHTS)
+        return PHASE(conv_transpose_backward_weights, &p->conv, t[1], t[0], t[2], NULL);
     switch (p->kind) {
     case CONV:
         return PHASE(conv, &p->conv, t[0], t[1], NULL, t[2]);
@@ -100,6 +108,7 @@ static int try_geometry(gradops_conv_desc *d, int64_t *x, int64_t *w, int64_t *y
     int axes = d->spatial_dims, tiled = below(2), stencil = !tiled && axes == 2 && below(2);
     d->groups = PICK(1, 1, 1, 2, 17, 32);
     d->algorithm = tiled ? GRADOPS_WINOGRAD : GRADOPS_DIRECT;
+    d->data_algorithm = tiled ? GRADOPS_DATA_WINOGRAD : GRADOPS_DATA_DIRECT;
     x[0] = y[0] = 1 + below(3);
     x[1] = d->groups * (w[1] = d->groups > 2 ? 1 + below(2) : PICK(1, 3, 8, 21, 70));
     y[1] = w[0] = d->groups * (d->groups > 2 ? 1 + below(2) : PICK(1, 5, 16, 35, 70));
@@ -132,6 +141,11 @@ static void make_conv(Problem *p, int dtype) {
     int axes = d->spatial_dims, ndim = axes + 2;
     int64_t cells = product(axes, xs + 2), taps = product(axes, ws + 2),
             positions = product(axes, ys + 2);
+    p->transposed = p->kind != CONV_BIAS && below(3) == 0;
+    for (int axis = 0; p->transposed && axis < axes; axis++)
+        p->conv.output_padding[axis] = (xs[2 + axis] + d->pad_low[axis] + d->pad_high[axis] -
+                                        d->dilation[axis] * (d->kernel[axis] - 1) - 1) %
+                                       d->stride[axis];
     double complex *y = p->kind == CONV ? NULL : add(p, dtype, ndim, ys, 0);
     if (p->kind == CONV_BIAS) {
         double complex *bias = add(p, dtype, 1, ys + 1, OUTPUT);
@@ -161,11 +175,11 @@ static void make_conv(Problem *p, int dtype) {
                 double complex *wi = &w[(o * ws[1] + c) * taps + pair % taps],
                                *yi = &y[plane * positions + pair / taps];
                 if (p->kind == CONV)
-                    *yi += *xi * *wi;
+                    *yi += *xi * (p->transposed ? conj(*wi) : *wi);
                 else if (p->kind == CONV_WEIGHTS)
-                    *wi += *yi * conj(*xi);
+                    *wi += p->transposed ? conj(*yi) * *xi : *yi * conj(*xi);
                 else
-                    *xi += *yi * conj(*wi);
+                    *xi += *yi * (p->transposed ? *wi : conj(*wi));
             }
     }
 }
@@ -306,7 +320,7 @@ static void make_problem(Problem *p, int problem_seed) {
 
 /* The answers are exact but for one rounding to the dtype, and for Winograd's error. */
 static void check_answer(const Problem *p) {
-    int tiled = p->kind == CONV_WEIGHTS && p->conv.algorithm == GRADOPS_WINOGRAD;
+    int tiled = p->kind < CONV_BIAS && (p->conv.algorithm == GRADOPS_WINOGRAD || p->forced);
     for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++) {
         double rounding = itemsize(a) == 2 ? 0x1p-8 : 0x1p-24, largest = 16;
         for (int64_t flat = 0; flat < a->count; flat++)

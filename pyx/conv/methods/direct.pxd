@@ -13,7 +13,7 @@ cdef struct Direct:
     int64_t pass_terms  # the most to sum in registers
     bint keeps_filter  # all its chunks stay packed, for the thread's next block
     int64_t sums_stride  # between rows
-    int64_t patch_at, panels_at, rows_at, terms_at, ahead_at  # in a thread's scratch
+    int64_t patch_at, panels_at, rows_at, terms_at, targets_at, ahead_at  # in a thread's scratch
 
 # The box that a table of offsets lists.
 cdef struct Listed:
@@ -22,7 +22,7 @@ cdef struct Listed:
 
 cdef struct DirectState:
     PatchState patch
-    Listed listed_rows, listed_terms
+    Listed listed_rows, listed_terms, listed_targets
     int64_t kept_filter  # its filter_number plus one, once all its chunks are packed
     bint started, panels_used
 

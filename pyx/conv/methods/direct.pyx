@@ -10,15 +10,17 @@
 from libc.string cimport memcmp, memcpy, memset
 
 from pyx.base.boxes cimport pack_box, volume
-from pyx.base.numbers cimport ceil_div, even_step, magnitude
-from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, scalar_view
+from pyx.base.copy cimport store_view
+from pyx.base.numbers cimport KIB, ceil_div, even_step, magnitude
+from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, scalar_view
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport take_block, take_chunk
 from pyx.conv.patch cimport (
     Windows, lies_inside, load_in_blocks, load_patch, source_span, windows_of,
 )
 from pyx.conv.product cimport (
-    Lookahead, count_strips, fill_offsets, look_ahead_to, multiply, pace_lookahead, reset_lookahead,
+    Lookahead, count_strips, fill_offsets, look_ahead_to, multiply, new_strip, pace_lookahead,
+    reset_lookahead,
 )
 from pyx.headers cimport Kernels, Strip
 
@@ -51,6 +53,24 @@ cdef bint reads_in_place(const Direct *own, const Correlation *chunk) noexcept n
     if own.patch.view.strides[TERM] == itemsize:
         return magnitude(source.strides[TERM]) <= itemsize
     return own.patch.axes[X].cell_step <= 3 * itemsize // max(magnitude(source.strides[X]), 1)
+
+
+cdef inline bint has_whole_vectors(const Job *job, const View *view) noexcept nogil:
+    cdef const Kernels *kernels = job.whole.kernels
+    return (
+        view.dtype == kernels.dtype and view.strides[COLUMN] == kernels.itemsize
+        and view.shape[COLUMN] % kernels.lanes == 0
+        and not (<const Direct *>job.layout.room).lanewise
+    )
+
+
+cdef bint sums_in_place(const Job *job) noexcept nogil:
+    """Whether the result is as good as a buffer: channels-last, with rows that are too short to
+    crowd a few sets of the cache, and summed in one go."""
+    return has_whole_vectors(job, &job.whole.result) and (
+        job.whole.result.shape[COLUMN] * job.whole.kernels.itemsize <= 2 * KIB
+        and job.layout.reduction.slabs == 1 and job.layout.reduction.chunks <= job.layout.span
+    )
 
 
 cdef void list_offsets(
@@ -153,40 +173,57 @@ cdef void sum_direct(
         reset_lookahead(ahead)
         state.started = True
 
-    cdef Strip product
+    cdef Strip product = new_strip()
     product.rows = <int64_t *>(scratch + own.rows_at)
     product.terms = <int64_t *>(scratch + own.terms_at)
     product.row_count = volume(block.part.result.shape, ROW)
     product.vectors = ceil_div(block.part.result.shape[COLUMN], kernels.lanes)
     product.term_stride, product.panel_stride = own.term_stride, own.panel_stride
     product.sums, product.sums_stride = sums, own.sums_stride
+    cdef const View *result = &block.part.result
+    cdef bint adds = False
+    if sums_in_place(job):
+        product.sums, product.targets = result.data, <int64_t *>(scratch + own.targets_at)
+        list_offsets(&state.listed_targets, scratch + own.targets_at, result.shape, result.strides)
+        adds = block.part.adds
+        if adds and block.part.addend.data != result.data:
+            store_view(kernels, result, &block.part.addend)
+    if product.row_count <= kernels.tile_rows and cells_of(&job.whole.filter) == 1:
+        if has_whole_vectors(job, &job.whole.filter):  # each is used once, so packing is a waste
+            packs, panels = False, NULL
+            product.term_stride = job.whole.filter.strides[TERM]
+            product.panel_stride = own.term_stride
 
     cdef Correlation chunk
     cdef int64_t number
     for number in range(first, end):
         take_chunk(&chunk, job, block, number)
-        if own.keeps_filter:
+        if own.keeps_filter and panels:
             panels = scratch + own.panels_at + number * own.panels_size
         if packs:
             pack_filter(own, &chunk, panels, state)
-        product.filter, product.source = panels, prepare_source(own, &chunk, scratch)
-        product.term_count, product.overwrite = volume(chunk.filter.shape, TERM), number == first
+        product.filter = panels if panels else chunk.filter.data
+        product.source = prepare_source(own, &chunk, scratch)
+        product.term_count = volume(chunk.filter.shape, TERM)
+        product.overwrite = number == first and not adds
         if own.lanewise:
             multiply_lanewise(own, &chunk, &product)
             continue
         if number + 1 < end:
-            look_ahead(ahead, job, block, number + 1, packs)
+            look_ahead(ahead, job, block, number + 1, packs or not panels)
         else:
             look_ahead_to_next_task(ahead, job, block.number, first, end, not own.keeps_filter)
         pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors))
         multiply(kernels, False, &product, ahead)
-    if own.keeps_filter:
+    if own.keeps_filter and panels:
         state.kept_filter = block.filter_number + 1
 
 
 cdef View view_direct(const Job *job, const Block *block, char *sums) noexcept nogil:
     """Sums are [row][column], or lanewise [row][column][group]."""
     cdef const Direct *own = <const Direct *>job.layout.room
+    if sums_in_place(job):
+        return block.part.result
     cdef View view = scalar_view(sums, job.whole.kernels.dtype)
     pack_box(&view, block.part.result.shape, ROW, own.sums_stride)
     view.strides[GROUP] = job.whole.kernels.itemsize

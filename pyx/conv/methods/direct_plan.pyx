@@ -14,7 +14,7 @@ from pyx.base.view cimport (
     AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, X, Y, Z, cells_of, count_of, set_axis, subsample,
     swap_axes,
 )
-from pyx.conv.method cimport count_tasks, move_cycles
+from pyx.conv.method cimport count_tasks, move_cycles, uncut_layout
 from pyx.conv.methods.direct cimport Direct, DirectState
 from pyx.conv.patch cimport Patch, Windows, lies_inside, shape_patch, windows_of
 from pyx.conv.product cimport Lookahead, product_cycles
@@ -80,37 +80,6 @@ cdef void swap_in_all(Correlation *c, int a, int b) noexcept nogil:
     swap_axes(&c.filter, a, b)
     swap_axes(&c.result, a, b)
     swap_axes(&c.addend, a, b)
-
-
-cdef inline double source_read(const Correlation *c) noexcept nogil:
-    """In elements. Strides and crops can skip most of the source."""
-    cdef double products = <double>count_of(&c.result) * volume(c.filter.shape, TERM)
-    return min(<double>count_of(&c.source), products / c.result.shape[COLUMN])
-
-
-cdef double estimate_product(const Correlation *c) noexcept nogil:
-    cdef int64_t columns = c.result.shape[COLUMN], terms = volume(c.filter.shape, TERM)
-    return (
-        <double>c.result.shape[SAMPLE] * c.result.shape[GROUP] * product_cycles(
-            c.kernels, False, volume(c.result.shape, ROW), ceil_div(columns, c.kernels.lanes),
-            terms, ceil_div(terms, CHUNK_TERMS),
-        )
-        + source_read(c) * c.kernels.itemsize * tuning().cycles.copied_byte
-        + move_cycles(c.kernels, <double>count_of(&c.filter) + count_of(&c.result), columns)
-    )
-
-
-cdef double estimate_lanewise(const Correlation *c) noexcept nogil:
-    cdef int64_t columns = c.result.shape[COLUMN], terms = volume(c.filter.shape, TERM)
-    cdef int64_t groups = c.result.shape[GROUP]
-    cdef double moved = source_read(c) * ceil_div(columns, LANEWISE_COLUMNS)
-    return (
-        <double>c.result.shape[SAMPLE] * ceil_div(groups, c.kernels.lanes) * product_cycles(
-            c.kernels, True, volume(c.result.shape, ROW), columns, terms,
-            ceil_div(terms, CHUNK_TERMS),
-        )
-        + move_cycles(c.kernels, moved + count_of(&c.filter) + count_of(&c.result), groups)
-    )
 
 
 cdef inline int64_t uncrowded(int64_t stride) noexcept nogil:
@@ -235,17 +204,21 @@ cdef void cut_blocks(
             or rows > 1 and own.patch.size > LARGEST_PATCH_BYTES
         ):
             rows = ceil_div(rows, 2)
+        elif count_tasks(layout) < threads and rows > 2 * kernels.tile_rows:  # a thread is idle
+            rows = ceil_div(rows, 2)
+        elif count_tasks(layout) < threads and lanes > kernels.lanes:
+            lanes = max(lanes // 2 // kernels.lanes, 1) * kernels.lanes
         else:
             return
 
 
 cdef void lay_out_direct(
-    Layout *layout, const Correlation *c, double cycles, int threads, bint lanewise
+    Layout *layout, const Correlation *c, double cycles, int threads, bint lanewise,
+    bint interleaved,
 ) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
     cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
-    own.lanewise = lanewise
-    own.interleaved = c.source.strides[GROUP if lanewise else ROW] == kernels.itemsize
+    own.lanewise, own.interleaved = lanewise, interleaved
     cut_chunks(own, layout, c)
     cut_blocks(own, layout, c, cycles, threads)
 
@@ -269,6 +242,7 @@ cdef void lay_out_direct(
     cdef int64_t used = round_up(sizeof(DirectState), LINE)
     layout.state_bytes = used
     own.rows_at = claim(&used, rows * sizeof(int64_t))
+    own.targets_at = claim(&used, rows * sizeof(int64_t))
     own.terms_at = claim(&used, terms * sizeof(int64_t))
     own.patch_at = claim(&used, own.patch.size)
     own.panels_at = claim(&used, own.panels_size * (chunks if own.keeps_filter else 1))
@@ -279,10 +253,47 @@ cdef void lay_out_direct(
 cdef void lay_out_product(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
-    lay_out_direct(layout, c, cycles, threads, False)
+    lay_out_direct(layout, c, cycles, threads, False, c.source.strides[ROW] == c.kernels.itemsize)
 
 
 cdef void lay_out_lanewise(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
-    lay_out_direct(layout, c, cycles, threads, True)
+    lay_out_direct(layout, c, cycles, threads, True, c.source.strides[GROUP] == c.kernels.itemsize)
+
+
+cdef double estimate_direct(const Correlation *c, bint lanewise) noexcept nogil:
+    cdef Layout layout = uncut_layout(c)
+    lay_out_direct(&layout, c, 0, 1, lanewise, False)
+    cdef const Direct *own = <const Direct *>layout.room
+    cdef int axis, lane_axis = GROUP if lanewise else COLUMN
+    cdef int64_t lanes = c.result.shape[lane_axis], vectors = ceil_div(lanes, c.kernels.lanes)
+    cdef int64_t down = count_boxes(&layout.blocks, ROW), chunks = count_boxes(&layout.chunks, TERM)
+    cdef double turns = <double>count_boxes(&layout.blocks, SAMPLE) * chunks
+    cdef double products = <double>c.result.shape[SAMPLE] * down * product_cycles(
+        c.kernels, lanewise, ceil_div(volume(c.result.shape, ROW), down),
+        c.result.shape[COLUMN] if lanewise else vectors, volume(c.filter.shape, TERM), chunks,
+    ) * (vectors if lanewise else c.result.shape[GROUP])
+
+    cdef double cells = turns * layout.blocks.step[ROW] * layout.chunks.step[TERM]
+    cdef double source = turns * own.patch.size * tuning().cycles.copied_byte
+    if lanewise:
+        for axis in range(Z, X + 1):
+            cells *= min(own.patch.axes[axis].cells, c.source.shape[axis])
+        source = source / 4 + move_cycles(
+            c, &c.source, cells * min(lanes, layout.blocks.step[GROUP]), GROUP, lanes
+        )
+    cdef double packed = <double>count_of(&c.filter) * (1 if own.keeps_filter else down)
+    return (
+        products + turns * tuning().cycles.chunk + source
+        + move_cycles(c, &c.filter, packed, lane_axis, lanes)
+        + move_cycles(c, &c.result, count_of(&c.result), lane_axis, lanes)
+    )
+
+
+cdef double estimate_product(const Correlation *c) noexcept nogil:
+    return estimate_direct(c, False)
+
+
+cdef double estimate_lanewise(const Correlation *c) noexcept nogil:
+    return estimate_direct(c, True)

@@ -1,4 +1,6 @@
 # The table of methods. Of those that apply, the one with the lowest estimate runs.
+#
+# The first takes anything. It also redoes the sums that another algorithm has spoiled.
 
 from gradops.capi cimport GRADOPS_DIRECT, GRADOPS_WINOGRAD
 from pyx.conv.methods.direct cimport sum_direct, view_direct
@@ -6,15 +8,27 @@ from pyx.conv.methods.direct_plan cimport (
     estimate_lanewise, estimate_product, lay_out_lanewise, lay_out_product, takes_any,
     takes_exchanged, takes_rows_as_groups,
 )
+from pyx.conv.methods.dots cimport estimate_dots, lay_out_dots, sum_dots, takes_dots, view_dots
+from pyx.conv.methods.positions cimport (
+    estimate_positions, lay_out_positions, sum_positions, view_positions,
+)
+from pyx.conv.methods.scatter cimport (
+    estimate_scatter, lay_out_scatter, sum_scatter, takes_scatter, view_scatter,
+)
 from pyx.conv.methods.stencil cimport (
     estimate_stencil, lay_out_stencil, sum_stencil, takes_stencil, view_stencil,
+)
+from pyx.conv.methods.tapwise cimport (
+    estimate_tapwise, lay_out_tapwise, sum_tapwise, takes_tapwise, view_tapwise,
 )
 from pyx.conv.methods.winograd cimport sum_winograd, view_winograd
 from pyx.conv.methods.winograd_plan cimport estimate_winograd, lay_out_winograd, takes_winograd
 
 
 cdef enum:
-    METHODS = 6
+    METHODS = 10
+    WHOLE = 0
+    IN_PHASES = 1
 
 cdef Method methods[METHODS]
 cdef const Method *forced
@@ -23,28 +37,44 @@ cdef const Method *forced
 cdef void list_methods() noexcept nogil:
     methods[:] = [
         Method(
-            "product", GRADOPS_DIRECT, takes_any, estimate_product, lay_out_product, sum_direct,
-            view_direct,
+            "product", GRADOPS_DIRECT, IN_PHASES,
+            takes_any, estimate_product, lay_out_product, sum_direct, view_direct,
         ),
         Method(
-            "lanewise", GRADOPS_DIRECT, takes_any, estimate_lanewise, lay_out_lanewise, sum_direct,
-            view_direct,
+            "lanewise", GRADOPS_DIRECT, IN_PHASES,
+            takes_any, estimate_lanewise, lay_out_lanewise, sum_direct, view_direct,
         ),
         Method(
-            "exchanged product", GRADOPS_DIRECT, takes_exchanged, estimate_product, lay_out_product,
-            sum_direct, view_direct,
+            "exchanged product", GRADOPS_DIRECT, IN_PHASES,
+            takes_exchanged, estimate_product, lay_out_product, sum_direct, view_direct,
         ),
         Method(
-            "lanewise rows", GRADOPS_DIRECT, takes_rows_as_groups, estimate_lanewise,
-            lay_out_lanewise, sum_direct, view_direct,
+            "lanewise rows", GRADOPS_DIRECT, IN_PHASES,
+            takes_rows_as_groups, estimate_lanewise, lay_out_lanewise, sum_direct, view_direct,
         ),
         Method(
-            "stencil", GRADOPS_DIRECT, takes_stencil, estimate_stencil, lay_out_stencil,
-            sum_stencil, view_stencil,
+            "stencil", GRADOPS_DIRECT, IN_PHASES,
+            takes_stencil, estimate_stencil, lay_out_stencil, sum_stencil, view_stencil,
         ),
         Method(
-            "winograd", GRADOPS_WINOGRAD, takes_winograd, estimate_winograd, lay_out_winograd,
-            sum_winograd, view_winograd,
+            "positions", GRADOPS_DIRECT, IN_PHASES,
+            takes_any, estimate_positions, lay_out_positions, sum_positions, view_positions,
+        ),
+        Method(
+            "dots", GRADOPS_DIRECT, IN_PHASES,
+            takes_dots, estimate_dots, lay_out_dots, sum_dots, view_dots,
+        ),
+        Method(
+            "tapwise", GRADOPS_DIRECT, IN_PHASES,
+            takes_tapwise, estimate_tapwise, lay_out_tapwise, sum_tapwise, view_tapwise,
+        ),
+        Method(
+            "scatter", GRADOPS_DIRECT, WHOLE,
+            takes_scatter, estimate_scatter, lay_out_scatter, sum_scatter, view_scatter,
+        ),
+        Method(
+            "winograd", GRADOPS_WINOGRAD, IN_PHASES,
+            takes_winograd, estimate_winograd, lay_out_winograd, sum_winograd, view_winograd,
         ),
     ]
 

@@ -6,7 +6,7 @@ from pyx.conv.patch cimport Patch, PatchState
 
 
 cdef enum:
-    POINTS = 6  # along a tiled axis
+    POINTS = 6  # along a tiled axis, or one fewer
 
 # The results or the filter cells that one tile has along an axis: so many teeth, `gap` apart.
 # `gap` tiles interleave to fill a period. A plain axis has one tooth on both sides.
@@ -56,3 +56,7 @@ cdef inline int64_t count_all_tiles(const Comb *combs, const int64_t *sizes) noe
     for axis in range(ROW, X + 1):
         count *= count_tiles(combs[axis], sizes[axis])
     return count
+
+
+cdef inline int64_t count_points(const Winograd *own, int axis) noexcept nogil:
+    return own.results[axis].teeth + own.filters[axis].teeth - 1

@@ -1,8 +1,8 @@
 # Winograd's algorithm. Along a tiled axis, r filter cells and 6 source cells give 7 - r results
 # with 6 products. With 3 taps, a weight gradient has 3 results from 4 filter cells in a tile.
 #
-# Both operands are transformed a chunk at a time, straight into packed panels. Each of the 6 or 36
-# points is then a matrix product of its own, whose rows are tiles of results and whose terms are
+# Both operands are transformed a chunk at a time, straight into packed panels. Each of the up to
+# 36 points is then a matrix product of its own, whose rows are tiles of results and whose terms are
 # tiles of the filter. The sums stay transformed until the end of the span.
 #
 # The depth axis, and any other that cannot be tiled, is plain: its cells become rows and terms of
@@ -16,7 +16,7 @@ from pyx.base.view cimport COLUMN, TERM, Y, Z, crop, scalar_view
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport take_chunk
 from pyx.conv.patch cimport PatchAxis, Window, Windows, cells_used, load_patch, windows_of
-from pyx.conv.product cimport multiply, repeat_evenly, repeat_offsets
+from pyx.conv.product cimport multiply, new_strip, repeat_evenly, repeat_offsets
 from pyx.headers cimport Kernels, Strip, Tiles
 
 
@@ -76,6 +76,7 @@ cdef void transform_filter(
         )
     for axis in range(Y, X + 1):
         tiles.size[axis - Y] = own.filters[axis].teeth
+        tiles.point_counts[axis - Y] = count_points(own, axis)
         tiles.cell_strides[axis - Y] = own.filters[axis].gap * strides[axis]
     transform(
         chunk.kernels, &own.filter, &tiles, &chunk.filter, &windows,
@@ -126,7 +127,7 @@ cdef void transform_source(
         product.row_count = repeat_evenly(rows, product.row_count, results, row_stride)
         product.term_count = repeat_evenly(terms, product.term_count, filters, term_stride)
         if axis > Z:
-            tiles.size[axis - Y] = POINTS if own.results[axis].teeth > 1 else 1
+            tiles.size[axis - Y] = tiles.point_counts[axis - Y] = count_points(own, axis)
             tiles.cell_strides[axis - Y] = (
                 own.results[axis].gap * along.result_pitch * strides[axis]
             )
@@ -184,6 +185,7 @@ cdef void transform_back(
         )
     for axis in range(Y, X + 1):
         tiles.size[axis - Y] = own.results[axis].teeth
+        tiles.point_counts[axis - Y] = count_points(own, axis)
         tiles.cell_strides[axis - Y] = own.results[axis].gap * view.strides[axis]
     tiles.cells, tiles.origins, tiles.points = sums, origins, scratch + own.products_at
     tiles.vectors = ceil_div(shape[COLUMN], job.whole.kernels.lanes)
@@ -197,7 +199,7 @@ cdef void sum_winograd(
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const Kernels *kernels = job.whole.kernels
     cdef WinogradState *state = <WinogradState *>scratch
-    cdef Strip product
+    cdef Strip product = new_strip()
     product.vectors = ceil_div(block.part.result.shape[COLUMN], kernels.lanes)
     product.term_stride = own.filter.block_lanes * kernels.itemsize
     product.panel_stride, product.sums_stride = own.filter.block_stride, own.sums_stride

@@ -5,15 +5,16 @@
 
 from libc.stdint cimport int64_t
 
-from pyx.base.boxes cimport Tiling, count_boxes, fit_boxes, pack_box, tiling_of, volume
+from pyx.base.boxes cimport Tiling, count_boxes, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, clip, even_step, odd_lines, round_up
 from pyx.base.reduction cimport Reduction, choose_slabs
 from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of, scalar_view
-from pyx.conv.method cimport count_tasks, move_cycles
+from pyx.conv.method cimport count_tasks, move_cycles, uncut_layout
 from pyx.conv.methods.winograd cimport (
-    POINTS, Comb, Operand, Winograd, WinogradState, count_all_tiles, period_of,
+    POINTS, Comb, Operand, Winograd, WinogradState, count_all_tiles, count_points, count_tiles,
+    period_of,
 )
 from pyx.conv.patch cimport Window, plan_patch_axis, shape_patch
 from pyx.conv.product cimport product_cycles
@@ -22,9 +23,12 @@ from pyx.headers cimport Costs, Kernels
 
 cdef enum:
     MOST_INTERLEAVED = 256  # tiles; the product of the tiled axes' strides and dilations
-    POSITION_TILES = 128  # with 36 points; three times as many with 6
-    CHANNEL_BYTES = 512  # each way
-    FEWEST_CHANNEL_BYTES = 128
+    CHUNK_TILES = 128  # of a weight gradient
+    BLOCK_TILES = 96  # of the other passes
+    CHUNK_CHANNELS = 64  # likewise
+    CHANNEL_BYTES = 512  # of a block's columns, and of a weight gradient's rows
+    FEWEST_CHANNEL_BYTES = 128  # unless threads would be idle
+    FEWEST_ROWS = 4
     PLAIN_TAPS = 9
     PLAIN_DEPTH = 8
     KEPT_FILTER_BYTES = 5 * MIB
@@ -46,24 +50,28 @@ cdef bint cut_combs(Winograd *own, const Correlation *c) noexcept nogil:
     A tile's source cells are evenly spaced. So with a dilation its positions lie that far apart,
     and with a stride its taps do.
     """
-    cdef Comb taps, positions
-    cdef int64_t kernel, stride, dilation
+    cdef Comb taps, positions, fewer
+    cdef int64_t kernel, size, stride, dilation
     cdef int64_t room = MOST_INTERLEAVED
     cdef int axis
     own.points = 1
     for axis in range(AXES - 1, -1, -1):
-        kernel, stride, dilation = c.filter.shape[axis], c.result_step[axis], c.filter_step[axis]
+        kernel, size = c.filter.shape[axis], c.result.shape[axis]
+        stride, dilation = c.result_step[axis], c.filter_step[axis]
         if c.results_are_taps:
-            kernel, stride, dilation = c.result.shape[axis], dilation, stride
+            kernel, size, stride, dilation = size, kernel, dilation, stride
         taps = positions = Comb(1, 1)
         if axis in (Y, X) and kernel // stride > 1 and min(stride, dilation) == 1:
             if stride * dilation <= room:
                 taps = Comb(taps_per_tile(ceil_div(kernel, stride)), stride)
                 positions = Comb(POINTS + 1 - taps.teeth, dilation)
+                fewer = Comb(max(positions.teeth - 1, 2), dilation)
+                if (POINTS - 1) * count_tiles(fewer, size) < POINTS * count_tiles(positions, size):
+                    positions = fewer
                 room //= stride * dilation
-                own.points *= POINTS
         own.results[axis] = taps if c.results_are_taps else positions
         own.filters[axis] = positions if c.results_are_taps else taps
+        own.points *= count_points(own, axis)
     return own.points > 1
 
 
@@ -75,8 +83,10 @@ cdef bint takes_winograd(Correlation *c) noexcept nogil:
 cdef void cut_taps(
     Tiling *tiling, const Comb *combs, int channel_axis, int64_t channels, int64_t lanes
 ) noexcept nogil:
+    """Each tile of taps that a stride adds takes the place of a channel."""
     cdef int64_t taps = PLAIN_TAPS
     cdef int axis
+    channels = max(channels // combs[Y].gap // combs[X].gap, min(lanes, channels))
     tiling.step[channel_axis] = min(
         round_up(even_step(tiling.size[channel_axis], channels), min(lanes, channels)),
         tiling.size[channel_axis],
@@ -108,29 +118,21 @@ cdef void cut_positions(
         tiling.step[axis] = periods.step[axis] * period_of(combs[axis])
 
 
-cdef int64_t position_tiles(const Winograd *own, const Correlation *c) noexcept nogil:
-    """With a stride, each tile of positions meets several tiles of taps."""
-    cdef int64_t tiles = POSITION_TILES * (1 if own.points > POINTS else 3)
-    cdef int axis
-    for axis in range(Y, X + 1):
-        tiles //= own.results[axis].gap if c.results_are_taps else own.filters[axis].gap
-    return max(tiles, 32)
+cdef inline int64_t scaled(const Winograd *own, int64_t count) noexcept nogil:
+    """With one tiled axis there are few points, so more tiles fit the cache."""
+    return count if own.points > POINTS else 3 * count
 
 
 cdef inline int64_t most_rows(const Winograd *own, const Correlation *c) noexcept nogil:
-    """Channels in a weight gradient, and tiles in the other passes."""
-    return CHANNEL_BYTES // c.kernels.itemsize if c.results_are_taps else position_tiles(own, c)
+    return CHANNEL_BYTES // c.kernels.itemsize if c.results_are_taps else scaled(own, BLOCK_TILES)
 
 
 cdef void cut_chunks(const Winograd *own, Layout *layout, const Correlation *c) noexcept nogil:
+    cdef Tiling *chunks = &layout.chunks
     if c.results_are_taps:
-        cut_positions(
-            &layout.chunks, own.filters, TERM, position_tiles(own, c), c.result.shape[Z] > 1
-        )
+        cut_positions(chunks, own.filters, TERM, scaled(own, CHUNK_TILES), c.result.shape[Z] > 1)
     else:
-        cut_taps(
-            &layout.chunks, own.filters, TERM, CHANNEL_BYTES // c.kernels.itemsize, c.kernels.lanes
-        )
+        cut_taps(chunks, own.filters, TERM, scaled(own, CHUNK_CHANNELS), c.kernels.lanes)
 
 
 cdef int64_t lay_out_operand(
@@ -212,9 +214,7 @@ cdef double estimate_winograd(const Correlation *c) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
     cdef Costs cost = tuning().cycles
     cdef Winograd own
-    cdef Layout layout
-    layout.blocks, layout.chunks = tiling_of(&c.result, SAMPLE), tiling_of(&c.filter, TERM)
-    layout.reduction.slabs = 1
+    cdef Layout layout = uncut_layout(c)
     cut_combs(&own, c)
     cut_chunks(&own, &layout, c)
     cdef double tiles = cut_blocks(
@@ -237,9 +237,11 @@ cdef double estimate_winograd(const Correlation *c) noexcept nogil:
     cdef double cells = own.source.patch.size // own.source.patch.lanes // kernels.itemsize
     return count_boxes(&layout.blocks, SAMPLE) * (
         own.points * per_point + chunks * cost.chunk
-        + move_cycles(kernels, chunks * cells * channels, channels)
-        + move_cycles(kernels, filter_turns * volume(c.filter.shape, TERM) * columns, columns)
-    ) + move_cycles(kernels, count_of(&c.result), columns)
+        + move_cycles(c, &c.source, chunks * cells * channels, own.source.patch.lane_axis, channels)
+        + move_cycles(
+            c, &c.filter, filter_turns * volume(c.filter.shape, TERM) * columns, COLUMN, columns
+        )
+    ) + move_cycles(c, &c.result, count_of(&c.result), COLUMN, columns)
 
 
 cdef void lay_out_winograd(
@@ -251,7 +253,8 @@ cdef void lay_out_winograd(
     layout.span, reduction.slabs = SPAN, 1
     cut_combs(own, c)
     cut_chunks(own, layout, c)
-    cut_blocks(own, layout, c, fewest, fewest)
+    # Where blocks have positions, a slab's extra sums cost more than a small block does.
+    cut_blocks(own, layout, c, fewest if c.results_are_taps else FEWEST_ROWS, fewest)
     cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
     reduction.slabs = choose_slabs(
         cycles, finest, count_boxes(&layout.chunks, TERM), <double>finest * reduction.sums_bytes
@@ -260,12 +263,14 @@ cdef void lay_out_winograd(
     cdef int64_t rows = most_rows(own, c), columns = CHANNEL_BYTES // c.kernels.itemsize
     while True:
         cut_blocks(own, layout, c, rows, columns)
-        if max(rows, columns) <= fewest or (
-            reduction.scratch_bytes + 2 * reduction.sums_bytes <= SCRATCH_BYTES
-            and (threads == 1 or count_tasks(layout) >= TASKS_PER_THREAD * threads)
-        ):
+        if max(rows, columns) > fewest:
+            if reduction.scratch_bytes + 2 * reduction.sums_bytes <= SCRATCH_BYTES and (
+                threads == 1 or count_tasks(layout) >= TASKS_PER_THREAD * threads
+            ):
+                return
+        elif count_tasks(layout) >= threads or rows <= FEWEST_ROWS and columns <= c.kernels.lanes:
             return
-        if rows >= columns:
-            rows //= 2
-        else:
+        if columns > max(rows, c.kernels.lanes) or rows <= FEWEST_ROWS:
             columns //= 2
+        else:
+            rows //= 2

@@ -1,0 +1,98 @@
+"""Reads the arguments of a convolution's pass into an operation that can be kept, and runs it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gradops import _core
+from gradops._arguments import Shape, flag
+from gradops._arrays import FLOAT32, Array, Data, DType, float_dtype, floats, is_half
+from gradops._core import Operation
+from gradops._execute import Options, Result, execute, execute_all
+from gradops._geometry import Spelling, kernel_in, kernel_of, read_geometry
+
+
+class Prepared(NamedTuple):
+    """A pass whose arguments have been read, and the shape of its result."""
+
+    operation: Operation
+    shape: Shape
+    bias_shape: Shape = ()
+
+
+def prepare_forward(spelling: Spelling, input: Shape, weight: Shape, dtype: DType) -> Prepared:
+    last, transposed = spelling.channels_last, spelling.transposed
+    geometry = read_geometry(kernel_in(weight, last), spelling)
+    operation = geometry.operation("conv_transpose" if transposed else "conv")
+    channels = weight[-1 if last else 0]
+    if transposed:
+        channels = min(weight[-2 if last else 1] * max(geometry.groups, 0), 2**63 - 1)
+    info = operation.describe_conv((dtype, input), channels, transposed)
+    return Prepared(operation, info["output_shape"])
+
+
+def prepare_input(spelling: Spelling, input: Shape, weight: Shape) -> Prepared:
+    geometry = read_geometry(kernel_in(weight, spelling.channels_last), spelling)
+    geometry.channels(input, "input_shape")
+    return Prepared(geometry.operation("conv_backward_input"), input)
+
+
+def prepare_transposed_input(spelling: Spelling, output: Shape, weight: Shape) -> Prepared:
+    geometry = read_geometry(kernel_in(weight, spelling.channels_last), spelling)
+    shape = geometry.transposed_input(output, weight[-1 if spelling.channels_last else 0])
+    return Prepared(geometry.operation("conv_transpose_backward_input"), shape)
+
+
+def prepare_weights(
+    spelling: Spelling, input: Shape, output: Shape, dtype: DType, per_sample: bool
+) -> Prepared:
+    kernel, transposed = kernel_of(spelling.kernel_size, input, "input"), spelling.transposed
+    geometry = read_geometry(kernel, spelling)._replace(per_sample=per_sample)
+    operation = geometry.operation(f"conv{'_transpose' * transposed}_backward_weights")
+    channels = geometry.channels(output, "grad_output")
+    shape = operation.describe_conv((dtype, input), channels, transposed)["weight_shape"]
+    samples = (geometry.samples(input),) if per_sample else ()
+    return Prepared(operation, samples + shape, (*samples, channels))
+
+
+@functools.lru_cache(256)
+def _recall(prepare: Callable[..., Prepared], *arguments: Any) -> Prepared:
+    return prepare(*arguments)
+
+
+def recall(prepare: Callable[..., Prepared], spelling: Spelling, *arguments: Any) -> Prepared:
+    """Reading the arguments and planning take longer than a small convolution does."""
+    if _core.is_plain(spelling[2:]):
+        return _recall(prepare, spelling, *arguments)
+    return prepare(spelling, *arguments)
+
+
+def forward_arrays(
+    input: Data, weight: Data, bias: Data | None
+) -> tuple[Array, Array, Array | None]:
+    arrays = floats(input=input, weight=weight, **({} if bias is None else {"bias": bias}))
+    return arrays[0], arrays[1], None if bias is None else arrays[2]
+
+
+def run_activation(prepared: Prepared, inputs: Sequence[Array | None], options: Options) -> Array:
+    """The forward pass or the input gradient. The result is like the first input."""
+    first: Any = inputs[0]
+    return execute(prepared.operation, inputs, (prepared.shape, first.dtype, first), options)
+
+
+def _gradient_dtype(dtype: Any, data: DType) -> DType:
+    wanted = float_dtype(dtype, "dtype")
+    if wanted != data and not (wanted == FLOAT32 and is_half(data)):
+        expected = f"{data} or float32" if is_half(data) else data
+        raise TypeError(f"dtype is {wanted}, expected {expected} for {data} inputs")
+    return wanted
+
+
+def run_weights(
+    prepared: Prepared, grad_output: Array, input: Array, bias: bool, dtype: Any, options: Options
+) -> Any:
+    dtype = input.dtype if dtype is None else _gradient_dtype(dtype, input.dtype)
+    results: list[Result | None] = [(prepared.shape, dtype, None), None]
+    if flag(bias, "bias"):
+        results[1] = prepared.bias_shape, dtype, None
+    return execute_all(prepared.operation, (grad_output, input), results, options)

@@ -1,0 +1,193 @@
+# The direct algorithm with neighbouring results in the lanes, for planes of few channels.
+#
+# Nothing is transposed. The patch of each term is read as one long row, border and all, so every
+# tap is one offset into it, and the sums that fall on the border are dropped. An axis with a
+# stride, or with more border than results, gets a copy of the patch for each tap instead.
+
+from pyx.base.boxes cimport count_boxes, fit_axis, fit_boxes, pack_box, volume
+from pyx.base.call cimport room_for
+from pyx.base.copy cimport load_view
+from pyx.base.isa cimport tuning
+from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, odd_lines, round_up
+from pyx.base.reduction cimport choose_slabs
+from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, X, Z, count_of, scalar_view
+from pyx.conv.method cimport count_tasks, move_cycles, take_chunk, uncut_layout
+from pyx.conv.patch cimport (
+    EVERY_CELL, RUN_PER_FILTER, Patch, PatchAxis, PatchState, Windows, load_patch, windows_of,
+)
+from pyx.conv.product cimport fill_offsets
+from pyx.headers cimport POSITION_VECTORS, Costs, Kernels, LongRows
+
+
+cdef enum:
+    CHUNK_TERMS = 512  # the most that are summed in registers
+    CHUNK_COPIES = 64  # of the long row
+    COLUMNS = 48  # in a block
+    FEWEST_ROWS = 256
+    SPAN = 64
+    TASKS_PER_THREAD = 4
+
+cdef struct Positions:
+    Patch patch
+    int64_t sums_stride  # between columns
+    int64_t patch_at, filter_at, terms_at  # in a thread's scratch
+
+
+cdef inline bint needs_copies(const Correlation *c, int axis, int64_t taps) noexcept nogil:
+    return c.result_step[axis] > 1 or (taps - 1) * c.filter_step[axis] > c.result.shape[axis] or (
+        c.filter_step[axis] > FEWEST_ROWS
+    )
+
+
+cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
+    cdef int64_t terms = CHUNK_TERMS, copies = CHUNK_COPIES
+    cdef int axis
+    for axis in range(X, TERM - 1, -1):
+        fit_axis(&layout.chunks, axis, terms)
+        if axis == TERM or needs_copies(c, axis, layout.chunks.step[axis]):
+            fit_axis(&layout.chunks, axis, min(terms, copies))
+            copies //= layout.chunks.step[axis]
+        terms //= layout.chunks.step[axis]
+    fit_axis(&layout.blocks, COLUMN, COLUMNS)
+
+
+cdef void size_blocks(
+    Positions *own, Layout *layout, const Correlation *c, int64_t rows
+) noexcept nogil:
+    cdef const Kernels *kernels = c.kernels
+    cdef const int64_t *taps = &layout.chunks.step[0]
+    cdef Patch *patch = &own.patch
+    cdef int64_t cells[AXES]
+    cdef int axis
+    fit_boxes(&layout.blocks, ROW, rows)
+    patch.view, patch.lanes = scalar_view(NULL, kernels.dtype), 0
+    cells[ROW] = layout.blocks.step[ROW]
+    for axis in range(Z, X + 1):
+        cells[axis] = layout.blocks.step[axis]
+        patch.axes[axis] = PatchAxis(RUN_PER_FILTER, cells[axis], c.result_step[axis], 1, 0)
+        if not needs_copies(c, axis, taps[axis]):
+            cells[axis] += (taps[axis] - 1) * c.filter_step[axis]
+            patch.axes[axis] = PatchAxis(EVERY_CELL, cells[axis], 1, 1, c.filter_step[axis])
+    cdef int64_t size = pack_box(&patch.view, cells, ROW, kernels.itemsize)
+    own.sums_stride = odd_lines(size + POSITION_VECTORS * LINE)
+    layout.reduction.sums_bytes = layout.blocks.step[COLUMN] * own.sums_stride
+    for axis in range(X, Z - 1, -1):
+        if patch.axes[axis].packing == RUN_PER_FILTER:
+            patch.axes[axis].filter_pitch = size // patch.view.strides[axis]
+            size *= taps[axis]
+    patch.view.strides[TERM] = odd_lines(size)
+    patch.size = taps[TERM] * patch.view.strides[TERM] + POSITION_VECTORS * LINE
+
+
+cdef int64_t fill_cache(Positions *own, Layout *layout, const Correlation *c) noexcept nogil:
+    """Sizes the largest blocks that fit, and returns their rows."""
+    cdef int64_t rows = tuning().bytes.patch // c.kernels.itemsize // 2
+    while True:
+        size_blocks(own, layout, c, rows)
+        rows = volume(layout.blocks.step, ROW)
+        if rows <= FEWEST_ROWS and (rows == 1 or own.patch.size <= 2 * MIB) or (
+            own.patch.size + layout.reduction.sums_bytes <= tuning().bytes.patch
+        ):
+            return rows
+        rows = ceil_div(rows, 2)
+
+
+cdef inline int64_t row_length(const Positions *own, const int64_t *results) noexcept nogil:
+    """In bytes, from the first result to the last."""
+    cdef int64_t length = own.patch.view.strides[X]
+    cdef int axis
+    for axis in range(ROW, X + 1):
+        length += (results[axis] - 1) * own.patch.view.strides[axis]
+    return length
+
+
+cdef double estimate_positions(const Correlation *c) noexcept nogil:
+    cdef const Kernels *kernels = c.kernels
+    cdef Costs cost = tuning().cycles
+    cdef Layout layout = uncut_layout(c)
+    cdef Positions own
+    cut_chunks(&layout, c)
+    fill_cache(&own, &layout, c)
+    cdef int64_t columns = layout.blocks.step[COLUMN], terms = volume(layout.chunks.step, TERM)
+    cdef double vectors = round_up(
+        ceil_div(row_length(&own, layout.blocks.step), kernels.lanes * kernels.itemsize),
+        POSITION_VECTORS,
+    )
+    cdef double per_vector = terms * max(
+        columns * cost.multiply_add, ceil_div(columns, kernels.tile_rows) * cost.shifted_load
+    ) + columns * cost.tile / 24
+    cdef double cells = own.patch.size // kernels.itemsize
+    cdef double copies = max(
+        cells * kernels.itemsize / own.sums_stride / layout.chunks.step[TERM], 1
+    )
+    cdef int64_t across = layout.blocks.step[X]
+    cdef int64_t lanes = across if c.result_step[X] <= 2 else 1  # a stride of 2 takes shuffles
+    return <double>count_boxes(&layout.blocks, SAMPLE) * count_boxes(&layout.chunks, TERM) * (
+        vectors * per_vector + cost.chunk * (1 + copies / 5)
+        + move_cycles(c, &c.source, cells, X if c.result_step[X] == 1 else SPARE, lanes)
+        + move_cycles(c, &c.filter, columns * terms, COLUMN, columns)
+    ) + move_cycles(c, &c.result, count_of(&c.result), X, across)
+
+
+cdef void lay_out_positions(
+    Layout *layout, const Correlation *c, double cycles, int threads
+) noexcept nogil:
+    cdef Positions *own = <Positions *>room_for(layout.room, sizeof(Positions))
+    cut_chunks(layout, c)
+    size_blocks(own, layout, c, FEWEST_ROWS)
+    cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
+    layout.span, layout.reduction.slabs = SPAN, choose_slabs(
+        cycles, finest, count_boxes(&layout.chunks, TERM),
+        <double>finest * layout.reduction.sums_bytes,
+    )
+    cdef int64_t rows = fill_cache(own, layout, c), terms = volume(layout.chunks.step, TERM)
+    while rows > FEWEST_ROWS and threads > 1 and count_tasks(layout) < TASKS_PER_THREAD * threads:
+        rows = ceil_div(rows, 2)
+        size_blocks(own, layout, c, rows)
+    cdef int64_t used = round_up(sizeof(PatchState), LINE)
+    layout.state_bytes = used
+    own.patch_at = claim(&used, own.patch.size)
+    own.filter_at = claim(&used, layout.blocks.step[COLUMN] * terms * c.kernels.itemsize)
+    own.terms_at = claim(&used, terms * sizeof(int64_t))
+    layout.reduction.scratch_bytes = used
+
+
+cdef void sum_positions(
+    const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
+) noexcept nogil:
+    cdef const Positions *own = <const Positions *>job.layout.room
+    cdef const Kernels *kernels = job.whole.kernels
+    cdef View taps = own.patch.view, packed = scalar_view(scratch + own.filter_at, kernels.dtype)
+    cdef int axis
+    for axis in range(Z, X + 1):
+        taps.strides[axis] *= own.patch.axes[axis].filter_pitch
+    cdef LongRows rows
+    rows.source, rows.terms = scratch + own.patch_at, <int64_t *>(scratch + own.terms_at)
+    rows.filter, rows.sums, rows.sums_stride = packed.data, sums, own.sums_stride
+    rows.count = block.part.result.shape[COLUMN]
+    rows.length = row_length(own, block.part.result.shape)
+
+    cdef Correlation chunk
+    cdef Windows windows
+    cdef int64_t number
+    for number in range(first, end):
+        take_chunk(&chunk, job, block, number)
+        windows = windows_of(&chunk)
+        load_patch(
+            kernels, &own.patch, <PatchState *>scratch, scratch + own.patch_at, &chunk.source,
+            &windows,
+        )
+        packed.strides[COLUMN] = kernels.itemsize
+        pack_box(&packed, chunk.filter.shape, TERM, rows.count * kernels.itemsize)
+        load_view(kernels, &packed, &chunk.filter)
+        fill_offsets(<int64_t *>rows.terms, chunk.filter.shape, taps.strides)
+        rows.term_count, rows.overwrite = volume(chunk.filter.shape, TERM), number == first
+        kernels.multiply_long_rows(&rows)
+
+
+cdef View view_positions(const Job *job, const Block *block, char *sums) noexcept nogil:
+    """Each column's sums lie as the source does in a patch."""
+    cdef const Positions *own = <const Positions *>job.layout.room
+    cdef View view = own.patch.view
+    view.data, view.strides[COLUMN] = sums, own.sums_stride
+    return view
