@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench import native, report, studies, workloads
+from bench import charts, native, report, studies, tuning, workloads
 from bench.suites import SUITES, Case
 from bench.worker import Worker
 
@@ -80,10 +80,13 @@ def keep_best(rows: report.Rows, earlier: report.Rows) -> report.Rows:
 
 
 def main() -> None:
-    names = [*SUITES, *studies.STUDIES]
+    names = [*SUITES, *studies.STUDIES, "tuning"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
-        "suites", nargs="*", metavar="suite", help=f"default: all of {', '.join(names)}"
+        "suites",
+        nargs="*",
+        metavar="suite",
+        help=f"of {', '.join(names)}; default: all but the last",
     )
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases whose names match")
     parser.add_argument("--threads", type=int, default=2)
@@ -96,14 +99,14 @@ def main() -> None:
     parser.add_argument(
         "--onednn", type=Path, metavar="PREFIX", help="where oneDNN is installed, to time it too"
     )
-    parser.add_argument("--chart", type=Path, metavar="PNG", help="draw the weights suite")
+    parser.add_argument("--charts", type=Path, metavar="FOLDER", help="where to draw the charts")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(names):
         parser.error(f"no suite {', '.join(unknown)}; there are {', '.join(names)}")
 
     os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # for the workers
     native.build(arguments.onednn)
-    chosen, limits = arguments.suites or names, Limits()
+    chosen, limits = arguments.suites or names[:-1], Limits()
     setting = f"{platform.machine()}, {gradops.info().isa}, {arguments.threads} threads"
     best: dict[str, report.Rows] = {name: [] for name in chosen if name in SUITES}
     for passes_left in reversed(range(arguments.passes)):
@@ -115,9 +118,10 @@ def main() -> None:
     for name in chosen:
         if name in studies.STUDIES:
             print(studies.STUDIES[name](arguments.threads), flush=True)
-    if arguments.chart and best.get("weights"):
-        title = f"Convolution weight gradient, float32 ({setting})"
-        report.draw(best["weights"], limits.peak, title, arguments.chart)
+    if "tuning" in chosen:
+        print(tuning.tuning())
+    if arguments.charts:
+        charts.draw(best, limits.peak, f"float32, {setting}", arguments.charts)
     limits.measure()
     print(f"{setting}. FMA peak {limits.peak / 1e9:.0f} GFLOP/s.")
     print(f"Copy {limits.bandwidth / 1e9:.0f} GB/s, read plus written.")

@@ -1,7 +1,6 @@
-"""Tables, verdicts and the chart."""
+"""Tables and verdicts."""
 
 import statistics
-from pathlib import Path
 
 from bench.suites import RESNET, Case, Suite, Target
 
@@ -71,33 +70,3 @@ def describe(suite: Suite, rows: Rows, peak: float) -> str:
         )
     verdicts = filter(None, (verdict(target, rows) for target in suite.targets))
     return "\n".join([f"### {suite.title}", "", table(header, lines), "", *verdicts, ""])
-
-
-def draw(rows: Rows, peak: float, title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    colours = {"gradops": "#0b6fb8", "oneDNN": "#e69f00", "PyTorch": "#999999"}
-    libraries = [library for library in colours if library in rows[0][1]]
-    figure = Figure(figsize=(12, 4.6), layout="constrained")
-    axes, width = figure.subplots(), 0.8 / len(libraries)
-    for at, library in enumerate(libraries):
-        rates = [case.flops / times[library] / 1e9 for case, times in rows]
-        axes.bar(
-            [row + at * width for row in range(len(rows))],
-            rates,
-            width,
-            label=library,
-            color=colours[library],
-        )
-    axes.axhline(peak / 1e9, color="black", linestyle=":", linewidth=1, label="FMA peak")
-    axes.set_xticks(
-        [row + 0.4 - width / 2 for row in range(len(rows))],
-        [case.name for case, _ in rows],
-        rotation=60,
-        ha="right",
-        rotation_mode="anchor",
-    )
-    axes.set(title=title, ylabel="GFLOP/s of the direct algorithm", xlim=(-0.5, len(rows) + 0.1))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(path, dpi=100)

@@ -96,6 +96,13 @@ def scaling(threads: int) -> str:
     return f"### Ten times the size\n\n{table(header, lines)}\n"
 
 
+def forward_error(layer: Layer, input: np.ndarray) -> str:
+    weight = np.random.default_rng(1).standard_normal(layer.weight_shape, np.float32)
+    exact = gradops.conv(input.astype(float), weight, **layer.geometry)
+    result = gradops.conv(input, weight, **layer.geometry, algorithm="winograd")
+    return f"{np.abs(result - exact).max() / np.abs(exact).max():.1e}"
+
+
 def accuracy(threads: int) -> str:
     names = (
         "r50_stem",
@@ -132,8 +139,9 @@ def accuracy(threads: int) -> str:
             "" if r is None else f"{np.abs(r - exact).max() / np.abs(exact).max():.1e}"
             for r in results
         ]
-        lines.append([layer.name, *errors])
-    return f"### Error\n\n{table(['Layer', 'Direct', 'Winograd', 'PyTorch'], lines)}\n"
+        lines.append([layer.name, *errors, forward_error(layer, x) if tiled else ""])
+    header = ["Layer", "Direct", "Winograd", "PyTorch", "Winograd, forward"]
+    return f"### Error\n\n{table(header, lines)}\n"
 
 
 STUDIES = {"workspace": workspace, "scaling": scaling, "accuracy": accuracy}

@@ -213,6 +213,14 @@ SUITES = {
         on_sizes(workloads.unpool_backward, *({"shape": shape} for shape in VOLUMES)),
         [Target(TORCH, 1.1, 0.9)],
     ),
+    "pool-backward": Suite(
+        "Max pool gradient",
+        on_sizes(
+            workloads.pool_backward,
+            *({"shape": row[0], **layout} for layout in LAYOUTS for row in POOLS),
+        ),
+        [Target(TORCH)],
+    ),
     "interpolate-backward": Suite(
         "Three-point interpolation gradient",
         on_sizes(

@@ -98,7 +98,7 @@ def measure() -> list[list[Trial]]:
     return [trials for layer in progress for trials in time_layer(layer)]
 
 
-def tuning(threads: int) -> str:
+def tuning() -> str:
     contests = measure()
     before = regrets(contests)
     record = ", ".join(f".{name} = {cost:.3g}" for name, cost in fit(contests).items())

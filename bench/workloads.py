@@ -100,7 +100,7 @@ def convolution(
         if result == "output":
             return partial(operator(name), x, w, **options)
         if result == "input":
-            shape = () if transposed else (x.shape,)
+            shape = () if transposed else (x,)
             return partial(operator(f"{name}_backward_input"), g, w, *shape, **options)
         options["algorithm"] = "auto"
         return partial(operator(f"{name}_backward_weights"), g, x, layer.kernel, **options)
@@ -196,6 +196,16 @@ def pooled(library: str, shape: Sizes, last: bool = False) -> list[Any]:
     x = data(shape, last=last)
     arrays = x, *operator(f"max_pool{len(shape) - 2}d")(x, 2, num_threads=1)
     return list(arrays) if library in OURS else tensors(library, *arrays)
+
+
+def pool_backward(library: str, shape: Sizes, last: bool = False) -> Run:
+    name, (x, g, indices) = f"max_pool{len(shape) - 2}d", pooled(library, shape, last)
+    if library in OURS:
+        return lambda: operator(f"{name}_backward")(g, indices, x)
+    import torch
+
+    y = functional(name)(x.requires_grad_(), 2)
+    return lambda: torch.autograd.grad(y, x, g, retain_graph=True)
 
 
 def unpool(library: str, shape: Sizes, last: bool = False) -> Run:

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from gradops import _arguments, _passes
@@ -159,7 +160,12 @@ def conv_backward_input(
         _passes.prepare_input, spelling, _input_shape(input_shape), weight.shape
     )
     options = Options(out, num_threads, accumulate)
-    return _passes.run_activation(prepared, (grad_output, weight), options)
+    # A gradient of one channel has no memory order to follow, but the input may have.
+    like = input_shape if isinstance(input_shape, np.ndarray) and input_shape.ndim > 1 else None
+    ordered = weight.shape[-1 if last else 0] > 1
+    return _passes.run_activation(
+        prepared, (grad_output, weight), options, None if ordered else like
+    )
 
 
 def conv_backward_bias(

@@ -74,10 +74,13 @@ def forward_arrays(
     return arrays[0], arrays[1], None if bias is None else arrays[2]
 
 
-def run_activation(prepared: Prepared, inputs: Sequence[Array | None], options: Options) -> Array:
-    """The forward pass or the input gradient. The result is like the first input."""
+def run_activation(
+    prepared: Prepared, inputs: Sequence[Array | None], options: Options, like: Array | None = None
+) -> Array:
+    """The forward pass or the input gradient. By default the result is like the first input."""
     first: Any = inputs[0]
-    return execute(prepared.operation, inputs, (prepared.shape, first.dtype, first), options)
+    result = prepared.shape, first.dtype, first if like is None else like
+    return execute(prepared.operation, inputs, result, options)
 
 
 def _gradient_dtype(dtype: Any, data: DType) -> DType:

@@ -262,6 +262,8 @@ def test_the_input_may_stand_for_its_shape():
     for given in (X, X.tolist(), np.array(X.shape), list(X.shape)):
         result = gradops.conv_backward_input(G, W, given)
         np.testing.assert_array_equal(result, call("conv_backward_input"))
+    result = gradops.conv_backward_input(G[:, :1].copy(), W[:1], channels_last(X))
+    assert result.strides == channels_last(X).strides
 
 
 def test_numpy_integers_and_arrays_are_arguments():

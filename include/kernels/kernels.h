@@ -149,7 +149,8 @@ typedef struct {
      * columns. */
     void (*fold)(const Move *, const Fold *);
 
-    /* At most tile_rows rows, or narrow_rows if there is one vector. Source elements are reals. */
+    /* At most tile_rows rows, or narrow_rows with half of tile_vectors. Source elements are reals.
+     */
     void (*multiply)(const Strip *);
     /* At most narrow_rows rows and one vector of columns. Source elements are vectors too,
      * so each lane is a product of its own. */

@@ -92,8 +92,9 @@ INLINE void transpose_pieces(char *target, int64_t row_stride, int to, const cha
         store_piece(target + i * row_stride, to, rows[i]);
 }
 
-/* Works in bands of a cache line of rows, so that each line on either side is used whole
- * while it is near, whatever the strides. */
+/* Works in bands of a cache line of rows, so that each line on either side is used whole while it
+ * is near, whatever the strides. The side with the longer stride is the caller's array, and has
+ * too many streams for the hardware's prefetching. */
 INLINE void move_transposed(Move m, int to, int from) {
     int64_t rows = m.shape[1], columns = m.shape[2];
     int64_t row_stride = m.to.strides[1], column_stride = m.from_.strides[2];
@@ -111,8 +112,17 @@ INLINE void move_transposed(Move m, int to, int from) {
         for (int64_t band = 0; band < rows; band += 4 * PIECE) {
             int64_t end = band + 4 * PIECE < rows ? band + 4 * PIECE : rows;
             FOR_OVERLAPPING (at, columns, LANES) {
+                if (column_stride > row_stride)
+                    FOR_UNROLLED (i, LANES)
+                        __builtin_prefetch(source + (band + 8 * PIECE) * step_of(from) +
+                                           (at + i) * column_stride);
                 for (int64_t next = band; next < end; next += PIECE) {
                     int64_t row = next < rows - PIECE ? next : rows - PIECE;
+                    if (column_stride < row_stride)
+                        FOR_UNROLLED (i, PIECE)
+                            __builtin_prefetch(target + (row + i) * row_stride +
+                                                   (at + 3 * LANES) * step_of(to),
+                                               1);
                     transpose_vectors(target + row * row_stride + at * step_of(to), row_stride, to,
                                       source + row * step_of(from) + at * column_stride,
                                       column_stride, from);

@@ -9,8 +9,8 @@
 #include "kernels.h"
 #include "vector.h"
 
-/* Rows are limited by the integer registers, which hold one pointer each. A tile of one vector
- * takes more of them, or it would have too few sums to hide the latency. */
+/* Rows are limited by the integer registers, which hold one pointer each. A tile of half the
+ * width takes more of them, or it would have too few sums to hide the latency. */
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, NARROW_ROWS = 9 };
 enum { UNROLLED_TERMS = 4, FRACTION_BITS = 16 };
 
@@ -49,11 +49,10 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
     FOR_UNROLLED (row, rows) {
         sources[row] = s->source + s->rows[row];
         __asm__("" : "+r"(sources[row])); /* or the compiler adds s->source anew for each term */
-        FOR_UNROLLED (v, vectors) {
-            if (!lanewise && v * VECTOR_BYTES % 64 == 0)
-                __builtin_prefetch(sums_of(s, target, row) + v * VECTOR_BYTES, 1);
+        if (!lanewise)
+            __builtin_prefetch(sums_of(s, target, row), 1);
+        FOR_UNROLLED (v, vectors)
             sums[row][v] = (vec){0};
-        }
     }
 
     const int64_t *term = s->terms, *end = term + s->term_count;
@@ -99,7 +98,7 @@ INLINE void multiply_rows(const Strip *s, int rows) {
     if (left == 1)
         multiply_tile(s, filter, target, &cursor, rows, 1, 0);
 #if VECTOR_REGISTERS == 32
-    if (rows <= TILE_ROWS && left == 2)
+    if (left == 2)
         multiply_tile(s, filter, target, &cursor, rows, 2, 0);
     if (rows <= TILE_ROWS && left == 3)
         multiply_tile(s, filter, target, &cursor, rows, 3, 0);

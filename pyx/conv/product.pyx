@@ -90,7 +90,9 @@ cdef void fill_offsets(
 
 
 cdef int64_t count_strips(const Kernels *kernels, int64_t rows, int64_t vectors) noexcept nogil:
-    return ceil_div(rows, kernels.narrow_rows if vectors == 1 else kernels.tile_rows)
+    return ceil_div(
+        rows, kernels.narrow_rows if 2 * vectors <= kernels.tile_vectors else kernels.tile_rows
+    )
 
 
 cdef void multiply(

@@ -75,12 +75,12 @@ cdef inline bint is_allowed(
 
 
 cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
-    """INFINITY if the method does not apply."""
+    """INFINITY if the method does not apply. A near tie goes to the earlier, plainer one."""
     cdef Correlation form
     cdef double times = take_form(&form, method, c)
     if not times or is_empty(&form):
         return 0 if times else INFINITY
-    return times * method.estimate(&form)
+    return times * method.estimate(&form) * (1 + 0.01 * (method - method_at(0)))
 
 
 cdef Choice cheapest(const Correlation *c, int algorithm, const Method *forced) noexcept nogil:

@@ -17,8 +17,8 @@ from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport piece_lanes, tuning
 from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, claim, clip, magnitude, odd_lines, round_up
 from pyx.base.view cimport (
-    AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, X, Y, Z, cells_of, count_of, crop, scalar_view,
-    set_axis, subsample,
+    AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, X, Z, cells_of, count_of, crop, scalar_view, set_axis,
+    subsample,
 )
 from pyx.conv.correlation cimport last_source_cell
 from pyx.conv.method cimport count_tasks, move_cycles, take_chunk, uncut_layout
@@ -50,7 +50,7 @@ cdef bint takes_scatter(Correlation *c) noexcept nogil:
     for axis in range(Z, X + 1):
         if c.result_step[axis] > 1 and c.result.shape[axis] > 1:
             return False
-    return cells_of(&c.filter) > 1 or max(c.source_step[Z], c.source_step[Y], c.source_step[X]) > 1
+    return cells_of(&c.filter) > 1
 
 
 cdef inline int64_t reach_of(const Correlation *c, int axis, int64_t taps) noexcept nogil:
