@@ -12,11 +12,11 @@ import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench import workloads
+from bench import training, workloads
 from bench.layers import Layer
 from bench.report import table
 from bench.suites import CLOUDS, IMAGES, LAYERS, NEIGHBOURS, VOLUMES
-from bench.worker import median_seconds
+from bench.worker import Worker, median_seconds
 
 MIB = 2**20
 
@@ -144,4 +144,37 @@ def accuracy(threads: int) -> str:
     return f"### Error\n\n{table(header, lines)}\n"
 
 
-STUDIES = {"workspace": workspace, "scaling": scaling, "accuracy": accuracy}
+def peak_memory(threads: int) -> str:
+    lines = []
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for name in tqdm(training.MODELS, desc="memory", leave=False, disable=None):
+            theirs, ours = pool.map(training.peak_bytes, ("PyTorch", "gradops"), [name] * 2)
+            lines.append(
+                [name, f"{theirs / MIB:.0f}", f"{ours / MIB:.0f}", f"{ours / theirs - 1:+.0%}"]
+            )
+    header = ["Model", "PyTorch, MiB", "With enable()", "Change"]
+    return f"### Peak memory\n\n{table(header, lines)}\n\n- Target +5% at most.\n"
+
+
+def overhead(threads: int) -> str:
+    lines, workers = [], [Worker("PyTorch"), Worker("gradops")]
+    for label, dtype, target in (("run by gradops", "float32", 30), ("passed on", "int64", 15)):
+        for worker in workers:
+            worker.load(partial(training.tiny_call, dtype=dtype))
+        theirs, ours = 1e4 * np.min([[worker.time() for worker in workers] for _ in range(9)], 0)
+        lines.append([label, f"{theirs:.1f}", f"{ours:.1f}", f"{ours - theirs:.1f}", str(target)])
+    for worker in workers:
+        worker.stop()
+    header = ["A tiny call", "PyTorch, µs", "With enable()", "Added", "Target"]
+    return f"### The cost of a call\n\n{table(header, lines)}\n"
+
+
+STUDIES = {
+    "memory": peak_memory,
+    "overhead": overhead,
+    "workspace": workspace,
+    "scaling": scaling,
+    "accuracy": accuracy,
+}

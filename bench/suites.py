@@ -267,20 +267,20 @@ SUITES = {
         [Target(("SciPy",), 1, 1)],
     ),
     "training": Suite(
-        "A training step, with and without accelerate",
+        "A training step, with enable()",
         [
-            Case(
-                f"{model}, {first} first",
-                partial(training.step, model=model, first=first),
-                model,
-                tolerance=2e-2,
-            )
-            for first in ("torch", "gradops")
-            for model in training.MODELS
+            Case(name, partial(training.step, name=name), model.kind, tolerance=2e-2)
+            for name, model in training.MODELS.items()
         ],
+        [Target(BEST_TORCH, 1.5, 1.1, ("classifier",)), Target(BEST_TORCH, 2, 1.3, ("dense",))],
+        also=("gradops last",),
+    ),
+    "compiled": Suite(
+        "A training step under torch.compile, with enable()",
         [
-            Target(TORCH, mean, kinds=(model,))
-            for model, mean in (("3x3 stack", 1.25), ("ResNet-18", 1.15), ("ConvNeXt block", 1.3))
+            Case(name, partial(training.step, name=name, compiled=True), tolerance=2e-2)
+            for name in ("ResNet-18", "U-Net, 2-D")
         ],
+        [Target(TORCH)],
     ),
 }

@@ -1,44 +1,99 @@
-"""One whole training step of a PyTorch model."""
+"""One whole training step of a model from transformers, MONAI or diffusers."""
 
-import importlib
+import resource
 from collections.abc import Callable
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
-# The input of each model.
+
+class Model(NamedTuple):
+    kind: str
+    input_shape: tuple[int, ...]
+    package: str
+    make: Callable[[Any], Any]  # from that package
+
+
+def resnet(library: Any, **options: Any) -> Any:
+    return library.ResNetForImageClassification(library.ResNetConfig(num_labels=1000, **options))
+
+
+RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+VAE = {
+    "down_block_types": ["DownEncoderBlock2D"] * 3,
+    "up_block_types": ["UpDecoderBlock2D"] * 3,
+    "block_out_channels": [64, 128, 256],
+}
+IMAGES, MONAI = (8, 3, 224, 224), "monai.networks.nets"
 MODELS = {
-    "3x3 stack": (16, 64, 56, 56),
-    "ResNet-18": (16, 3, 224, 224),
-    "ConvNeXt block": (8, 96, 56, 56),
+    "ResNet-18": Model("classifier", IMAGES, "transformers", lambda m: resnet(m, **RESNET_18)),
+    "ResNet-50": Model("classifier", IMAGES, "transformers", resnet),
+    "MobileNetV2": Model(
+        "classifier",
+        IMAGES,
+        "transformers",
+        lambda m: m.MobileNetV2ForImageClassification(
+            m.MobileNetV2Config(num_labels=1000, tf_padding=False, classifier_dropout_prob=0)
+        ),
+    ),
+    "DenseNet-121": Model("classifier", IMAGES, MONAI, lambda m: m.DenseNet121(2, 3, 1000)),
+    "U-Net, 2-D": Model(
+        "dense",
+        (2, 3, 128, 128),
+        MONAI,
+        lambda m: m.BasicUNet(2, 3, 2, (64, 64, 128, 256, 512, 64)),
+    ),
+    "U-Net, 3-D": Model("dense", (1, 1, 48, 48, 48), MONAI, lambda m: m.BasicUNet(3, 1, 2)),
+    "SegResNet": Model("dense", (1, 4, 48, 48, 48), MONAI, lambda m: m.SegResNet(3, 16, 4, 3)),
+    "VAE": Model("dense", (4, 3, 64, 64), "diffusers", lambda m: m.AutoencoderKL(**VAE)),
+    "HiFi-GAN": Model(
+        "dense",
+        (2, 32, 80),
+        "transformers",
+        lambda m: m.SpeechT5HifiGan(m.SpeechT5HifiGanConfig(initializer_range=0.03)),
+    ),
 }
 
 
-def step(library: str, model: str, first: str) -> Callable[[], Any]:
-    """`first` is imported first, which decides whose OpenMP runtime gradops binds to."""
-    importlib.import_module(first)
+def step(library: str, name: str, compiled: bool = False) -> Callable[[], Any]:
+    """Forward, backward and SGD. A library whose name ends in "last" runs channels-last."""
     import torch
 
-    from bench import models
-
+    model = MODELS[name]
+    package = import_module(model.package)
     torch.manual_seed(0)
-    network = {
-        "3x3 stack": models.stack,
-        "ResNet-18": models.resnet18,
-        "ConvNeXt block": models.ConvNextBlock,
-    }[model]()
-    input = torch.randn(
-        MODELS[model], requires_grad=model == "ConvNeXt block"
-    )  # a block is never first
-    if library == "gradops":
-        import gradops.torch
-
-        gradops.torch.accelerate(network)
-    optimizer = torch.optim.SGD(network.parameters(), lr=1e-4, momentum=0.9)
+    network, input = model.make(package).train(), torch.randn(model.input_shape)
+    if library.endswith("last") and input.ndim > 3:
+        order = torch.channels_last if input.ndim == 4 else torch.channels_last_3d
+        network, input = network.to(memory_format=order), input.to(memory_format=order)
+    if library.startswith("gradops"):
+        import_module("gradops.torch").enable()
+    optimizer = torch.optim.SGD(network.parameters(), lr=1e-6, momentum=0.9)
+    forward = torch.compile(network) if compiled else network
 
     def run() -> Any:
         optimizer.zero_grad()
-        loss = network(input).square().mean()
+        output = forward(input)
+        loss = (output if isinstance(output, torch.Tensor) else output[0]).square().mean()
         loss.backward()
         optimizer.step()
-        return loss, next(network.parameters()).grad
+        return loss, torch.stack([p.grad.norm() for p in network.parameters()][-2:])
 
     return run
+
+
+def peak_bytes(library: str, name: str) -> int:
+    """Of a fresh process that takes three steps."""
+    run = step(library, name)
+    for _ in range(3):
+        run()
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def tiny_call(library: str, dtype: str) -> Callable[[], Any]:
+    """A hundred of them. gradops runs float32, and passes int64 on."""
+    import torch
+
+    x, w = (torch.ones(shape, dtype=getattr(torch, dtype)) for shape in [(1, 1, 3), (1, 1, 3)])
+    if library == "gradops":
+        import_module("gradops.torch").enable()
+    return lambda: [torch.conv1d(x, w) for _ in range(100)][0]  # noqa: RUF015

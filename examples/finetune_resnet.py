@@ -1,4 +1,4 @@
-"""Fine-tunes a pretrained ResNet-18 on crops of photographs, with and without accelerate.
+"""Fine-tunes a pretrained ResNet-18 on crops of photographs, with and without gradops.
 
 Needs torch, scikit-image, huggingface_hub and safetensors. It downloads timm/resnet18.a1_in1k.
 """
@@ -14,7 +14,7 @@ from skimage import data
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gradops.torch import accelerate
+import gradops.torch
 
 PHOTOGRAPHS = (data.astronaut, data.chelsea, data.coffee, data.rocket)  # each is a class
 
@@ -92,9 +92,10 @@ def main() -> None:
     torch.manual_seed(0)
     rng, model = np.random.default_rng(0), pretrained()
     batches = [random_crops(rng) for _ in range(6)]
-    plain, fast = (
-        fine_tune(prepare(copy.deepcopy(model)), batches) for prepare in (lambda m: m, accelerate)
-    )
+    plain = fine_tune(copy.deepcopy(model), batches)
+    with gradops.torch.enable():
+        fast = fine_tune(model, batches)
+    print(gradops.torch.report())
     for name, (losses, _, seconds) in {"PyTorch": plain, "gradops": fast}.items():
         print(f"{name}: {seconds:.2f} s a step, losses {losses.round(4)}")
     print(f"largest difference in the loss: {np.abs(plain[0] - fast[0]).max():.1e}")

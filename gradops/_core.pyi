@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Shape: TypeAlias = tuple[int, ...]
-_Described: TypeAlias = tuple[np.dtype[Any], _Shape]
+_Described: TypeAlias = tuple[np.dtype[Any], _Shape] | tuple[np.dtype[Any], _Shape, _Shape]
 _Tensors: TypeAlias = Sequence[NDArray[Any] | _Described | None]
 
 DLPACK_CODES: dict[str, int]
@@ -31,6 +31,14 @@ class Operation:
         disposable: bool = False,
         workspace: NDArray[np.uint8] | None = None,
     ) -> None: ...
+    def run_at(
+        self,
+        tensors: _Tensors,
+        addresses: list[int],
+        inputs: int,
+        threads: int,
+        workspace: NDArray[np.uint8] | None,
+    ) -> None: ...
     def workspace_size(self, tensors: _Tensors, threads: int) -> int: ...
     def describe_conv(
         self, input: _Described, out_channels: int, transposed: bool = False
@@ -49,4 +57,5 @@ def isa() -> str: ...
 def available_isas() -> tuple[str, ...]: ...
 def max_threads() -> int: ...
 def is_plain(value: object) -> bool: ...
+def signature(arguments: tuple[Any, ...], tensor_type: type) -> tuple[Any, ...]: ...
 def adopt_openmp(library: bytes) -> None: ...

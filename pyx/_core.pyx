@@ -1,7 +1,10 @@
 """The binding: arrays become descriptors, and a status becomes an exception. It knows no operator.
 
-A tensor argument is a NumPy array, None, or a (dtype, shape) pair where no data is read.
+A tensor argument is a NumPy array, None, or a (dtype, shape) pair where no data is read. To run
+at given addresses, it also has its strides in elements.
 """
+
+import math
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
@@ -16,7 +19,8 @@ from pyx.base.call cimport MOST_TENSORS
 from pyx.base.operator cimport KeptPlan, Operator
 from pyx.headers cimport (
     Request, gradops_private_adopt_openmp, gradops_private_force_method, gradops_private_method,
-    gradops_private_run, gradops_private_size, gradops_private_tuning,
+    gradops_private_prefer_large_pages, gradops_private_run, gradops_private_size,
+    gradops_private_tuning,
 )
 
 
@@ -24,6 +28,7 @@ cdef struct Slot:
     gradops_tensor tensor
     Py_buffer buffer
     int64_t shape[capi.GRADOPS_MAX_DIMS]
+    int64_t strides[capi.GRADOPS_MAX_DIMS]
 
 cdef struct DLTensor:
     char *data
@@ -78,11 +83,12 @@ cdef const gradops_tensor *describe(Slot *slot, argument) except? NULL:
     if argument is None:
         return NULL
     if type(argument) is tuple:
-        dtype, shape = argument
+        shape, strides = argument[1], argument[2] if len(argument) > 2 else None
         for axis in range(min(len(shape), <Py_ssize_t>capi.GRADOPS_MAX_DIMS)):
             slot.shape[axis] = shape[axis]
+            slot.strides[axis] = strides[axis] if strides else 0
         slot.tensor = capi.gradops_make_tensor(
-            NULL, dtype_code(dtype), len(shape), slot.shape, NULL
+            NULL, dtype_code(argument[0]), len(shape), slot.shape, &slot.strides[0]
         )
         return &slot.tensor
     cdef int code = dtype_code(argument.dtype)
@@ -129,7 +135,9 @@ cdef class Operation:
     def __dealloc__(self):
         PyMem_Free(self.kept)
 
-    cdef Py_ssize_t call(self, tensors, gradops_options options, workspace, bint sizing) except -1:
+    cdef Py_ssize_t call(
+        self, tensors, gradops_options options, workspace, bint sizing, list addresses=None
+    ) except -1:
         cdef const gradops_tensor *described[MOST_TENSORS]
         cdef Request request = Request(
             self.row.name, &self.descriptor, &described[0], len(tensors), &options
@@ -146,6 +154,8 @@ cdef class Operation:
         try:
             for at in range(min(request.count, <int>MOST_TENSORS)):  # the engine checks the count
                 described[at] = describe(&slots[at], tensors[at])
+                if addresses:
+                    slots[at].tensor.data = <void *><uintptr_t>addresses[at]
             describe(&slots[MOST_TENSORS], workspace)
             with nogil:
                 if sizing:
@@ -168,6 +178,16 @@ cdef class Operation:
             sizeof(options), threads, accumulate, disposable
         )
         self.call(tensors, options, workspace, False)
+
+    def run_at(self, tensors, list addresses, int inputs, int threads, workspace):
+        """For another library's tensors. Those after the inputs are new, and have no gaps."""
+        for result, address in zip(tensors[inputs:], addresses[inputs:]):
+            if result:
+                gradops_private_prefer_large_pages(
+                    <void *><uintptr_t>address, math.prod(result[1]) * result[0].itemsize
+                )
+        cdef gradops_options options = gradops_options(sizeof(options), threads, False, True)
+        self.call(tensors, options, workspace, False, addresses)
 
     def workspace_size(self, tensors, int threads):
         cdef gradops_options options = gradops_options(sizeof(options), threads, False, False)
@@ -277,6 +297,16 @@ cpdef bint is_plain(value):
         if not is_plain(entry):
             return False
     return True
+
+
+def signature(tuple arguments, tensor_type):
+    """All that a plan depends on in another library's arguments, as a key. Python is too slow."""
+    return tuple([
+        tuple(value) if type(value) is list
+        else (value.shape, value.stride(), value.dtype) if isinstance(value, tensor_type)
+        else value
+        for value in arguments
+    ])
 
 
 def adopt_openmp(const char *library):

@@ -146,6 +146,9 @@ x = torch.ones(4, 32, 32, 32).exp().numpy()
 before = len(os.listdir("/proc/self/task"))
 gradops.conv_backward_weights(x, x, 1, num_threads=2)
 assert len(os.listdir("/proc/self/task")) == before
+torch.set_num_threads(3)
+assert gradops.info().max_threads == 3
+torch.set_num_threads(2)
 runpy.run_path({str(ROOT / "tests/fork_program.py")!r})
 """
     run(sys.executable, "-c", code, cwd=tmp_path)

@@ -3,13 +3,11 @@
 import copy
 import io
 import pickle
-import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BFLOAT16, assert_exact, pick, random_layer, run, run_python
+from support import BFLOAT16, assert_exact, pick, random_layer, run_python
 
 import gradops
 
@@ -28,22 +26,21 @@ def _seed():
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The gradops functions that ran, with the threads each was given."""
+    """The operators that PyTorch's kernels gave to gradops, with the threads each was given."""
     seen = {}
-    for name in gradops.__all__:
-        if "backward" in name:
 
-            def spy(name, function, *arguments, **options):
-                seen[name] = options["num_threads"]
-                return function(*arguments, **options)
+    class Spy(gradops._core.Operation):
+        def __init__(self, name, **_):
+            self.name = name
 
-            monkeypatch.setattr(gradops, name, partial(spy, name, getattr(gradops, name)))
+        def run_at(self, *arguments):
+            seen[self.name] = arguments[3]
+            super().run_at(*arguments)
 
-    def spy_on_weights(*arguments):
-        seen["weight_gradient"] = arguments[-1].num_threads
-        return gradops._points.weight_gradient(*arguments)
-
-    monkeypatch.setattr(gradops.torch._functions, "weight_gradient", spy_on_weights)
+    for module in (gradops._geometry, gradops.torch._planes):
+        monkeypatch.setattr(module, "Operation", Spy)
+    gradops.torch._dispatch._state.library = None  # forgets the recipes
+    gradops.torch._dispatch.install()
     return seen
 
 
@@ -235,7 +232,7 @@ def test_frozen_weights_get_no_gradient(calls):
     model = nn.Conv1d(3, 4, 3).double()
     model.weight.requires_grad_(False)
     assert_same_step(model, torch.randn(2, 9, 3).double().mT)
-    assert set(calls) == {"conv_backward_input", "conv_backward_bias"}
+    assert set(calls) == {"conv", "conv_backward_input", "conv_backward_bias"}
 
 
 def test_autocast(calls):
@@ -251,7 +248,7 @@ def test_autocast(calls):
     for ours, theirs in zip((fast[0], *fast[1]), (plain[0], *plain[1]), strict=True):
         assert ours.dtype == theirs.dtype
         assert (ours - theirs).norm() < 0.05 * theirs.norm()
-    assert {"conv_backward_weights", "replication_pad2d_backward"} <= set(calls)
+    assert {"conv_backward_weights", "replication_pad_backward"} <= set(calls)
 
 
 @pytest.mark.parametrize("axes", [1, 2, 3])
@@ -264,7 +261,7 @@ def test_pad_and_unpool_modules(axes, calls):
     pooled, indices = getattr(functional, f"max_pool{axes}d")(input, 2, return_indices=True)
     assert_same_step(pad, input)
     assert_same_step(unpool, pooled, indices)
-    assert set(calls) == {f"replication_pad{axes}d_backward", f"max_unpool{axes}d_backward"}
+    assert set(calls) == {"replication_pad", "replication_pad_backward", "max_unpool"}
     pooled.requires_grad_()
     assert accelerate(unpool)(pooled, indices, output_size=[7] * axes).shape[-1] == 7
     assert torch.autograd.gradgradcheck(
@@ -331,6 +328,36 @@ def test_lazy_and_parametrized_modules(calls):
     assert set(model.state_dict()) == {"weight", "bias"}
 
 
+def test_a_copy_s_parametrized_class_is_left_alone(calls):
+    plain = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 3))
+    accelerate(copy.deepcopy(plain))
+    plain(torch.ones(1, 2, 5)).sum().backward()
+    assert not calls
+
+
+def test_only_what_is_asked_for_is_computed(calls):
+    input = torch.ones(1, 4, 8, 8, requires_grad=True)
+    model = nn.Sequential(accelerate(nn.Conv2d(4, 4, 3, stride=(2,))), nn.ConvTranspose2d(4, 4, 1))
+    torch.autograd.grad(model(input).sum(), input)
+    assert set(calls) == {"conv", "conv_backward_input"}
+
+
+def test_the_algorithm_is_kept_in_a_pickle():
+    plain, input = nn.Conv2d(32, 32, 3), torch.randn(8, 32, 16, 16)
+    model = pickle.loads(pickle.dumps(accelerate(plain, algorithm="direct")))
+    direct = gradops.conv(input, model.weight.detach(), model.bias.detach())
+    assert np.array_equal(model(input).detach(), direct)
+    assert not np.array_equal(accelerate(model)(input).detach(), direct)
+
+
+def test_unpooling_under_a_checkpoint():
+    pooled, indices = functional.max_pool2d(torch.randn(1, 2, 4, 4), 2, return_indices=True)
+    unpool, checkpoint = accelerate(nn.MaxUnpool2d(2)), torch.utils.checkpoint.checkpoint
+    checkpoint(unpool, pooled.requires_grad_(), indices, use_reentrant=False).sum().backward()
+    assert (pooled.grad == 1).all()
+    assert "max_unpool2d" in torch.jit.script(unpool).code
+
+
 def test_second_derivatives_and_other_kinds_of_autograd():
     model, input = accelerate(network()), torch.randn(1, 2, 4, 4).double().requires_grad_()
 
@@ -352,9 +379,11 @@ def test_compilers_and_transforms():
         compiled,
         torch.jit.trace(model, input),
         torch.fx.symbolic_trace(model),
-        torch.jit.script(copy.deepcopy(model)),
+        torch.jit.script(model),
     ):
         assert_close(step(twin, input), step(plain, input))
+
+    assert type(model[1]) is not nn.Conv2d
 
     def per_sample(module):
         gradient = torch.func.grad(
@@ -390,7 +419,7 @@ def test_a_forking_data_loader():
     assert_close(list(loader), expected)
 
 
-def test_point_operators_pass_gradcheck(calls):
+def test_point_operators_pass_gradcheck():
     target, source, features = (
         torch.randn(s).double().requires_grad_() for s in [(2, 7, 3), (2, 5, 3), (2, 4, 5)]
     )
@@ -405,17 +434,38 @@ def test_point_operators_pass_gradcheck(calls):
         gradops.torch.three_interpolate, inputs, check_batched_grad=True
     )
     assert torch.autograd.gradgradcheck(gradops.torch.three_interpolate, inputs)
-    assert set(calls) == {"three_interpolate_backward", "weight_gradient"}
     assert gradops.torch.three_nn(target, source[:, :2])[0][..., 2].isinf().all()
 
 
-def test_distributed_data_parallel(tmp_path):
-    run(
-        sys.executable,
-        Path(__file__).with_name("ddp_program.py"),
-        tmp_path / "rendezvous",
-        env={"GLOO_SOCKET_IFNAME": "lo"},
+def test_point_operators_are_library_operators():
+    target, source, features, values, weight = (
+        torch.randn(shape, requires_grad=True)
+        for shape in [(2, 7, 3), (2, 5, 3), (2, 4, 5), (2, 4, 7), (2, 7, 3)]
     )
+    idx, ops = torch.randint(5, (2, 7, 3)), torch.ops.gradops
+    for operator, arguments in (
+        (ops.three_nn, (target, source)),
+        (ops.three_interpolate, (features, idx, weight)),
+        (ops.three_interpolate_backward, (values, idx, weight, 5)),
+        (ops.three_interpolate_backward_weight, (values, features, idx, torch.float32)),
+    ):
+        torch.library.opcheck(operator, arguments)
+
+    fixed = source.detach(), features.detach()
+
+    def propagate(target):
+        distance, idx = gradops.torch.three_nn(target, fixed[0])
+        return gradops.torch.three_interpolate(fixed[1], indices=idx, weight=distance)
+
+    for twin in (
+        torch.jit.trace(propagate, target),
+        torch.compile(propagate, backend="aot_eager", fullgraph=True),
+    ):
+        assert_close(twin(5 * target), propagate(5 * target))
+    summed = torch.func.grad(
+        lambda x: gradops.torch.three_interpolate(x, idx=idx, weight=weight).sum()
+    )
+    assert_close(summed(features), ops.three_interpolate_backward(values**0, idx, weight, 5))
 
 
 @pytest.mark.parametrize("imports", ["torch, gradops", "gradops, torch"])

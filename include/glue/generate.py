@@ -75,6 +75,7 @@ def without_exceptions(code: str) -> str:
     """Cython checks that each new memoryview has an owner, and ours always do. Those checks go,
     so that any other line that can raise stops the build."""
     code = re.sub(r"if \(unlikely\(!\w+\.memview\)\) __PYX_ERR\(.*?\)", "", code)
+    code = re.sub(r"PyErr_SetString\(.*Memoryview return value is not initialized.*", "", code)
     return code.replace(
         "{ __PYX_MARK_ERR_POS(f_index, lineno) goto Ln_error; }", "CAN_RAISE(lineno)"
     )

@@ -30,6 +30,9 @@ void gradops_private_force_method(int index);
 /* The record in use, which the benchmark changes to fit it. */
 Tuning *gradops_private_tuning(void);
 
+/* For memory that is about to be written whole: its first touch then takes fewer faults. */
+void gradops_private_prefer_large_pages(void *start, size_t size);
+
 /* Runs later regions on the OpenMP runtime of a loaded library, if it has libgomp's interface. */
 void gradops_private_adopt_openmp(const char *library);
 

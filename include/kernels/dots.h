@@ -4,15 +4,19 @@
 
 #include "stencil.h"
 
+INLINE vec filter_at(const Dots *d, int64_t at) {
+    return d->repeats ? *(const real *)d->filter - (vec){0} : load(d->filter + at);
+}
+
 INLINE void dot_rows(const Dots *d, int64_t first, int rows, lane_integers fresh) {
     const int64_t *starts = d->rows + first;
     int64_t last = (d->length - LANES) * REAL_BYTES;
     vec sums[DOT_ROWS];
     FOR_UNROLLED (row, rows)
-        sums[row] = keep(load(d->source + starts[row] + last) * load(d->filter + last), fresh);
+        sums[row] = keep(load(d->source + starts[row] + last) * filter_at(d, last), fresh);
     for (int64_t at = 0; at < last; at += VECTOR_BYTES)
         FOR_UNROLLED (row, rows)
-            sums[row] += load(d->source + starts[row] + at) * load(d->filter + at);
+            sums[row] += load(d->source + starts[row] + at) * filter_at(d, at);
     FOR_UNROLLED (row, rows) {
         piece folded = piece_of(sums[row], 0);
         for (int i = 1; i < PIECES; i++)
@@ -34,8 +38,8 @@ static void add_dots(const Dots *given) {
         dot_rows(&d, row, 1, fresh);
     for (; row < d.count; row++)
         for (int64_t at = 0; at < d.length; at++)
-            ((real *)d.sums)[row] +=
-                ((const real *)(d.source + d.rows[row]))[at] * ((const real *)d.filter)[at];
+            ((real *)d.sums)[row] += ((const real *)(d.source + d.rows[row]))[at] *
+                                     ((const real *)d.filter)[d.repeats ? 0 : at];
 }
 
 #endif

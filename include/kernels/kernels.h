@@ -73,6 +73,7 @@ typedef struct {
     const char *source, *filter;
     const int64_t *rows;
     int64_t count, length;
+    int repeats; /* the filter is one real, as the bias's ones are */
     char *sums;
 } Dots;
 

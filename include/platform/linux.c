@@ -5,9 +5,16 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "../glue/private.h"
 #include "platform.h"
 
 enum { HUGE_PAGE = 2 << 20, PATH_BYTES = 1024 };
+
+void gradops_private_prefer_large_pages(void *start, size_t size) {
+    size_t skipped = -(uintptr_t)start % HUGE_PAGE;
+    if (size >= skipped + HUGE_PAGE)
+        madvise((char *)start + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
 
 void *allocate_workspace(size_t size, void **owner) {
     if (size < HUGE_PAGE)
@@ -15,7 +22,7 @@ void *allocate_workspace(size_t size, void **owner) {
     if (!(*owner = malloc(size + 2 * HUGE_PAGE)))
         return NULL;
     char *start = (char *)*owner + -(uintptr_t)*owner % HUGE_PAGE;
-    madvise(start, (size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    gradops_private_prefer_large_pages(start, size + HUGE_PAGE - 1);
     return start;
 }
 

@@ -28,7 +28,8 @@ void gradops_private_adopt_openmp(const char *library) { (void)library; }
 static void in_child(void) {}
 #else
 
-/* Those that run inside a region. setup.py wraps each name in this file that starts a row. */
+/* Those that size a team or run inside one. setup.py wraps each name in this file that starts a
+ * row. */
 #define ENTRY_POINTS(ROW)                                                                          \
     ROW(GOMP_barrier, void, (void), ())                                                            \
     ROW(GOMP_loop_end_nowait, void, (void), ())                                                    \
@@ -36,6 +37,9 @@ static void in_child(void) {}
     ROW(GOMP_loop_nonmonotonic_dynamic_start, bool,                                                \
         (long start, long end, long step, long chunk, long *first, long *last),                    \
         (start, end, step, chunk, first, last))                                                    \
+    ROW(omp_get_active_level, int, (void), ())                                                     \
+    ROW(omp_get_max_active_levels, int, (void), ())                                                \
+    ROW(omp_get_max_threads, int, (void), ())                                                      \
     ROW(omp_get_num_threads, int, (void), ())                                                      \
     ROW(omp_get_thread_num, int, (void), ())
 #define REGION(ROW)                                                                                \

@@ -7,7 +7,7 @@ from pyx.base.numbers cimport MIB, ceil_div
 
 cdef enum:
     MOST_TASKS = 64  # that slabs are cut for
-    TASK_CYCLES = 100000  # the least that is worth a task
+    TASK_CYCLES = 250000  # the least that is worth a task
     SLAB_BYTES = 8 * MIB  # for the sums of all slabs
     SEGMENT = 1024  # sums that one task adds across slabs
 

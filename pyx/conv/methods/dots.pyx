@@ -41,8 +41,8 @@ cdef double estimate_dots(const Correlation *c) noexcept nogil:
     cdef int64_t length = 0, size = c.kernels.itemsize
     cdef int axis
     for axis in range(TERM, X + 1):
-        if c.filter_step[axis] == 1 and c.source.strides[axis] == c.filter.strides[axis] == size:
-            length = max(length, c.filter.shape[axis])
+        if c.source.strides[axis] == size and c.filter.strides[axis] in (0, size):
+            length = max(length, c.filter.shape[axis] if c.filter_step[axis] == 1 else 1)
     if length < c.kernels.lanes:
         return INFINITY
     cdef double runs = <double>count_of(&c.result) * (volume(c.filter.shape, TERM) // length)
@@ -94,17 +94,19 @@ cdef void sum_dots(
                 &chunk.source, axis, chunk.origin[axis], chunk.filter.shape[axis],
                 chunk.filter_step[axis],
             )
-        chunk.filter.shape[COLUMN] = 1
-        nest_loops(&loops, &chunk.filter, &chunk.source)
-        dots.length = 1
-        if loops.lead[loops.count - 1] == loops.other[loops.count - 1] == itemsize:
+        chunk.source.shape[ROW] = 1
+        nest_loops(&loops, &chunk.source, &chunk.filter)
+        dots.length, dots.repeats = 1, loops.other[loops.count - 1] == 0
+        if loops.lead[loops.count - 1] == itemsize and loops.other[loops.count - 1] in (
+            0, itemsize
+        ):
             loops.count -= 1
             dots.length = loops.shape[loops.count]
         walk = start_walk()
         while True:
             for column in range(chunk.result.shape[COLUMN]):
-                dots.source = chunk.source.data + walk.other
-                dots.filter = chunk.filter.data + walk.lead + column * chunk.filter.strides[COLUMN]
+                dots.source = chunk.source.data + walk.lead
+                dots.filter = chunk.filter.data + walk.other + column * chunk.filter.strides[COLUMN]
                 dots.sums = sums + column * dots.count * itemsize
                 chunk.kernels.add_dots(&dots)
             if not step_walk(&walk, &loops, loops.count):

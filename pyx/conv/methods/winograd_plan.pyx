@@ -1,7 +1,7 @@
 # Chooses Winograd's tiles and every size.
 #
-# Of a correlation's i and j, one counts taps and the other positions. A block or a chunk has one
-# tile of taps for many channels, or else many tiles of positions.
+# Of a correlation's i and j, one counts taps and the other positions. A block or a chunk has a few
+# tiles of taps for many channels, or else many tiles of positions.
 
 from libc.stdint cimport int64_t
 
@@ -29,6 +29,7 @@ cdef enum:
     CHANNEL_BYTES = 512  # of a block's columns, and of a weight gradient's rows
     FEWEST_CHANNEL_BYTES = 128  # unless threads would be idle
     FEWEST_ROWS = 4
+    TAP_TILES = 4
     PLAIN_TAPS = 9
     PLAIN_DEPTH = 8
     KEPT_FILTER_BYTES = 5 * MIB
@@ -83,20 +84,21 @@ cdef bint takes_winograd(Correlation *c) noexcept nogil:
 cdef void cut_taps(
     Tiling *tiling, const Comb *combs, int channel_axis, int64_t channels, int64_t lanes
 ) noexcept nogil:
-    """Each tile of taps that a stride adds takes the place of a channel."""
-    cdef int64_t taps = PLAIN_TAPS
+    """Tiles of taps share the other operand, and each takes the place of some channels."""
+    cdef int64_t periods, taps = PLAIN_TAPS, tiles = 1
     cdef int axis
-    channels = max(channels // combs[Y].gap // combs[X].gap, min(lanes, channels))
-    tiling.step[channel_axis] = min(
-        round_up(even_step(tiling.size[channel_axis], channels), min(lanes, channels)),
-        tiling.size[channel_axis],
-    )
     for axis in range(X, Z - 1, -1):
         if combs[axis].teeth > 1:
-            tiling.step[axis] = period_of(combs[axis])
+            periods = ceil_div(tiling.size[axis], period_of(combs[axis]))
+            periods = even_step(periods, max(TAP_TILES // tiles // combs[axis].gap, 1))
+            tiling.step[axis] = periods * period_of(combs[axis])
+            tiles *= periods * combs[axis].gap
         else:
             tiling.step[axis] = even_step(tiling.size[axis], taps)
             taps //= tiling.step[axis]
+    lanes = min(lanes, channels)
+    channels = even_step(tiling.size[channel_axis], max(channels // tiles, lanes))
+    tiling.step[channel_axis] = min(round_up(channels, lanes), tiling.size[channel_axis])
 
 
 cdef void cut_positions(
@@ -228,6 +230,8 @@ cdef double estimate_winograd(const Correlation *c) noexcept nogil:
     cdef int64_t channels = (
         layout.blocks.step[ROW] if c.results_are_taps else layout.chunks.step[TERM]
     )
+    if channels < kernels.lanes // 2:  # mostly empty vectors push the rest out of the cache
+        tiles *= 2
     cdef double filter_turns = 1 / down if own.keeps_filter else 1
     cdef double per_point = (
         cost.point_product * product_cycles(kernels, False, rows, vectors, terms, chunks)
