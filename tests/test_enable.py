@@ -335,7 +335,8 @@ def test_disable_gives_pytorch_its_kernels_back():
     run_python("""
 import torch, gradops.torch
 def is_replaced():
-    return "_dispatch.py" in torch._C._dispatch_dump("aten::replication_pad2d").split("(inactive)")[0]
+    kernels = torch._C._dispatch_dump("aten::replication_pad2d")
+    return "_dispatch.py" in kernels.split("(inactive)")[0]
 with gradops.torch.enable():
     assert is_replaced()
 assert not is_replaced()

@@ -91,7 +91,7 @@ def _kernel(name: str, write: Writer) -> Callable[..., Any]:
         if not setting:
             return original(keyset, *arguments)
         recipe = TRACING if is_tracing() else recipe_for(setting, arguments)
-        if type(recipe) is not str:
+        if not isinstance(recipe, str):
             with profiler_range(label):
                 result = recipe(*arguments)
             if result is not NotImplemented:
