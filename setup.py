@@ -8,7 +8,6 @@ For the library alone, say with a cross-compiler or sanitizers in CC and CFLAGS:
 import hashlib
 import os
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -24,9 +23,12 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import PlatformError
 
+sys.path.insert(0, str(Path("include/glue").resolve()))
+import generate
+from translate import BINDING, to_c, write
+
 HEADER = Path("include/gradops.h")
 VERSION = re.findall(r'#define GRADOPS_VERSION "(.*)"', HEADER.read_text())[0]
-GENERATE = runpy.run_path("include/glue/generate.py")
 LIMITED_API = "-DPy_LIMITED_API=0x030B0000"
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
@@ -38,20 +40,7 @@ INSTRUCTION_SETS: dict[str, dict[str, tuple[int, int, list[str]]]] = {
 }
 
 ENGINE_HEADERS = ["kernels/tuning.h", "kernels/kernels.h", "platform/platform.h", "glue/private.h"]
-BINDING = Path("pyx/_core.pyx")
 IN_EVERY_TABLE = Path("pyx/base/scatter.pyx")  # compiled as often as the kernels are
-ENGINE_OPTIONS = {
-    # Engine code has no exceptions to raise, so Cython must generate none.
-    "compiler_directives": {
-        "boundscheck": False,
-        "wraparound": False,
-        "initializedcheck": False,
-        "cdivision": True,
-        "cpow": True,
-    },
-    # Leaves the Python side of memoryviews to a module that is never built. It halves the build.
-    "shared_utility_qualified_name": "never_built",
-}
 SECTIONS = ["-fopenmp", "-ffunction-sections", "-fdata-sections"]
 ENGINE_FLAGS = [
     *SECTIONS,
@@ -67,14 +56,6 @@ def run(command: list[str]) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def write(path: Path, text: str) -> Path:
-    """Leaves a file that is up to date alone, so that nothing is made from it again."""
-    if not path.exists() or path.read_text() != text:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    return path
-
-
 def with_progress(label: str, pool: Executor, work: Callable[..., Any], jobs: Sequence[Any]) -> Any:
     """Counts the files on one line of a terminal, or now and then in a log."""
     results, shown = [], time.monotonic()
@@ -87,23 +68,6 @@ def with_progress(label: str, pool: Executor, work: Callable[..., Any], jobs: Se
                 print(line, end="\033[K\r" if terminal else "\n", file=sys.stderr, flush=True)
     print("\033[K" if terminal else "", end="", file=sys.stderr)
     return results
-
-
-def to_c(source: Path) -> Path:
-    from Cython.Build import cythonize  # noqa: PLC0415 - an sdist is made without it
-    from Cython.Compiler import Errors  # noqa: PLC0415
-
-    Errors.LEVEL = 3 if source == BINDING else 1  # Cython warns of its own code for a union
-    options = {} if source == BINDING else ENGINE_OPTIONS
-    (module,) = cythonize(  # type: ignore[no-untyped-call]
-        [str(source)], build_dir="build/cython", language_level=3, quiet=True, **options
-    )
-    result = Path(module.sources[0])
-    if source == BINDING:
-        return result
-    return write(
-        result.with_suffix(".engine.c"), GENERATE["without_exceptions"](result.read_text())
-    )
 
 
 class BuildLibrary(build_ext):
@@ -138,8 +102,8 @@ class BuildLibrary(build_ext):
         package = Path("gradops") if self.inplace else Path(self.build_lib, "gradops")
         write(package / "include" / HEADER.name, HEADER.read_text())
         for folder in (Path("gradops"), package):  # the engine cimports it from the first
-            write(folder / "capi.pxd", GENERATE["declarations"](HEADER.name))
-        declared = GENERATE["declarations"](*ENGINE_HEADERS)
+            write(folder / "capi.pxd", generate.declarations(HEADER.name))
+        declared = generate.declarations(*ENGINE_HEADERS)
         write(Path("pyx/headers.pxd"), f"from gradops.capi cimport *\n{declared}")
         for template in Path("include/glue").glob("*.in"):
             write(package / template.stem, template.read_text().replace("@VERSION@", VERSION))
@@ -169,7 +133,7 @@ class BuildLibrary(build_ext):
                 jobs.append((Path("include/kernels/kernels.c"), table))
                 jobs.append((modules[IN_EVERY_TABLE], [*ENGINE_FLAGS, *table]))
         glue = [
-            write(Path("build/entry_points.c"), GENERATE["entry_points"]()),
+            write(Path("build/entry_points.c"), generate.entry_points()),
             Path("include/glue/no_python.c"),
             Path("include/kernels/tuning.c"),
             *sorted(Path("include/platform").glob("*.c")),
