@@ -63,7 +63,7 @@ cdef int size_transposed_output(
     Geometry *g, int given, int64_t reach, int64_t low, int64_t high, int64_t extra
 ) noexcept nogil:
     cdef int axis = X + 1 - g.spatial_dims + given
-    cdef int64_t full, cropped
+    cdef int64_t full, added
     if not 0 <= extra < max(g.stride[axis], g.dilation[axis]):
         return fail(
             GRADOPS_ERROR_VALUE,
@@ -79,7 +79,7 @@ cdef int size_transposed_output(
             GRADOPS_ERROR_VALUE, "stride %jd on the %jd cells of spatial axis %d overflows 64 bits",
             g.stride[axis], g.size[axis], given,
         )
-    if add_overflows(low, high, &cropped) or add_overflows(full, -cropped, &g.out[axis]):
+    if add_overflows(-low, -high, &added) or add_overflows(full, added, &g.out[axis]):
         return padding_overflows(low, high, given)
     if g.out[axis] < 1:
         return fail(
