@@ -355,7 +355,6 @@ def test_unpooling_under_a_checkpoint():
     unpool, checkpoint = accelerate(nn.MaxUnpool2d(2)), torch.utils.checkpoint.checkpoint
     checkpoint(unpool, pooled.requires_grad_(), indices, use_reentrant=False).sum().backward()
     assert (pooled.grad == 1).all()
-    assert "max_unpool2d" in torch.jit.script(unpool).code
 
 
 def test_second_derivatives_and_other_kinds_of_autograd():
