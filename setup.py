@@ -31,7 +31,7 @@ HEADER = Path("include/gradops.h")
 VERSION = re.findall(r'#define GRADOPS_VERSION "(.*)"', HEADER.read_text())[0]
 LIMITED_API = "-DPy_LIMITED_API=0x030B0000"
 
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]
 # For each machine, its instruction sets: vector bytes, vector registers and compiler flags.
 INSTRUCTION_SETS: dict[str, dict[str, tuple[int, int, list[str]]]] = {

@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench import charts, native, report, studies, tuning, workloads
+from bench import activations, charts, native, report, studies, tuning, workloads
 from bench.suites import SUITES, Case
 from bench.worker import Worker
 
@@ -108,6 +108,8 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # for the workers
     native.build(arguments.onednn)
     chosen, limits = arguments.suites or names[:-1], Limits()
+    if "activations" in chosen:
+        activations.prepare()
     setting = f"{platform.machine()}, {gradops.info().isa}, {arguments.threads} threads"
     best: dict[str, report.Rows] = {name: [] for name in chosen if name in SUITES}
     for passes_left in reversed(range(arguments.passes)):

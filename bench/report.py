@@ -68,5 +68,6 @@ def describe(suite: Suite, rows: Rows, peak: float) -> str:
                 *(f"{times[peer] / ours:.2f}x" for peer in peers),
             ]
         )
+    rows = [(case, times | {"peak": case.flops / peak}) for case, times in rows]
     verdicts = filter(None, (verdict(target, rows) for target in suite.targets))
     return "\n".join([f"### {suite.title}", "", table(header, lines), "", *verdicts, ""])

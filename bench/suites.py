@@ -9,7 +9,7 @@ from bench import training, workloads
 from bench.layers import Layer, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
-UNUSUAL = read_layers("unusual.csv")
+UNUSUAL, DEPTHWISE = read_layers("unusual.csv"), read_layers("depthwise.csv")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class Suite:
     @property
     def peers(self) -> list[str]:
         return [
-            *dict.fromkeys(peer for target in self.targets for peer in target.peers),
+            *dict.fromkeys(
+                peer for target in self.targets for peer in target.peers if target.peers != PEAK
+            ),
             *self.also,
         ]
 
@@ -83,6 +85,7 @@ def on_sizes(workload: Callable[..., Any], *rows: dict[str, Any]) -> list[Case]:
 
 
 TORCH, ONEDNN, RESNET = ("PyTorch",), ("oneDNN",), ("ResNet-50",)
+PEAK = ("peak",)  # no library: the time of a case's operations at the FMA peak
 BEST_TORCH = ("PyTorch", "PyTorch last")  # the second on channels-last copies
 THREE_BY_THREE = [layer for layer in LAYERS if layer.kind == "3x3"]
 UNGROUPED = [layer for layer in LAYERS if layer.kind != "grouped"]
@@ -104,13 +107,66 @@ POOLS = [
     ((32, 512, 14, 14), 2, 2, 0),
     ((4, 32, 32, 32, 32), 2, 2, 0),
 ]
+LONG_FILTERS = [
+    ((100_000,), (500,)),
+    ((1_000_000,), (2048,)),
+    ((1_000_000,), (8192,)),
+    ((512, 512), (31, 31)),
+    ((512, 512), (63, 63)),
+    ((1080, 1920), (65, 65)),
+    ((100, 100, 100), (15, 15, 15)),
+]
+ONE_CHANNEL = [
+    replace(TINY, name=f"{k}x{k} on {n}", in_channels=1, out_channels=1, size=(n, n), kernel=(k, k))
+    for k, n in [(5, 1024), (7, 512), (9, 512), (11, 1000), (15, 512)]
+]
 LAYOUTS = [{}, {"last": True}]
 
 SUITES = {
     "weights": Suite(
         "Weight gradient",
         on_layers(workloads.weights, LAYERS),
-        [Target(TORCH, 2, 1, RESNET), Target(ONEDNN, 1.4, 0.9, RESNET), *WEIGHT_TARGETS],
+        [Target(TORCH, 2, 1, RESNET), Target(ONEDNN, 1.6, 0.9, RESNET), *WEIGHT_TARGETS],
+    ),
+    "activations": Suite(
+        "Weight gradient, on ResNet-50's real activations",
+        [
+            replace(case, name=f"{case.name}.{at}", count=1)
+            for layer in LAYERS
+            for at in range(layer.resnet50_count)
+            for case in on_layers(workloads.weights, [layer], occurrence=at)
+        ],
+        [Target(TORCH, kinds=RESNET), Target(ONEDNN, 1.9, 0.9, RESNET)],
+    ),
+    "depthwise": Suite(
+        "Weight gradient, 3x3 depthwise",
+        on_layers(workloads.weights, DEPTHWISE),
+        [Target(TORCH), Target(ONEDNN, 1.1, 0.8)],
+    ),
+    **{
+        f"depthwise-{order}": Suite(
+            f"Each pass, 3x3 depthwise, channels-{order}",
+            on_passes(DEPTHWISE, **layout),
+            [Target(TORCH)],
+        )
+        for order, layout in zip(("first", "last"), LAYOUTS, strict=True)
+    },
+    "long-filters": Suite(
+        "Output and weight gradient of one long filter, auto",
+        on_sizes(
+            workloads.filter_step,
+            *(
+                {"size": size, "taps": taps, "dtype": dtype}
+                for dtype in ("float32", "float64", "complex128")
+                for size, taps in LONG_FILTERS
+            ),
+        ),
+        [Target(("fftconvolve", "oaconvolve"), 4, 2)],
+    ),
+    "one-channel": Suite(
+        "One channel, direct",
+        on_passes(ONE_CHANNEL, weights_algorithm="direct"),
+        [Target(TORCH), Target(PEAK, 0.5, 0.3)],
     ),
     "neighbours": Suite(
         "Weight gradient, other shapes", on_layers(workloads.weights, NEIGHBOURS), WEIGHT_TARGETS

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 import gradops
 from bench.layers import Layer, read_layers
+from bench.suites import ONE_CHANNEL
 from bench.workloads import layer_data
 from gradops import _core
 from gradops._geometry import Spelling, read_geometry
@@ -92,8 +93,9 @@ def fit(contests: list[list[Trial]]) -> dict[str, float]:
 
 
 def measure() -> list[list[Trial]]:
-    names = "layers.csv", "neighbours.csv", "transposed.csv", "unusual.csv"
+    names = "layers.csv", "neighbours.csv", "transposed.csv", "unusual.csv", "depthwise.csv"
     layers = [layer for name in names for layer in read_layers(name) if layer.flops < 4e9]
+    layers += ONE_CHANNEL
     progress = tqdm(layers, desc="tuning", leave=False, disable=None)
     return [trials for layer in progress for trials in time_layer(layer)]
 

@@ -1,13 +1,14 @@
 """Each workload makes seeded inputs for a library, and returns the call to time."""
 
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bench import native
+from bench import activations, native
 from bench.layers import Layer, Sizes
 
 Run = Callable[[], Any]
@@ -63,9 +64,16 @@ def torch_gradient(name: str, layer: Layer) -> Callable[..., Any]:
 
 
 def weights(
-    library: str, layer: Layer, dtype: str = "float32", last: bool = False, algorithm: str = ""
+    library: str,
+    layer: Layer,
+    dtype: str = "float32",
+    last: bool = False,
+    algorithm: str = "",
+    occurrence: int | None = None,
 ) -> Run:
+    """With an occurrence of the layer in ResNet-50, the input is what it gets there."""
     g, x, w = layer_data(layer, dtype, last)
+    x = x if occurrence is None else activations.load(layer, occurrence)
     geometry = layer.geometry
     if library in OURS:
         function, algorithm = operator("conv_backward_weights"), algorithm or OURS[library]
@@ -89,6 +97,7 @@ def convolution(
     algorithm: str = "direct",
     last: bool = False,
     transposed: bool = False,
+    weights_algorithm: str = "auto",
 ) -> Run:
     """One pass, which gives the "output", or the gradient of the "input" or the "weight". A
     transposed layer takes the layer's output to its input."""
@@ -102,7 +111,7 @@ def convolution(
         if result == "input":
             shape = () if transposed else (x,)
             return partial(operator(f"{name}_backward_input"), g, w, *shape, **options)
-        options["algorithm"] = "auto"
+        options["algorithm"] = weights_algorithm
         return partial(operator(f"{name}_backward_weights"), g, x, layer.kernel, **options)
     import torch
 
@@ -113,6 +122,27 @@ def convolution(
         return partial(torch.convolution, x, w, None, *geometry)
     backward, at = torch.ops.aten.convolution_backward.default, ("input", "weight").index(result)
     return lambda: backward(g, x, w, None, *geometry, [at == 0, at == 1, False])[at]
+
+
+def filter_step(library: str, size: Sizes, taps: Sizes, dtype: str) -> Run:
+    """The output and the weight gradient of one filter. SciPy's libraries are its functions."""
+    outputs = tuple(n - k + 1 for n, k in zip(size, taps, strict=True))
+    g, x, w = (
+        data((1, 1, *shape), dtype, seed=at) for at, shape in enumerate([outputs, size, taps])
+    )
+    if library in OURS:
+        conv, gradient = operator("conv"), operator("conv_backward_weights")
+        return lambda: (conv(x, w, algorithm="auto")[0, 0], gradient(g, x, taps)[0, 0])
+    from scipy import fft, signal
+
+    convolve, workers = getattr(signal, library), int(os.environ["OMP_NUM_THREADS"])
+    x, conjugate, g, w = x[0, 0], x[0, 0].conj(), np.flip(g[0, 0]).copy(), np.flip(w[0, 0]).copy()
+
+    def run() -> Any:
+        with fft.set_workers(workers):
+            return convolve(x, w, "valid"), convolve(conjugate, g, "valid")
+
+    return run
 
 
 def per_sample(library: str, layer: Layer) -> Run:

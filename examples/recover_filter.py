@@ -1,15 +1,19 @@
 """Blurs a photograph with a filter, then learns the filter back by gradient descent."""
 
 import argparse
+import time
+from collections.abc import Callable
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import fft, signal
 from skimage import data
 from tqdm import trange
 
 import gradops
 
 SIZE = 9
+Pass = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def shaky_blur() -> np.ndarray:
@@ -19,19 +23,35 @@ def shaky_blur() -> np.ndarray:
     return (streak / streak.sum()).astype(np.float32)[None, None]
 
 
-def learn(photo: np.ndarray, blurred: np.ndarray, steps: int) -> np.ndarray:
+def blur(input: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return gradops.conv(input, weight, algorithm="auto")
+
+
+def filter_gradient(input: np.ndarray, grad_output: np.ndarray) -> np.ndarray:
+    return gradops.conv_backward_weights(grad_output, input, SIZE)
+
+
+def correlate_with_scipy(input: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Either pass, on as many threads."""
+    with fft.set_workers(gradops.info().max_threads):
+        return signal.fftconvolve(input[0, 0], np.flip(other[0, 0]), "valid")[None, None]
+
+
+def learn(
+    photo: np.ndarray, blurred: np.ndarray, steps: int, conv: Pass, gradient_of: Pass
+) -> np.ndarray:
     # Neighbouring pixels are nearly equal, which makes descent crawl. The same filter takes the
     # photograph's edges to the blurred one's, so it is fitted on those.
     edges = np.array([[[[0, -0.5], [-0.5, 1]]]], np.float32)
-    input, target = gradops.conv(photo, edges), gradops.conv(blurred, edges)
+    input, target = conv(photo, edges), conv(blurred, edges)
 
     learned, residual = np.zeros((1, 1, SIZE, SIZE), np.float32), -target
     for _ in trange(steps, desc="learning", disable=None):
-        gradient = gradops.conv_backward_weights(residual, input, SIZE)
-        change = gradops.conv(input, gradient)
+        gradient = gradient_of(input, residual)
+        change = conv(input, gradient)
         rate = np.square(gradient).sum() / np.square(change).sum()  # the best along this line
         learned -= rate * gradient
-        residual = gradops.conv(input, learned) - target
+        residual = conv(input, learned) - target
     return learned
 
 
@@ -44,11 +64,16 @@ def main() -> None:
     photo = data.camera().astype(np.float32)[None, None] / 255
     true = shaky_blur()
     blurred = gradops.conv(photo, true)
-    learned = learn(photo, blurred, arguments.steps)
+    start = time.perf_counter()
+    learned = learn(photo, blurred, arguments.steps, blur, filter_gradient)
+    middle = time.perf_counter()
+    theirs = learn(photo, blurred, arguments.steps, correlate_with_scipy, correlate_with_scipy)
+    end = time.perf_counter()
 
     info = gradops.info()
     print(f"instruction set: {info.isa}, threads: {info.max_threads}")
-    print(f"error left: {np.abs(learned - true).max() / true.max():.1e} of the largest tap")
+    ours, scipys = (np.abs(fit - true).max() / true.max() for fit in (learned, theirs))
+    print(f"error left: {ours:.1e} of the largest tap; with SciPy: {scipys:.1e}")
     figure = Figure(figsize=(12, 3.3), layout="constrained")
     panels = {
         "photograph": photo,
@@ -63,6 +88,7 @@ def main() -> None:
         axes.axis("off")
     figure.savefig(arguments.picture)
     print(f"saved {arguments.picture}")
+    print(f"the fit took {middle - start:.2f} s, and the same fit with SciPy {end - middle:.2f} s")
 
 
 if __name__ == "__main__":

@@ -82,8 +82,9 @@ def conv_backward_weights(
     With `channels_last` they are (N, *size, C), (N, *out, O) and (*kernel, C / groups, O).
 
     `padding` is an integer, an integer or a (low, high) pair for each axis, "valid", "same" or
-    "full". `algorithm` is "auto", "direct" or "winograd". `bias=True` returns (grad_weight,
-    grad_bias). `per_sample=True` keeps the N axis. `dtype` may be float32 for half inputs.
+    "full". `algorithm` is "auto", "direct", "winograd" or "fft". `bias=True` returns
+    (grad_weight, grad_bias). `per_sample=True` keeps the N axis. `dtype` may be float32 for half
+    inputs.
     """
     grad_output, input = floats(grad_output=grad_output, input=input)
     last, per_sample = flag(channels_last, "channels_last"), flag(per_sample, "per_sample")

@@ -8,8 +8,8 @@ from gradops._core import Operation
 
 Padding: TypeAlias = PerAxis | Sequence[PerAxis] | str
 
-ALGORITHMS = ("auto", "direct", "winograd")  # in the order of gradops_algorithm
-DATA_ALGORITHMS = ("direct", "auto", "winograd")  # and of gradops_data_algorithm
+ALGORITHMS = ("auto", "direct", "winograd", "fft")  # in the order of gradops_algorithm
+DATA_ALGORITHMS = ("direct", "auto", "winograd", "fft")  # and of gradops_data_algorithm
 
 
 class Spelling(NamedTuple):

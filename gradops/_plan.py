@@ -62,7 +62,7 @@ class ConvPlan:
     output_shape: Shape
     weight_shape: Shape
     algorithm: str
-    """What the weight gradient runs: "direct" or "winograd"."""
+    """What the weight gradient runs: "direct", "winograd" or "fft"."""
     _forward: list[Prepared]  # by algorithm
     _input_gradient: list[Prepared]
     _weight_gradient: Prepared

@@ -128,9 +128,10 @@ typedef struct gradops_options {
 /* ---- Convolution ------------------------------------------------------------------------ */
 
 typedef enum gradops_algorithm {
-    GRADOPS_AUTO = 0, /* the faster one, judged from the shapes and the instruction set */
+    GRADOPS_AUTO = 0, /* the fastest one, judged from the shapes and the instruction set */
     GRADOPS_DIRECT = 1,
     GRADOPS_WINOGRAD = 2, /* needs twice as many taps as the stride on one of the last two axes */
+    GRADOPS_FFT = 3,      /* for long filters; needs stride 1 and dilation 1 */
 } gradops_algorithm;
 
 /* The same choice for the forward pass and the input gradient, where the default is direct. */
@@ -138,6 +139,7 @@ typedef enum gradops_data_algorithm {
     GRADOPS_DATA_DIRECT = 0,
     GRADOPS_DATA_AUTO = 1,
     GRADOPS_DATA_WINOGRAD = 2,
+    GRADOPS_DATA_FFT = 3,
 } gradops_data_algorithm;
 
 /* With N samples, C input channels, O output channels and G groups:
@@ -194,7 +196,7 @@ static inline gradops_conv_desc gradops_make_conv_desc(int32_t spatial_dims) {
  * input's number of axes, and the weight has spatial_dims + 2. */
 typedef struct gradops_conv_info {
     size_t struct_size;
-    int64_t algorithm; /* GRADOPS_DIRECT or GRADOPS_WINOGRAD: the weight gradient's */
+    int64_t algorithm; /* the weight gradient's; never GRADOPS_AUTO */
     int64_t output_shape[5];
     int64_t weight_shape[5];
     int64_t input_strides[5];

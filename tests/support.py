@@ -73,8 +73,9 @@ def error_of(result, exact):
     return np.abs(wide(result) - exact).max() / max(np.abs(exact).max(), 1e-300)
 
 
-def random_layer(rng, winograd=False):
-    """Any geometry, at a size from a few cells to several blocks and chunks."""
+def random_layer(rng, winograd=False, plain=False):
+    """Any geometry, at a size from a few cells to several blocks and chunks. A plain one has no
+    stride and no dilation."""
     while True:
         axes = pick(rng, [1, 2, 2, 3])
         groups = pick(rng, [1, 1, 1, 2, 3, 19, 40])
@@ -103,9 +104,9 @@ def random_layer(rng, winograd=False):
             groups * pick(rng, channels),
             size,
             kernel,
-            stride,
+            None if plain else stride,
             padding,
-            dilation,
+            None if plain else dilation,
             groups,
         )
         work = np.prod(layer.output_shape) * np.prod(layer.weight_shape[1:])

@@ -120,10 +120,12 @@ def test_a_nan_does_not_spread_over_a_3x3_activation(kernel):
     np.testing.assert_array_equal(result, expected)
 
 
-def between_guard_pages(array):
+def between_guard_pages(array, at_end=False):
+    """A copy that touches the guard before it, or the one after it."""
     page = mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, array.nbytes + 2 * page), np.uint8)
-    inside = memory[page:-page].view(array.dtype).reshape(array.shape)
+    slack = -array.nbytes % page
+    memory = np.frombuffer(mmap.mmap(-1, array.nbytes + slack + 2 * page), np.uint8)
+    inside = memory[page + slack * at_end :][: array.nbytes].view(array.dtype).reshape(array.shape)
     inside[...] = array
     for guard in (memory, memory[-page:]):
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), page, 0) == 0

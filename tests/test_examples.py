@@ -20,7 +20,7 @@ def figures(name, folder, *labels):
 
 
 def test_recover_filter(tmp_path):
-    assert figures("recover_filter.py", tmp_path, "error left") < [1e-3]
+    assert max(figures("recover_filter.py", tmp_path, "error left", "with SciPy")) < 1e-3
     assert (tmp_path / "recover_filter.png").exists()
 
 

@@ -8,12 +8,21 @@ import numpy as np
 import pytest
 import reference
 from reference import Layer
-from support import FLOATS, assert_exact, error_of, pick, random_layer, relaid, small_integers
-from test_conv import LARGE, SAME_3X3
+from support import (
+    FLOATS,
+    assert_exact,
+    channels_last,
+    error_of,
+    pick,
+    random_layer,
+    relaid,
+    small_integers,
+)
+from test_conv import LARGE, SAME_3X3, between_guard_pages, tensors
 
 from gradops import ConvPlan, _core
 
-INEXACT = {"winograd": 1e-5}
+INEXACT = {"winograd": 1e-5, "fft": 5e-6}
 
 
 @contextlib.contextmanager
@@ -23,6 +32,23 @@ def forced(method):
         yield
     finally:
         _core.force_method(None)
+
+
+@contextlib.contextmanager
+def declining():
+    try:
+        yield
+    except ValueError as error:
+        if "forced method does not apply" not in str(error):
+            raise
+
+
+def planar(_, array):
+    return array
+
+
+def interleaved(_, array):
+    return channels_last(array)
 
 
 def plan_of(layer, dtype=np.float32):
@@ -85,13 +111,11 @@ def check_every_method(layer, dtype, rng, relay=relaid):
     for method in _core.methods():
         calls = passes(plan_of(layer, dtype), layer, *arrays)
         for (operation, call, _), expected in zip(calls, exact, strict=True):
-            try:
-                with forced(method):
-                    result = call(num_threads=1)
-                    assert call(num_threads=pick(rng, [2, 7, 64])).tobytes() == result.tobytes()
-            except ValueError as error:
-                if "forced method does not apply" not in str(error):
-                    raise
+            result = None
+            with forced(method), declining():
+                result = call(num_threads=1)
+                assert call(num_threads=pick(rng, [2, 7, 64])).tobytes() == result.tobytes()
+            if result is None:
                 continue
             if operation.summary:  # or else it was all padding
                 ran.add(operation.summary["method"].decode())
@@ -111,10 +135,68 @@ def test_each_method_is_right_on_every_shape_that_it_takes(seed):
 
 
 def test_every_method_takes_some_layer():
-    layers = Layer(2, 3, 4, (9, 9), **SAME_3X3), Layer(2, 40, 4, (1,), (1,))
     rng, dtype = np.random.default_rng(0), np.dtype(np.float32)
-    ran = set().union(*(check_every_method(layer, dtype, rng, lambda _, a: a) for layer in layers))
+    ran = set().union(
+        *(
+            check_every_method(layer, dtype, rng, relay)
+            for layer, relay in [
+                (Layer(2, 3, 4, (9, 9), **SAME_3X3), planar),
+                (Layer(2, 40, 64, (1,), (1,)), planar),
+                (Layer(2, 5, 5, (9, 9), **SAME_3X3, groups=5), interleaved),
+            ]
+        )
+    )
     assert ran == set(_core.methods())
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_stencils_are_exact_and_touch_nothing_outside_the_arrays(seed):
+    rng, lanewise = np.random.default_rng(seed), seed % 2
+    dtype, axes = pick(rng, FLOATS[:2]), pick(rng, [2, 2, 2, 3])
+    groups = pick(rng, [1, 3, 16, 53, 1100 if seed % 5 == 0 else 2])
+    inputs, outputs = pick(rng, [(1, 1), (1, 1), (2, 3), (11, 1)] if groups < 5 else [(1, 1)])
+    stride, dilation = pick(rng, [(1, 1), (1, 1), (2, 1), (2, 1), (1, 2), (1, 5)])
+    kernel = [3, 3] if stride == 2 and seed % 3 else rng.integers(1, 12, 2).tolist()
+    size = [
+        pick(rng, [5, 16, 33, 290 if groups * inputs < 4 else 20][: 1 + 3 * (groups < 99)])
+        for _ in kernel
+    ]
+    padding = [
+        (
+            low := int(rng.integers(-1, 9)),
+            max(dilation * (k - 1) + 1 - n - low, pick(rng, [0, 1, 4])),
+        )
+        for n, k in zip(size, kernel, strict=True)
+    ]
+    deep = axes - 2
+    layer = Layer(
+        pick(rng, [1, 3]),
+        groups * inputs,
+        groups * outputs,
+        (3,) * deep + tuple(size),
+        (2,) * deep + tuple(kernel),
+        (1,) * deep + (stride,) * 2,
+        ((1, 0),) * deep + tuple(padding),
+        (1,) * deep + (dilation,) * 2,
+        groups,
+    )
+
+    def guarded(array):
+        if lanewise:
+            return np.moveaxis(between_guard_pages(np.moveaxis(array, 1, -1), seed % 4 < 2), -1, 1)
+        return between_guard_pages(array, seed % 4 < 2)
+
+    g, x, w = map(guarded, tensors(rng, layer, dtype))
+    plan, bias = plan_of(layer, dtype), small_integers(rng, layer.outputs, dtype)
+    addends = bias.reshape(-1, *[1] * axes), x, 0
+    options = {"bias": bias, "out": guarded(g)}, {"out": guarded(x), "accumulate": True}, {}
+    for (_, call, definition), addend, given in zip(
+        passes(plan, layer, g, x, w), addends, options, strict=True
+    ):
+        with forced("lanewise stencil" if lanewise else "stencil"), declining():
+            assert_exact(
+                call(**given, num_threads=pick(rng, [1, 2, 64])), definition() + addend, dtype
+            )
 
 
 def summaries(layer, threads):
@@ -158,7 +240,7 @@ def test_a_kept_plan_serves_other_arrays_and_is_replaced_for_other_strides():
         Layer(1, 64, 64, (56, 56), (1, 1)),
         Layer(1, 128, 128, (56, 56), stride=(2, 2), **SAME_3X3),
         Layer(1, 144, 144, (56, 56), **SAME_3X3, groups=144),
-        Layer(1, 1, 1, (2048, 2048), (5, 5)),
+        Layer(1, 1, 1, (4096, 4096), (5, 5)),
         Layer(1, 3, 16, (1024, 1024), **SAME_3X3),
         Layer(1, 32, 32, (512, 512), **SAME_3X3),
     ],

@@ -336,7 +336,7 @@ ERRORS = [
     ),
     (lambda: weights(groups=2), ValueError, "groups is 2, expected a positive divisor"),
     (lambda: weights(groups=0), ValueError, "groups is 0"),
-    (lambda: weights(algorithm="fft"), ValueError, "algorithm is 'fft'"),
+    (lambda: weights(algorithm="strassen"), ValueError, "algorithm is 'strassen'"),
     (
         lambda: weights(G[..., :2, :2], stride=2, algorithm="winograd"),
         ValueError,

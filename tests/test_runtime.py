@@ -22,7 +22,7 @@ def test_the_operators_on_the_other_instruction_sets(isa):
     assert f"isa: {isa}\n" in run(sys.executable, "-m", "gradops", env={"GRADOPS_ISA": isa})
     files = [
         ROOT / f"tests/test_{name}.py"
-        for name in ("conv", "methods", "winograd", "pad", "pool", "points")
+        for name in ("conv", "methods", "winograd", "fft", "zeros", "pad", "pool", "points")
     ]
     assert " passed" in run(
         sys.executable,

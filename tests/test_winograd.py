@@ -1,4 +1,4 @@
-"""Winograd in the forward pass and the input gradient, and its safety in all three passes."""
+"""Winograd in the forward pass and the input gradient, and its and the FFT's safety."""
 
 import numpy as np
 import pytest
@@ -80,10 +80,13 @@ def test_auto_is_winograd_where_that_pays_and_the_default_is_direct():
     np.testing.assert_equal(gradops.conv(x, w, padding=1), direct[0])
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(90))
 def test_nothing_is_spoiled_that_the_direct_algorithm_keeps_finite(seed):
-    rng = np.random.default_rng(seed)
-    layer = pick(rng, list(STRIDED.values())) if seed % 10 == 0 else random_layer(rng, True)
+    rng, algorithm = np.random.default_rng(seed), "winograd" if seed < 60 else "fft"
+    if algorithm == "winograd" and seed % 10 == 0:
+        layer = pick(rng, list(STRIDED.values()))
+    else:
+        layer = random_layer(rng, True, plain=algorithm == "fft")
     dtype = pick(rng, FLOATS)
     arrays = tensors(rng, layer, dtype, normal)
     largest = 6e4 if dtype == np.float16 else 1e308 if arrays[0].real.itemsize == 8 else 2e38
@@ -93,7 +96,7 @@ def test_nothing_is_spoiled_that_the_direct_algorithm_keeps_finite(seed):
     with np.errstate(all="ignore"):
         exact = definitions(layer, *arrays)
     direct = passes(layer, *arrays, algorithm="direct")
-    results = passes(layer, *arrays, algorithm="winograd", num_threads=1)
+    results = passes(layer, *arrays, algorithm=algorithm, num_threads=1)
     for result, plain, expected in zip(results, direct, exact, strict=True):
         finite = np.isfinite(plain)
         assert np.isfinite(result[finite]).all() or result is results[2]
@@ -103,11 +106,11 @@ def test_nothing_is_spoiled_that_the_direct_algorithm_keeps_finite(seed):
         assert (error <= 2**-7 * np.abs(expected[finite]).max(initial=0)).all()
     taps = tuple(range(2, array.ndim))
     assert np.isfinite(results[2]).all(taps)[np.isfinite(direct[2]).all(taps)].all()
-    threaded = passes(layer, *arrays, algorithm="winograd", num_threads=pick(rng, [2, 64]))
+    threaded = passes(layer, *arrays, algorithm=algorithm, num_threads=pick(rng, [2, 64]))
     np.testing.assert_equal(list(map(wide, threaded)), list(map(wide, results)))
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "winograd"])
+@pytest.mark.parametrize("algorithm", ["auto", "winograd", "fft"])
 def test_sums_near_the_largest_float_do_not_overflow_early(algorithm):
     input, options = np.ones((1, 64, 16, 16), np.float32), {"padding": 1, "algorithm": algorithm}
     grad_weight = gradops.conv_backward_weights(5e35 * input, input, 3, **options)
@@ -134,5 +137,7 @@ def test_what_meets_only_padding_is_exactly_zero(layer):
     arrays = tensors(np.random.default_rng(0), layer, np.float32, normal)
     exact = definitions(layer, *arrays)
     assert not all(expected.all() for expected in exact)
-    for result, expected in zip(passes(layer, *arrays, algorithm="winograd"), exact, strict=True):
-        np.testing.assert_array_equal(result == 0, expected == 0)
+    for algorithm in ["winograd", "fft"][: 1 + (max(layer.stride + layer.dilation) == 1)]:
+        results = passes(layer, *arrays, algorithm=algorithm)
+        for result, expected in zip(results, exact, strict=True):
+            np.testing.assert_array_equal(result == 0, expected == 0)

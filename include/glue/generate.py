@@ -20,7 +20,7 @@ def functions(text: str) -> list[tuple[str, str, list[str]]]:
 def members(body: str) -> list[str]:
     """A struct's fields, one to a line."""
     lines = []
-    for field in re.findall(r"\w.*(?=;)", body):
+    for field in re.findall(r"\w[^;]*(?=;)", " ".join(body.split())):
         kind, names = re.findall(r"((?:const )?\w+) (.*)", field)[0]
         lines += (
             [f"{field} noexcept nogil"]

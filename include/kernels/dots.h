@@ -2,10 +2,13 @@
 #ifndef GRADOPS_DOTS_H
 #define GRADOPS_DOTS_H
 
-#include "stencil.h"
+#include "kernels.h"
+#include "masks.h"
+
+INLINE vec keep(vec value, lane_integers mask) { return (vec)((lane_integers)value & mask); }
 
 INLINE vec filter_at(const Dots *d, int64_t at) {
-    return d->repeats ? *(const real *)d->filter - (vec){0} : load(d->filter + at);
+    return d->repeats ? broadcast(d->filter) : load(d->filter + at);
 }
 
 INLINE void dot_rows(const Dots *d, int64_t first, int rows, lane_integers fresh) {
@@ -30,7 +33,7 @@ INLINE void dot_rows(const Dots *d, int64_t first, int rows, lane_integers fresh
 
 static void add_dots(const Dots *given) {
     Dots d = *given;
-    lane_integers fresh = lanes_between((LANES - d.length % LANES) % LANES, LANES);
+    lane_integers fresh = lane_numbers() >= (lane_integer)((LANES - d.length % LANES) % LANES);
     int64_t row = 0;
     for (; d.length >= LANES && row + DOT_ROWS <= d.count; row += DOT_ROWS)
         dot_rows(&d, row, DOT_ROWS, fresh);

@@ -2,12 +2,14 @@
  * VECTOR_REGISTERS. */
 #include "kernels.h"
 
+#include "butterfly.h"
 #include "dots.h"
 #include "fold.h"
 #include "long_rows.h"
 #include "maximum.h"
 #include "move.h"
 #include "multiply.h"
+#include "sparse.h"
 #include "stencil.h"
 #include "sums.h"
 #include "winograd.h"
@@ -22,16 +24,20 @@ const Kernels TABLE = {
     .tile_rows = TILE_ROWS,
     .tile_vectors = TILE_VECTORS,
     .narrow_rows = NARROW_ROWS,
+    .stencil_side = SIDE,
     .move = move,
     .fold = fold,
     .multiply = multiply,
     .multiply_lanewise = multiply_lanewise,
+    .multiply_sparse = multiply_sparse,
     .multiply_long_rows = multiply_long_rows,
     .add_dots = add_dots,
-    .sum_stencils = sum_stencils,
+    .run_stencil = run_stencil,
     .transform_source = transform_source,
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,
+    .run_butterflies = run_butterflies,
+    .multiply_spectra = multiply_spectra,
     .find_maxima = find_maxima,
     .add = add,
     .is_within = is_within,

@@ -49,10 +49,20 @@ typedef struct {
     int64_t sums_stride;    /* between rows */
     const int64_t *targets; /* NULL, or instead where each row of the sums is */
     int overwrite;
-    const char *ahead;            /* memory to prefetch meanwhile, at these offsets */
+    int unsigned_zeros; /* a sum that underflows is +0, whether or not zeros were skipped */
+    const char *ahead;  /* memory to prefetch meanwhile, at these offsets */
     const int64_t *ahead_offsets; /* entry 0 is readable even if there are none */
     int64_t ahead_count;
 } Strip;
+
+/* A part of a Strip's terms: a vector of them or more, at most SPARSE_TERMS, and adjacent in the
+ * source. The strip has any number of rows, at most SPARSE_VECTORS vectors, and full-width panels.
+ */
+enum { SPARSE_VECTORS = 8, SPARSE_TERMS = 64 };
+typedef struct {
+    char *partial; /* SPARSE_VECTORS for each row, which carry its sums from pass to pass */
+    int is_first, is_last;
+} SparsePass;
 
 /* sums[row, i] (+)= sum over term of filter[term, row] * source[terms[term] + i]
  *
@@ -77,23 +87,37 @@ typedef struct {
     char *sums;
 } Dots;
 
-/* For each plane, and for y and x below STENCIL, a vector whose lanes add up to:
- *
- *   sums[y, x] += sum over row and column of source[row + y, column + x] * filter[row, column]
- *
- * Columns are adjacent reals. The source is zero but for `rows` rows from `top`, and the columns
- * from `left` up to `right`. Yet the kernel loads all columns of the rows that exist, up
- * to the width in whole vectors, and two more of the source. */
-enum { STENCIL = 3, STENCIL_WIDTH = 1024 /* the most bytes in a row of the filter */ };
+/* One vector of a row of positions. Masks have a bit for each lane. */
+enum { MOST_STENCIL_SIDE = 5 };
 typedef struct {
-    const char *source, *filter;
-    int64_t source_strides[2], filter_strides[2]; /* between planes, and rows */
-    int64_t ahead;                                /* how far on to prefetch */
-    int64_t planes, height, width;                /* of the filter */
-    int64_t top, rows, left, right;
-    char *sums;
-    int64_t sums_stride; /* between planes */
-} StencilSums;
+    int64_t source, positions, taps;   /* offsets */
+    int32_t inside[MOST_STENCIL_SIDE]; /* the source cells that exist, at each shift */
+    int32_t wanted[2];                 /* the positions that do */
+} StencilColumn;
+
+/* For each plane and column, over a tile of taps and `height` rows of positions:
+ *
+ *   positions[row] (+)= bias + sum over y and x of source[row + y, x] * taps[y, x]
+ *   taps[y, x] += sum over row of source[row + y, x] * positions[row], if it `sums_taps`
+ *
+ * A tap is a vector if it is summed or lanewise, and else a real. The source is zero but for `rows`
+ * rows from `top`. Arrays of three are for the source, the positions and the taps.
+ *
+ * A 3x3 tile can have a stride of 2 both ways. If it `skips`, the source is the wide side: `inside`
+ * covers two vectors of it, and the last lane is unused. If it `spreads`, the positions are:
+ * `wanted` covers two vectors of them, and the first meets the taps 0 and 2 of a row. */
+typedef struct {
+    const char *source, *bias;
+    char *positions, *taps;
+    const StencilColumn *columns;
+    int64_t planes, count, height, top, rows;
+    int64_t plane_strides[3], bias_stride;
+    int64_t pitches[2], ahead[2]; /* between rows, and how far on to prefetch */
+    int64_t shift;                /* in the source, between the taps of a row */
+    int64_t tile[2], tap_strides[2];
+    int sums_taps, lanewise, overwrite, skips, spreads;
+    int starts_odd; /* the first row that it spreads to meets only tap 1 of a column */
+} Stencil;
 
 /* Winograd tiles of `vectors` vectors of channels. Along each of two axes a tile has `size`
  * cells and 5 or 6 points, or, where size is 1, is left as it is. */
@@ -105,6 +129,17 @@ typedef struct {
     char *points;
     int64_t tile_stride, point_stride;
 } Tiles;
+
+/* Splits each block of a complex sequence in two, once or twice, or joins them again.
+ * conv/fourier.pyx has the idea. A block's root is a vector of real parts, and one of imaginary
+ * parts. */
+typedef struct {
+    char *data;
+    int64_t imaginary; /* from a real part to its imaginary part */
+    int64_t blocks, block_bytes;
+    const char *roots;
+    int levels, inverse;
+} Butterflies;
 
 /* One pooling window, for `count` adjacent channels of reals: a vector of them or more. */
 typedef struct {
@@ -141,7 +176,7 @@ typedef struct {
 typedef struct {
     int dtype, itemsize; /* of real */
     int lanes;           /* reals in a vector */
-    int tile_rows, tile_vectors, narrow_rows;
+    int tile_rows, tile_vectors, narrow_rows, stencil_side;
 
     /* Copies and converts. Fast where the columns of `to` are adjacent, and the columns or
      * rows of `from_` are adjacent or every other element. */
@@ -157,13 +192,19 @@ typedef struct {
      * so each lane is a product of its own. */
     void (*multiply_lanewise)(const Strip *);
 
+    void (*multiply_sparse)(const Strip *, const SparsePass *);
     void (*multiply_long_rows)(const LongRows *);
     void (*add_dots)(const Dots *);
-    void (*sum_stencils)(const StencilSums *);
+    void (*run_stencil)(const Stencil *);
 
     void (*transform_source)(const Tiles *); /* as many cells as points */
     void (*transform_filter)(const Tiles *); /* 2 or more cells, and fewer than points */
     void (*transform_sums)(const Tiles *);   /* the reverse */
+
+    void (*run_butterflies)(const Butterflies *);
+    /* sums (+)= source * conj(filter) / their length. The real parts take `imaginary` bytes. */
+    void (*multiply_spectra)(char *sums, const char *source, const char *filter, int64_t imaginary,
+                             int overwrite);
 
     void (*find_maxima)(const Maxima *); /* the first of tied ones, or the last NaN */
 

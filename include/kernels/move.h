@@ -73,8 +73,10 @@ INLINE void transpose_vectors(char *target, int64_t row_stride, int to, const ch
     vec rows[PIECE];
     FOR_UNROLLED (i, PIECE) {
         piece parts[PIECES];
+        const char *first = source + i * column_stride;
+        __asm__("" : "+r"(first)); /* or the compiler spills an address for each column */
         FOR_UNROLLED (p, PIECES)
-            parts[p] = load_piece(source + (p * PIECE + i) * column_stride, from);
+            parts[p] = load_piece(first + p * PIECE * column_stride, from);
         rows[i] = join_pieces(parts);
     }
     TRANSPOSE(vec, rows, IN_EACH_PIECE);

@@ -37,7 +37,7 @@ INLINE void add_term(vec sums[][TILE_VECTORS], const char *const *sources, int64
     }
 }
 
-INLINE char *sums_of(const Strip *s, char *first, int row) {
+INLINE char *sums_of(const Strip *s, char *first, int64_t row) {
     return first + (s->targets ? s->targets[row] : row * s->sums_stride);
 }
 
@@ -73,6 +73,11 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
     for (; term != end; term++, filter += term_stride)
         add_term(sums, sources, *term, filter, rows, vectors, lanewise);
 
+    if (s->unsigned_zeros) {
+        FOR_UNROLLED (row, rows)
+            FOR_UNROLLED (v, vectors)
+                sums[row][v] += 0;
+    }
     if (!s->overwrite) {
         FOR_UNROLLED (row, rows)
             FOR_UNROLLED (v, vectors)

@@ -19,8 +19,10 @@ enum { KIB = 1024 };
      .scattered_byte = 0.029,                                                                      \
      .point_product = 1.19,                                                                        \
      .point_vector = 3.91,                                                                         \
-     .stencil_pass = 12.6,                                                                         \
-     .stencil_row = 14.3}
+     .butterfly = 1,                                                                               \
+     .stencil_pass = 30,                                                                           \
+     .stencil_row = 2.64,                                                                          \
+     .streamed_byte = 0.142}
 
 #if defined(__x86_64__)
 extern const Kernels baseline_4, baseline_8, avx2_4, avx2_8, avx512_4, avx512_8;
@@ -44,8 +46,10 @@ InstructionSet instruction_sets[] = {
        .scattered_byte = 0.014,
        .point_product = 1.06,
        .point_vector = 4.33,
-       .stencil_pass = 13.3,
-       .stencil_row = 10.9},
+       .butterfly = 0.73,
+       .stencil_pass = 21.3,
+       .stencil_row = 4.2,
+       .streamed_byte = 0.073},
       {8 * KIB, 128 * KIB, 256 * KIB}}},
     {"avx512",
      &avx512_4,
@@ -64,8 +68,10 @@ InstructionSet instruction_sets[] = {
        .scattered_byte = 0.0227,
        .point_product = 0.995,
        .point_vector = 7.73,
-       .stencil_pass = 10.8,
-       .stencil_row = 23.2},
+       .butterfly = 1.16,
+       .stencil_pass = 32.8,
+       .stencil_row = 3.22,
+       .streamed_byte = 0.0681},
       {8 * KIB, 128 * KIB, 256 * KIB}}},
 };
 #else

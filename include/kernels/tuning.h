@@ -22,8 +22,10 @@ typedef struct {
     double scattered_byte;
     double point_product; /* a cycle of a register tile, when its operands are Winograd's points */
     double point_vector;  /* to transform one */
+    double butterfly;     /* a vector, in one level of an FFT */
     double stencil_pass;  /* to start a pass down a vector of columns */
-    double stencil_row;   /* one row of that pass */
+    double stencil_row;   /* one row of that pass, beside its loads and products */
+    double streamed_byte; /* that a kernel reads or writes where it lies */
 } Costs;
 
 /* In bytes. They follow from the caches that `lscpu --caches` lists, for the smallest in use. */

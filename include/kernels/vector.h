@@ -8,6 +8,10 @@
 
 #include "../gradops.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #if REAL_BYTES == 4
 typedef float real;
 typedef int32_t lane_integer;
@@ -44,27 +48,22 @@ typedef real unaligned_piece __attribute__((vector_size(16), aligned(1), may_ali
                  at = next_##at < (length) - (width) ? next_##at : (length) - (width))
 
 INLINE vec load(const char *from) { return *(const unaligned_vec *)from; }
+INLINE vec broadcast(const char *from) { return *(const real *)from - (vec){0}; }
 INLINE void store(char *to, vec value) { *(unaligned_vec *)to = value; }
 
 INLINE vec join_pieces(const piece *p) {
 #if VECTOR_BYTES == 16
     return p[0];
-#elif !defined(__clang__) && __GNUC__ < 12
-    vec joined = {0};
-    FOR_UNROLLED (lane, LANES)
-        joined[lane] = p[lane / PIECE][lane % PIECE];
-    return joined;
-#elif VECTOR_BYTES == 32 && REAL_BYTES == 4
-    return SHUFFLE(p[0], p[1], 0, 1, 2, 3, 4, 5, 6, 7);
+#elif VECTOR_BYTES == 64 && defined(__AVX512F__) /* so that each piece comes straight from memory  \
+                                                  */
+    __m512 joined = _mm512_insertf32x4(_mm512_castps128_ps512((__m128)p[0]), (__m128)p[1], 1);
+    return (vec)_mm512_insertf32x4(_mm512_insertf32x4(joined, (__m128)p[2], 2), (__m128)p[3], 3);
 #elif VECTOR_BYTES == 32
-    return SHUFFLE(p[0], p[1], 0, 1, 2, 3);
-#elif REAL_BYTES == 4
-    return SHUFFLE(SHUFFLE(p[0], p[1], 0, 1, 2, 3, 4, 5, 6, 7),
-                   SHUFFLE(p[2], p[3], 0, 1, 2, 3, 4, 5, 6, 7), 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10,
-                   11, 12, 13, 14, 15);
+    return (vec)_mm256_insertf128_ps(_mm256_castps128_ps256((__m128)p[0]), (__m128)p[1], 1);
 #else
-    return SHUFFLE(SHUFFLE(p[0], p[1], 0, 1, 2, 3), SHUFFLE(p[2], p[3], 0, 1, 2, 3), 0, 1, 2, 3, 4,
-                   5, 6, 7);
+    vec joined;
+    memcpy(&joined, p, sizeof joined);
+    return joined;
 #endif
 }
 
@@ -73,6 +72,20 @@ INLINE piece piece_of(vec whole, int index) {
     memcpy(&part, (const char *)&whole + 16 * index, 16);
     return part;
 }
+
+/* A shuffle's lanes: FROM(lane) for each lane. */
+#define TWO_LANES(FROM, at) FROM(at), FROM(at + 1)
+#define FOUR_LANES(FROM, at) TWO_LANES(FROM, at), TWO_LANES(FROM, at + 2)
+#define EIGHT_LANES(FROM, at) FOUR_LANES(FROM, at), FOUR_LANES(FROM, at + 4)
+#if VECTOR_BYTES / REAL_BYTES == 2
+#define EACH_LANE(FROM) TWO_LANES(FROM, 0)
+#elif VECTOR_BYTES / REAL_BYTES == 4
+#define EACH_LANE(FROM) FOUR_LANES(FROM, 0)
+#elif VECTOR_BYTES / REAL_BYTES == 8
+#define EACH_LANE(FROM) EIGHT_LANES(FROM, 0)
+#else
+#define EACH_LANE(FROM) EIGHT_LANES(FROM, 0), EIGHT_LANES(FROM, 8)
+#endif
 
 /* A shuffle's lanes: PATTERN(first lane of the piece, lanes in an operand) for each piece. */
 #define IN_ONE_PIECE(PATTERN) PATTERN(0, PIECE)

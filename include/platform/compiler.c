@@ -25,7 +25,8 @@ int count_usable_sets(void) {
     unsigned a, b, c = 0, d;
     __builtin_cpu_init();
     __get_cpuid(1, &a, &b, &c, &d);
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(c & bit_F16C))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(c & bit_F16C) ||
+        !__builtin_cpu_supports("bmi"))
         return 1;
 #ifdef GRADOPS_AVX512_ON_AVX2
     return 3;

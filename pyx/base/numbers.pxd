@@ -41,6 +41,14 @@ cdef inline int64_t gcd(int64_t a, int64_t b) noexcept nogil:
     return a
 
 
+cdef inline int log2_of(int64_t count) noexcept nogil:
+    """Rounds up."""
+    cdef int bits = 0
+    while (count - 1) >> bits > 0:
+        bits += 1
+    return bits
+
+
 cdef inline int64_t even_step(int64_t count, int64_t most) noexcept nogil:
     """The step that cuts count into the fewest parts of at most `most`, as evenly as it can."""
     return ceil_div(count, ceil_div(count, most)) if count > 0 else 1

@@ -21,6 +21,10 @@ from pyx.base.view cimport AXES, View
 from pyx.headers cimport Kernels
 
 
+cdef enum:
+    NO_AXIS = -1
+    EVERY_AXIS = -2
+
 cdef struct Correlation:
     const Kernels *kernels
     View source, filter, result
@@ -44,3 +48,4 @@ cdef extern void crop_unread_source(Correlation *) noexcept nogil
 cdef extern int64_t count_phases(const Correlation *, int axis) noexcept nogil
 cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nogil
 cdef extern void take_real_product(Correlation *, int part, int turn) noexcept nogil
+cdef extern void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil

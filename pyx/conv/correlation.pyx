@@ -1,4 +1,4 @@
-# The ways to take a part of a correlation. Each changes it in place.
+# The ways to take a part of a correlation, or to restate it. Each changes it in place.
 
 from pyx.base.boxes cimport crop_to_box
 from pyx.base.isa cimport kernels_for
@@ -127,3 +127,12 @@ cdef void take_real_product(Correlation *c, int part, int turn) noexcept nogil:
         ^ (source_part & c.conjugates_source)
         ^ (filter_part & c.conjugates_filter)
     )
+
+
+cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
+    """Replaces the strides, to plan from the shapes alone."""
+    cdef int axis
+    for axis in range(AXES):
+        c.source.strides[axis] = c.filter.strides[axis] = c.result.strides[axis] = (
+            c.kernels.itemsize if adjacent in (axis, EVERY_AXIS) else 0
+        )

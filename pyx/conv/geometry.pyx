@@ -1,6 +1,6 @@
 from gradops.capi cimport (
-    GRADOPS_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DATA_WINOGRAD, GRADOPS_ERROR_VALUE, GRADOPS_OK,
-    GRADOPS_WINOGRAD,
+    GRADOPS_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DATA_FFT, GRADOPS_ERROR_VALUE, GRADOPS_FFT,
+    GRADOPS_OK,
 )
 from pyx.base.numbers cimport add_overflows, ceil_div, multiply_overflows
 from pyx.base.tensor cimport check_positive, check_size, check_spatial_dims, expect_axes
@@ -144,11 +144,11 @@ cdef int read_geometry(
     )
     if status:
         return status
-    if not GRADOPS_AUTO <= desc.algorithm <= GRADOPS_WINOGRAD:
+    if not GRADOPS_AUTO <= desc.algorithm <= GRADOPS_FFT:
         return fail(
             GRADOPS_ERROR_VALUE, "algorithm is %d, expected a gradops_algorithm", desc.algorithm
         )
-    if not GRADOPS_DATA_DIRECT <= desc.data_algorithm <= GRADOPS_DATA_WINOGRAD:
+    if not GRADOPS_DATA_DIRECT <= desc.data_algorithm <= GRADOPS_DATA_FFT:
         return fail(
             GRADOPS_ERROR_VALUE, "data_algorithm is %jd, expected a gradops_data_algorithm",
             desc.data_algorithm,

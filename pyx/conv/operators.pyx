@@ -4,13 +4,13 @@ from libc.string cimport memcpy
 
 from gradops.capi cimport (
     GRADOPS_AUTO, GRADOPS_DATA_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE,
-    GRADOPS_FLOAT32, GRADOPS_OK,
+    GRADOPS_FFT, GRADOPS_FLOAT32, GRADOPS_OK,
 )
 from pyx.base.call cimport Summary, room_for
 from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows
 from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape
-from pyx.base.view cimport X
+from pyx.base.view cimport X, Z
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.geometry cimport (
     Geometry, Shape, bias_shape, output_shape, read_geometry, read_layout, weight_shape,
@@ -112,11 +112,20 @@ cdef inline int data_algorithm(const gradops_conv_desc *desc) noexcept nogil:
 
 
 cdef int resolve_algorithm(const Correlation *c, const Geometry *g, int *algorithm) noexcept nogil:
-    algorithm[0] = choose_algorithm(c, algorithm[0])
+    cdef int axis = Z, asked = algorithm[0]
+    algorithm[0] = choose_algorithm(c, asked)
     if algorithm[0] != GRADOPS_AUTO:
         return GRADOPS_OK
     if forced_method():
         return fail(GRADOPS_ERROR_VALUE, "the forced method does not apply")
+    if asked == GRADOPS_FFT:
+        while axis < X and g.stride[axis] == g.dilation[axis] == 1:
+            axis += 1
+        return fail(
+            GRADOPS_ERROR_VALUE,
+            "algorithm 'fft' needs stride 1 and dilation 1, but an axis has stride %jd and "
+            "dilation %jd", g.stride[axis], g.dilation[axis],
+        )
     return fail(
         GRADOPS_ERROR_VALUE,
         "algorithm 'winograd' needs, on one of the last two axes, stride 1, a kernel size of 2 or "

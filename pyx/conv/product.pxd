@@ -26,6 +26,7 @@ cdef struct Lookahead:
 cdef extern void reset_lookahead(Lookahead *) noexcept nogil
 cdef extern void look_ahead_to(Lines *, const View *) noexcept nogil
 cdef extern void pace_lookahead(Lookahead *, int64_t strips) noexcept nogil
+cdef extern void take_lines(Strip *, Lookahead *) noexcept nogil
 cdef extern int64_t repeat_offsets(
     int64_t *, int64_t filled, int64_t count, int64_t run, int64_t stride, int64_t run_stride
 ) noexcept nogil
@@ -47,3 +48,11 @@ cdef inline Strip new_strip() noexcept nogil:
     cdef Strip strip
     memset(&strip, 0, sizeof(strip))
     return strip
+
+
+cdef inline void skip_rows(Strip *strip, int64_t count) noexcept nogil:
+    strip.rows += count
+    if strip.targets:
+        strip.targets += count
+    else:
+        strip.sums += count * strip.sums_stride

@@ -55,7 +55,10 @@ cdef void pace_lookahead(Lookahead *ahead, int64_t strips) noexcept nogil:
     )
 
 
-cdef inline void take_lines(Strip *strip, Lookahead *ahead) noexcept nogil:
+cdef void take_lines(Strip *strip, Lookahead *ahead) noexcept nogil:
+    strip.ahead, strip.ahead_offsets, strip.ahead_count = strip.source, strip.rows, 0
+    if not ahead:
+        return
     cdef Lines *lines = &ahead.operands[0 if lines_left(&ahead.operands[0]) else 1]
     if lines_left(lines):
         strip.ahead, strip.ahead_offsets = lines.data, &lines.offsets[lines.taken]
@@ -107,18 +110,12 @@ cdef void multiply(
     cdef int64_t rows = product.row_count // strips, taller = product.row_count % strips
     for number in range(strips):
         strip.row_count = rows + (number < taller)
-        strip.ahead, strip.ahead_offsets, strip.ahead_count = strip.source, strip.rows, 0
-        if ahead:
-            take_lines(&strip, ahead)
+        take_lines(&strip, ahead)
         if lanewise:
             kernels.multiply_lanewise(&strip)
         else:
             kernels.multiply(&strip)
-        strip.rows += strip.row_count
-        if strip.targets:
-            strip.targets += strip.row_count
-        else:
-            strip.sums += strip.row_count * strip.sums_stride
+        skip_rows(&strip, strip.row_count)
 
 
 cdef inline double tile_cycles(

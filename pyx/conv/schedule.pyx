@@ -12,18 +12,15 @@ from pyx.base.copy cimport clear_in_parallel, store_view
 from pyx.base.dtypes cimport is_complex
 from pyx.base.reduction cimport Reduction, reduction_bytes
 from pyx.base.threads cimport team_for, threads_for
-from pyx.base.view cimport AXES, SAMPLE, X, Z, count_of
+from pyx.base.view cimport SAMPLE, X, Z, count_of
 from pyx.conv.correlation cimport (
-    count_phases, crop_unread_source, take_phase, take_real_product, trim,
+    EVERY_AXIS, NO_AXIS, count_phases, crop_unread_source, suppose_adjacent, take_phase,
+    take_real_product, trim,
 )
 from pyx.conv.method cimport Job, uncut_layout
 from pyx.conv.methods.table cimport forced_method, method_at
 from pyx.conv.tasks cimport run_job
 
-
-cdef enum:
-    NO_AXIS = -1
-    EVERY_AXIS = -2
 
 cdef struct Choice:
     const Method *method
@@ -57,15 +54,6 @@ cdef double take_form(Correlation *form, const Method *method, const Correlation
             taps = <double>c.filter.shape[axis] / form.filter.shape[axis]
             times *= (taps + phases) / 2 if method.algorithm == GRADOPS_DIRECT else phases
     return times if method.applies(form) and method.applies(&smallest) else 0
-
-
-cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
-    """Replaces the strides, to plan from the shapes alone."""
-    cdef int axis
-    for axis in range(AXES):
-        c.source.strides[axis] = c.filter.strides[axis] = c.result.strides[axis] = (
-            c.kernels.itemsize if adjacent in (axis, EVERY_AXIS) else 0
-        )
 
 
 cdef inline bint is_allowed(

@@ -100,7 +100,8 @@ static void force_each_method(Problem *p) {
         Array *output = &p->arrays[p->count - 1];
         size_t size;
         gradops_private_force_method(method);
-        p->forced = strcmp(gradops_private_method(method), "winograd") == 0;
+        const char *name = gradops_private_method(method);
+        p->forced = strcmp(name, "winograd") == 0 || strcmp(name, "fft") == 0;
         if (call(p, &size, NULL, 0) != GRADOPS_OK)
             continue;
         Guarded workspace = guarded(size, 1);

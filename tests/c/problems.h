@@ -119,9 +119,10 @@ static int try_geometry(gradops_conv_desc *d, int64_t *x, int64_t *w, int64_t *y
         d->dilation[axis] = PICK(1, 1, 1, 2, 5);
         d->pad_low[axis] = PICK(0, 0, 1, 4, -1);
         d->pad_high[axis] = PICK(0, 0, 1, 4, -1);
-        if (stencil) { /* its kernel loads as far past a row as the padding reaches */
+        if (stencil) { /* its kernel masks the padding, and has a form for stride 2 */
             w[2 + axis] = d->kernel[axis] = 3;
-            d->stride[axis] = d->dilation[axis] = 1;
+            d->stride[axis] = axis ? d->stride[0] : PICK(1, 2);
+            d->dilation[axis] = 1;
             d->pad_low[axis] += axis * PICK(0, 60);
             d->pad_high[axis] += axis * PICK(0, 60);
         }
@@ -318,7 +319,7 @@ static void make_problem(Problem *p, int problem_seed) {
         make_neighbours(p, real_dtype(dtype));
 }
 
-/* The answers are exact but for one rounding to the dtype, and for Winograd's error. */
+/* The answers are exact but for one rounding to the dtype, and for the error of transforms. */
 static void check_answer(const Problem *p) {
     int tiled = p->kind < CONV_BIAS && (p->conv.algorithm == GRADOPS_WINOGRAD || p->forced);
     for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++) {

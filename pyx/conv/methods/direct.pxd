@@ -7,13 +7,14 @@ from pyx.conv.patch cimport Patch, PatchState
 
 cdef struct Direct:
     bint lanewise  # the lanes hold groups, where otherwise they hold columns
+    bint skips_zeros  # where a chunk has enough of them
     bint interleaved  # the source's channels are adjacent in memory
     Patch patch
     int64_t panel_lanes, term_stride, panel_stride, panels_size  # of one chunk of the filter
     int64_t pass_terms  # the most to sum in registers
     bint keeps_filter  # all its chunks stay packed, for the thread's next block
     int64_t sums_stride  # between rows
-    int64_t patch_at, panels_at, rows_at, terms_at, targets_at, ahead_at  # in a thread's scratch
+    int64_t patch_at, panels_at, rows_at, terms_at, targets_at, ahead_at, sparse_at  # in scratch
 
 # The box that a table of offsets lists.
 cdef struct Listed:

@@ -22,6 +22,7 @@ from pyx.conv.product cimport (
     Lookahead, count_strips, fill_offsets, look_ahead_to, multiply, new_strip, pace_lookahead,
     reset_lookahead,
 )
+from pyx.conv.sparse cimport multiply_sparse
 from pyx.headers cimport Kernels, Strip
 
 
@@ -180,6 +181,7 @@ cdef void sum_direct(
     product.vectors = ceil_div(block.part.result.shape[COLUMN], kernels.lanes)
     product.term_stride, product.panel_stride = own.term_stride, own.panel_stride
     product.sums, product.sums_stride = sums, own.sums_stride
+    product.unsigned_zeros = own.skips_zeros
     cdef const View *result = &block.part.result
     cdef bint adds = False
     if sums_in_place(job):
@@ -213,6 +215,8 @@ cdef void sum_direct(
             look_ahead(ahead, job, block, number + 1, packs or not panels)
         else:
             look_ahead_to_next_task(ahead, job, block.number, first, end, not own.keeps_filter)
+        if own.skips_zeros and multiply_sparse(&chunk, &product, ahead, scratch + own.sparse_at):
+            continue
         pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors))
         multiply(kernels, False, &product, ahead)
     if own.keeps_filter and panels:

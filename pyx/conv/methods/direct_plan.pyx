@@ -18,7 +18,8 @@ from pyx.conv.method cimport count_tasks, move_cycles, uncut_layout
 from pyx.conv.methods.direct cimport Direct, DirectState
 from pyx.conv.patch cimport Patch, Windows, lies_inside, shape_patch, windows_of
 from pyx.conv.product cimport Lookahead, product_cycles
-from pyx.headers cimport Budgets, Kernels
+from pyx.conv.sparse cimport sparse_scratch_bytes
+from pyx.headers cimport SPARSE_VECTORS, Budgets, Kernels
 
 
 cdef enum:
@@ -48,6 +49,11 @@ cdef enum:
 
 cdef bint takes_any(Correlation *c) noexcept nogil:
     return True
+
+
+cdef bint takes_sparse(Correlation *c) noexcept nogil:
+    """A row's tile needs enough vectors to hide the latency."""
+    return 2 * c.result.shape[COLUMN] >= SPARSE_VECTORS * c.kernels.lanes
 
 
 cdef bint takes_exchanged(Correlation *c) noexcept nogil:
@@ -135,7 +141,8 @@ cdef inline bint is_wide(const Correlation *c) noexcept nogil:
 
 
 cdef inline int64_t column_bytes(const Correlation *c) noexcept nogil:
-    return WIDE_COLUMN_BYTES if is_wide(c) else COLUMN_BYTES
+    """A source that is read with a stride is costly to load too."""
+    return WIDE_COLUMN_BYTES if is_wide(c) or c.filter_step[X] > 1 else COLUMN_BYTES
 
 
 cdef inline int64_t cells_per_step(const int64_t *steps) noexcept nogil:
@@ -157,7 +164,8 @@ cdef void cut_chunks(Direct *own, Layout *layout, const Correlation *c) noexcept
     elif own.interleaved and cells_of(&c.result) == 1:
         terms = budget.strip // LINE
     else:
-        terms = budget.panel // min(columns * itemsize, column_bytes(c))
+        terms = WIDE_COLUMN_BYTES if is_wide(c) else COLUMN_BYTES
+        terms = budget.panel // min(columns * itemsize, terms)
         terms = clip(terms, FEWEST_TERMS, CHUNK_TERMS)
         if c.filter.shape[X] >= 8:  # far-apart terms, as a patch embedding has
             terms = min(terms, budget.strip // itemsize // min(c.filter_step[X], LINE // itemsize))
@@ -218,7 +226,7 @@ cdef void lay_out_direct(
 ) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
     cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
-    own.lanewise, own.interleaved = lanewise, interleaved
+    own.lanewise, own.interleaved, own.skips_zeros = lanewise, interleaved, False
     cut_chunks(own, layout, c)
     cut_blocks(own, layout, c, cycles, threads)
 
@@ -254,6 +262,17 @@ cdef void lay_out_product(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
     lay_out_direct(layout, c, cycles, threads, False, c.source.strides[ROW] == c.kernels.itemsize)
+
+
+cdef void lay_out_sparse(
+    Layout *layout, const Correlation *c, double cycles, int threads
+) noexcept nogil:
+    cdef Direct *own = <Direct *>layout.room
+    lay_out_product(layout, c, cycles, threads)
+    own.skips_zeros = True
+    own.sparse_at = claim(&layout.reduction.scratch_bytes, sparse_scratch_bytes(
+        c.kernels, volume(layout.blocks.step, ROW), volume(layout.chunks.step, TERM)
+    ))
 
 
 cdef void lay_out_lanewise(
@@ -293,6 +312,11 @@ cdef double estimate_direct(const Correlation *c, bint lanewise) noexcept nogil:
 
 cdef double estimate_product(const Correlation *c) noexcept nogil:
     return estimate_direct(c, False)
+
+
+cdef double estimate_sparse(const Correlation *c) noexcept nogil:
+    """The data is not known yet. This gives up a little on dense data, for much on sparse."""
+    return 0.96 * estimate_product(c)
 
 
 cdef double estimate_lanewise(const Correlation *c) noexcept nogil:

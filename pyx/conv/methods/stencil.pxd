@@ -1,14 +1,33 @@
 from libc.stdint cimport int64_t
 
-from pyx.base.view cimport View
+from pyx.base.view cimport View, X
 from pyx.conv.correlation cimport Correlation
-from pyx.conv.method cimport Block, Job, Layout
+from pyx.conv.method cimport Block, Job
 
 
-cdef extern bint takes_stencil(Correlation *) noexcept nogil
-cdef extern double estimate_stencil(const Correlation *) noexcept nogil
-cdef extern void lay_out_stencil(Layout *, const Correlation *, double, int threads) noexcept nogil
+cdef struct StencilPlan:
+    bint lanewise  # the lanes hold groups, where otherwise they hold positions along a row
+    int64_t columns_at, weights_at  # in a thread's scratch
+
+# An axis of a correlation, by what its i and j mean.
+cdef struct Reach:
+    int64_t taps, dilation, positions, stride
+
+
 cdef extern void sum_stencil(
     const Job *, const Block *, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil
 cdef extern View view_stencil(const Job *, const Block *, char *sums) noexcept nogil
+
+
+cdef inline Reach reach_of(const Correlation *c, int axis) noexcept nogil:
+    cdef int64_t results = c.result.shape[axis], filters = c.filter.shape[axis]
+    if c.results_are_taps:
+        return Reach(results, c.result_step[axis], filters, c.filter_step[axis])
+    return Reach(filters, c.filter_step[axis], results, c.result_step[axis])
+
+
+cdef inline int64_t positions_per_column(const Correlation *c, bint lanewise) noexcept nogil:
+    if lanewise:
+        return 1
+    return c.kernels.lanes * c.source_step[X] - (reach_of(c, X).stride == 2)

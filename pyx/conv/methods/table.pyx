@@ -2,21 +2,23 @@
 #
 # The first takes anything. It also redoes the sums that another algorithm has spoiled.
 
-from gradops.capi cimport GRADOPS_DIRECT, GRADOPS_WINOGRAD
+from gradops.capi cimport GRADOPS_DIRECT, GRADOPS_FFT, GRADOPS_WINOGRAD
 from pyx.conv.methods.direct cimport sum_direct, view_direct
 from pyx.conv.methods.direct_plan cimport (
-    estimate_lanewise, estimate_product, lay_out_lanewise, lay_out_product, takes_any,
-    takes_exchanged, takes_rows_as_groups,
+    estimate_lanewise, estimate_product, estimate_sparse, lay_out_lanewise, lay_out_product,
+    lay_out_sparse, takes_any, takes_exchanged, takes_rows_as_groups, takes_sparse,
 )
 from pyx.conv.methods.dots cimport estimate_dots, lay_out_dots, sum_dots, takes_dots, view_dots
+from pyx.conv.methods.fft cimport estimate_fft, lay_out_fft, sum_fft, takes_fft, view_fft
 from pyx.conv.methods.positions cimport (
     estimate_positions, lay_out_positions, sum_positions, view_positions,
 )
 from pyx.conv.methods.scatter cimport (
     estimate_scatter, lay_out_scatter, sum_scatter, takes_scatter, view_scatter,
 )
-from pyx.conv.methods.stencil cimport (
-    estimate_stencil, lay_out_stencil, sum_stencil, takes_stencil, view_stencil,
+from pyx.conv.methods.stencil cimport sum_stencil, view_stencil
+from pyx.conv.methods.stencil_plan cimport (
+    estimate_groups, estimate_rows, lay_out_groups, lay_out_rows, takes_groups, takes_rows,
 )
 from pyx.conv.methods.tapwise cimport (
     estimate_tapwise, lay_out_tapwise, sum_tapwise, takes_tapwise, view_tapwise,
@@ -26,7 +28,7 @@ from pyx.conv.methods.winograd_plan cimport estimate_winograd, lay_out_winograd,
 
 
 cdef enum:
-    METHODS = 10
+    METHODS = 13
     WHOLE = 0
     IN_PHASES = 1
 
@@ -41,6 +43,10 @@ cdef void list_methods() noexcept nogil:
             takes_any, estimate_product, lay_out_product, sum_direct, view_direct,
         ),
         Method(
+            "sparse product", GRADOPS_DIRECT, IN_PHASES,
+            takes_sparse, estimate_sparse, lay_out_sparse, sum_direct, view_direct,
+        ),
+        Method(
             "lanewise", GRADOPS_DIRECT, IN_PHASES,
             takes_any, estimate_lanewise, lay_out_lanewise, sum_direct, view_direct,
         ),
@@ -53,8 +59,12 @@ cdef void list_methods() noexcept nogil:
             takes_rows_as_groups, estimate_lanewise, lay_out_lanewise, sum_direct, view_direct,
         ),
         Method(
-            "stencil", GRADOPS_DIRECT, IN_PHASES,
-            takes_stencil, estimate_stencil, lay_out_stencil, sum_stencil, view_stencil,
+            "stencil", GRADOPS_DIRECT, WHOLE,
+            takes_rows, estimate_rows, lay_out_rows, sum_stencil, view_stencil,
+        ),
+        Method(
+            "lanewise stencil", GRADOPS_DIRECT, IN_PHASES,
+            takes_groups, estimate_groups, lay_out_groups, sum_stencil, view_stencil,
         ),
         Method(
             "positions", GRADOPS_DIRECT, IN_PHASES,
@@ -76,6 +86,7 @@ cdef void list_methods() noexcept nogil:
             "winograd", GRADOPS_WINOGRAD, IN_PHASES,
             takes_winograd, estimate_winograd, lay_out_winograd, sum_winograd, view_winograd,
         ),
+        Method("fft", GRADOPS_FFT, WHOLE, takes_fft, estimate_fft, lay_out_fft, sum_fft, view_fft),
     ]
 
 

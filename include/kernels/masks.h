@@ -1,0 +1,84 @@
+/* Sets of lanes, for which each instruction set has its own instructions. */
+#ifndef GRADOPS_MASKS_H
+#define GRADOPS_MASKS_H
+
+#include "vector.h"
+
+#if REAL_BYTES == 4
+#define FOR_REALS(intrinsic, suffix) intrinsic##_ps##suffix
+#else
+#define FOR_REALS(intrinsic, suffix) intrinsic##_pd##suffix
+#endif
+
+INLINE lane_integers lane_numbers(void) {
+    lane_integers lanes = {0};
+    FOR_UNROLLED (lane, LANES)
+        lanes[lane] = lane;
+    return lanes;
+}
+
+/* Loads and stores under a mask do not touch the other lanes' memory. Loads give zeros there. */
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+typedef uint16_t Mask;
+INLINE Mask mask_of(int bits) { return (Mask)bits; }
+INLINE vec load_lanes(const char *from, Mask mask) {
+    return FOR_REALS(_mm512_maskz_loadu, )(mask, from);
+}
+INLINE void store_lanes(char *to, Mask mask, vec value) {
+    FOR_REALS(_mm512_mask_storeu, )(to, mask, value);
+}
+#elif VECTOR_BYTES == 32
+typedef __m256i Mask;
+INLINE Mask mask_of(int bits) { return (Mask)((1 << lane_numbers() & bits) != 0); }
+INLINE vec load_lanes(const char *from, Mask mask) {
+    return FOR_REALS(_mm256_maskload, )((const real *)from, mask);
+}
+INLINE void store_lanes(char *to, Mask mask, vec value) {
+    if (_mm256_movemask_epi8(mask) == -1) /* a masked store is slow on AMD's CPUs */
+        store(to, value);
+    else
+        FOR_REALS(_mm256_maskstore, )((real *)to, mask, value);
+}
+#else
+typedef int Mask;
+INLINE Mask mask_of(int bits) { return bits; }
+static __attribute__((noinline)) vec load_singly(const char *from, Mask mask) {
+    vec value = {0};
+    FOR_UNROLLED (lane, LANES)
+        if (mask >> lane & 1)
+            value[lane] = ((const real *)from)[lane];
+    return value;
+}
+static __attribute__((noinline)) void store_singly(char *to, Mask mask, vec value) {
+    FOR_UNROLLED (lane, LANES)
+        if (mask >> lane & 1)
+            ((real *)to)[lane] = value[lane];
+}
+INLINE vec load_lanes(const char *from, Mask mask) {
+    return __builtin_expect(mask == (1 << LANES) - 1, 1) ? load(from) : load_singly(from, mask);
+}
+INLINE void store_lanes(char *to, Mask mask, vec value) {
+    if (__builtin_expect(mask == (1 << LANES) - 1, 1))
+        store(to, value);
+    else
+        store_singly(to, mask, value);
+}
+#endif
+
+/* A bit for each lane. A NaN is not zero. */
+INLINE uint64_t nonzero_lanes(vec value) {
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+    return FOR_REALS(_mm512_cmp, _mask)(value, (vec){0}, _CMP_NEQ_UQ);
+#elif VECTOR_BYTES == 32
+    return (unsigned)FOR_REALS(_mm256_movemask, )((vec)(value != 0));
+#elif VECTOR_BYTES == 16 && defined(__x86_64__)
+    return (unsigned)FOR_REALS(_mm_movemask, )((vec)(value != 0));
+#else
+    uint64_t bits = 0;
+    FOR_UNROLLED (lane, LANES)
+        bits |= (uint64_t)(value[lane] != 0) << lane;
+    return bits;
+#endif
+}
+
+#endif

@@ -1,0 +1,250 @@
+# The FFT algorithm, by overlap-save, for long filters.
+#
+# The patch of one row and term is read as one long sequence, and the filter is laid out with the
+# same strides. One 1-D transform then serves every rank, and only the patch's volume is rounded
+# up to a power of two. What wraps around lands outside the block. A block's products stay
+# transformed until its chunks are summed.
+
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport INT64_MAX
+from libc.string cimport memcpy, memset
+
+from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, pack_box, volume
+from pyx.base.call cimport room_for
+from pyx.base.copy cimport load_view
+from pyx.base.isa cimport tuning
+from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, claim, even_step, log2_of, round_up
+from pyx.base.reduction cimport Reduction, choose_slabs
+from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Z, count_of, crop, scalar_view
+from pyx.conv.correlation cimport suppose_adjacent
+from pyx.conv.fourier cimport (
+    SHORTEST, Fourier, from_spectrum, list_roots, plan_fourier, to_spectrum,
+)
+from pyx.conv.method cimport move_cycles, take_chunk, uncut_layout
+from pyx.conv.patch cimport Patch, PatchState, Windows, load_patch, shape_patch, windows_of
+from pyx.headers cimport Costs
+
+
+cdef enum:
+    LONGEST_BYTES = 512 * KIB  # of a sequence
+    PRODUCTS_BYTES = 512 * KIB  # of a block's spectra
+    KEPT_FILTER_BYTES = 2 * MIB
+    SLAB_CHUNKS = 4  # which make up for a slab's inverse transform
+    SPAN = 64
+
+cdef struct Fft:
+    Fourier fourier
+    Patch patch
+    bint keeps_filter  # all its chunks stay transformed, for the thread's next block
+    int64_t roots_at, cells_at, source_at, filters_at, products_at  # in a thread's scratch
+
+cdef struct FftState:
+    bint has_roots
+    int64_t kept_filter  # its filter_number plus one
+
+
+cdef bint takes_fft(Correlation *c) noexcept nogil:
+    cdef int axis
+    for axis in range(Z, X + 1):
+        if not c.result_step[axis] == c.filter_step[axis] == c.source_step[axis] == 1:
+            return False
+    return True
+
+
+cdef double patch_cells(const Layout *layout) noexcept nogil:
+    cdef double cells = 1
+    cdef int axis
+    for axis in range(Z, X + 1):
+        cells *= <double>layout.blocks.step[axis] + layout.chunks.step[axis] - 1
+    return cells
+
+
+cdef void shrink_patch(Layout *layout) noexcept nogil:
+    """Cuts finer the one axis of the blocks or chunks that saves most cells for the extra tiles."""
+    cdef Tiling *tiling
+    cdef int64_t *best = NULL
+    cdef int64_t count, step, best_step = 0
+    cdef double cells, saved, merit, best_merit = 0
+    cdef int axis, side
+    for axis in range(Z, X + 1):
+        cells = <double>layout.blocks.step[axis] + layout.chunks.step[axis] - 1
+        for side in range(2):
+            tiling = &layout.chunks if side else &layout.blocks
+            if tiling.step[axis] == 1:
+                continue
+            count = ceil_div(tiling.size[axis], tiling.step[axis])
+            step = even_step(tiling.size[axis], tiling.step[axis] - 1 - tiling.step[axis] // 16)
+            saved = tiling.step[axis] - step
+            merit = saved / (2 * cells - saved) * (
+                1 + 2.0 * count / (ceil_div(tiling.size[axis], step) - count)
+            )
+            if merit > best_merit:
+                best, best_step, best_merit = &tiling.step[axis], step, merit
+    best[0] = best_step
+
+
+cdef double fit_channels(Layout *layout, const Correlation *c, int64_t length) noexcept nogil:
+    """Completes the blocks for sequences of this length, and returns the cycles."""
+    cdef Fft *own = <Fft *>room_for(layout.room, sizeof(Fft))
+    cdef int64_t size = length * c.kernels.itemsize, pairs = max(PRODUCTS_BYTES // size, 1)
+    fit_axis(&layout.blocks, ROW, <int64_t>sqrt(pairs))
+    fit_axis(&layout.blocks, COLUMN, pairs // layout.blocks.step[ROW])
+    fit_axis(&layout.blocks, ROW, pairs // layout.blocks.step[COLUMN])
+    cdef double rows = layout.blocks.step[ROW], columns = layout.blocks.step[COLUMN]
+    cdef double chunks = count_boxes(&layout.chunks, TERM), down = count_boxes(&layout.blocks, ROW)
+    own.keeps_filter = down > 1 and chunks <= SPAN and chunks * columns * size <= KEPT_FILTER_BYTES
+
+    cdef const Costs *cost = &tuning().cycles
+    cdef double level = cost.butterfly * length / c.kernels.lanes * (
+        1 + 0.25 * size / tuning().bytes.patch
+    )
+    cdef double transform = level * (log2_of(length) + 8) + cost.chunk / 4
+    cdef double filters = chunks * columns / (down if own.keeps_filter else 1)
+    return count_boxes(&layout.blocks, SAMPLE) * (
+        (chunks * rows + filters + rows * columns) * transform + chunks * rows * columns * 6 * level
+        + move_cycles(c, &c.source, chunks * rows * patch_cells(layout), X, c.source.shape[X])
+        + move_cycles(c, &c.filter, filters * volume(layout.chunks.step, Z), X, c.filter.shape[X])
+    ) + move_cycles(c, &c.result, count_of(&c.result), X, c.result.shape[X])
+
+
+cdef int64_t cut_tiles(Layout *best, const Correlation *c) noexcept nogil:
+    """Tries each length, from the longest down, and returns the best. The bits follow the tiles,
+    so neither the threads nor the strides have a say."""
+    cdef Correlation planes = c[0]
+    suppose_adjacent(&planes, X)
+    cdef Layout layout = best[0]
+    cdef int64_t best_length = 0, length = LONGEST_BYTES // c.kernels.itemsize
+    cdef double cycles, fewest = INFINITY
+    fit_boxes(&layout.blocks, Z, INT64_MAX)
+    fit_boxes(&layout.chunks, Z, INT64_MAX)
+    while length >= SHORTEST:
+        while patch_cells(&layout) > length:
+            shrink_patch(&layout)
+        cycles = fit_channels(&layout, &planes, length)
+        cycles += 4 * cycles / count_boxes(&layout.blocks, SAMPLE) / count_boxes(
+            &layout.chunks, TERM
+        )  # few tiles would leave threads idle
+        if cycles < fewest:
+            best[0], best_length, fewest = layout, length, cycles
+        length //= 2
+    return best_length
+
+
+cdef double estimate_fft(const Correlation *c) noexcept nogil:
+    cdef Layout layout = uncut_layout(c)
+    return fit_channels(&layout, c, cut_tiles(&layout, c))
+
+
+cdef void lay_out_fft(
+    Layout *layout, const Correlation *c, double cycles, int threads
+) noexcept nogil:
+    cdef Fft *own = <Fft *>layout.room
+    cdef int64_t length = cut_tiles(layout, c)
+    cdef int64_t cells[AXES]
+    own.fourier = plan_fourier(c.kernels, length)
+    shape_patch(&own.patch, c, layout.blocks.step, layout.chunks.step, cells)
+    pack_box(&own.patch.view, cells, TERM, c.kernels.itemsize)
+    own.patch.size = own.fourier.size
+
+    cdef Reduction *r = &layout.reduction
+    cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
+    cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
+    r.sums_bytes = round_up(volume(layout.blocks.step, COLUMN) * c.kernels.itemsize, LINE)
+    layout.span, r.slabs = SPAN, choose_slabs(
+        cycles, blocks, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks),
+        <double>blocks * r.sums_bytes,
+    )
+    own.keeps_filter &= r.slabs == 1
+
+    cdef int64_t used = round_up(sizeof(FftState), LINE)
+    cdef int64_t columns_size = layout.blocks.step[COLUMN] * own.fourier.size
+    layout.state_bytes = used
+    own.roots_at = claim(&used, own.fourier.roots_size)
+    own.cells_at = claim(&used, own.fourier.size)
+    own.source_at = claim(&used, own.fourier.size)
+    own.filters_at = claim(&used, columns_size * (chunks if own.keeps_filter else 1))
+    own.products_at = claim(&used, columns_size * layout.blocks.step[ROW])
+    r.scratch_bytes = used
+
+
+cdef void transform_filters(
+    const Fft *own, const Correlation *chunk, char *spectra, char *scratch
+) noexcept nogil:
+    cdef View filter, cells = own.patch.view
+    cdef int64_t column
+    cells.data = scratch + own.cells_at
+    for column in range(chunk.filter.shape[COLUMN]):
+        filter = chunk.filter
+        crop(&filter, COLUMN, column, 1)
+        memset(cells.data, 0, own.fourier.size)
+        load_view(chunk.kernels, &cells, &filter)
+        to_spectrum(
+            &own.fourier, scratch + own.roots_at, cells.data, spectra + column * own.fourier.size
+        )
+
+
+cdef void add_products(
+    const Fft *own, const Correlation *chunk, const char *filters, bint overwrite, char *scratch
+) noexcept nogil:
+    cdef Windows windows = windows_of(chunk)
+    cdef PatchState state
+    cdef View source
+    cdef int64_t row, column, columns = chunk.result.shape[COLUMN], size = own.fourier.size
+    cdef char *cells = scratch + own.cells_at
+    for row in range(chunk.result.shape[ROW]):
+        source, state.used, state.bordered = chunk.source, False, False  # so that all is zeroed
+        crop(&source, ROW, row, 1)
+        load_patch(chunk.kernels, &own.patch, &state, cells, &source, &windows)
+        to_spectrum(&own.fourier, scratch + own.roots_at, cells, scratch + own.source_at)
+        for column in range(columns):
+            chunk.kernels.multiply_spectra(
+                scratch + own.products_at + (row * columns + column) * size,
+                scratch + own.source_at, filters + column * size, size // 2, overwrite,
+            )
+
+
+cdef void store_products(
+    const Job *job, const Block *block, char *sums, char *scratch
+) noexcept nogil:
+    cdef const Fft *own = <const Fft *>job.layout.room
+    cdef View pair = view_fft(job, block, sums), cells = own.patch.view
+    cdef int64_t at
+    cells.data = scratch + own.cells_at
+    memcpy(&cells.shape[Z], &block.part.result.shape[Z], 3 * sizeof(int64_t))
+    for at in range(block.part.result.shape[ROW] * block.part.result.shape[COLUMN]):
+        from_spectrum(
+            &own.fourier, scratch + own.roots_at, cells.data,
+            scratch + own.products_at + at * own.fourier.size,
+        )
+        load_view(job.whole.kernels, &pair, &cells)
+        pair.data += pair.strides[COLUMN]
+
+
+cdef void sum_fft(
+    const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
+) noexcept nogil:
+    cdef const Fft *own = <const Fft *>job.layout.room
+    cdef FftState *state = <FftState *>scratch
+    cdef char *filters = scratch + own.filters_at
+    if not state.has_roots:
+        list_roots(&own.fourier, scratch + own.roots_at)
+        state.has_roots = True
+    cdef Correlation chunk
+    cdef int64_t number
+    for number in range(first, end):
+        take_chunk(&chunk, job, block, number)
+        if state.kept_filter != block.filter_number + 1:
+            transform_filters(own, &chunk, filters, scratch)
+        add_products(own, &chunk, filters, number == first, scratch)
+        if own.keeps_filter:
+            filters += job.layout.blocks.step[COLUMN] * own.fourier.size
+    if own.keeps_filter:
+        state.kept_filter = block.filter_number + 1
+    store_products(job, block, sums, scratch)
+
+
+cdef View view_fft(const Job *job, const Block *block, char *sums) noexcept nogil:
+    """Sums are [row][column][i]."""
+    cdef View view = scalar_view(sums, job.whole.kernels.dtype)
+    view.strides[ROW] = pack_box(&view, block.part.result.shape, COLUMN, job.whole.kernels.itemsize)
+    return view

@@ -1,0 +1,205 @@
+# What the two forms of the stencil take, their estimates, and every size.
+#
+# The taps of a plane are never cut. So the weight gradient has chunks of positions, and the other
+# passes have blocks of positions, each of which is summed in one go.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, int64_t
+
+from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, tiling_of, volume
+from pyx.base.call cimport room_for
+from pyx.base.isa cimport tuning
+from pyx.base.numbers cimport KIB, LINE, ceil_div, claim, clip, round_up
+from pyx.base.reduction cimport choose_slabs
+from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Y, Z, cells_of, count_of
+from pyx.conv.method cimport count_tasks
+from pyx.conv.methods.stencil cimport Reach, StencilPlan, positions_per_column, reach_of
+from pyx.headers cimport Costs, Kernels, StencilColumn
+
+
+cdef enum:
+    MOST_TAPS = 1024  # in a plane
+    MOST_SUMMED_TAPS = 4096  # for a position: its tiles are added one after the other
+    PLANAR_ROWS = 128
+    PLANAR_ROW_BYTES = 4096
+    PLANAR_GROUPS = 48
+    FEWEST_GROUPS = 8  # before slabs are cut
+    LANEWISE_ROWS = 8  # each is a stream for the hardware's prefetching
+    LANEWISE_GROUP_BYTES = 4096
+    LANEWISE_COLUMNS = 512
+    TAPS_BYTES = 256 * KIB  # of a block's sums or weights
+    CHANNELS = 8  # of a group, each way, in a block
+    SPAN_PASSES = 256
+    TASKS_PER_THREAD = 4
+
+
+cdef bint takes_groups(Correlation *c) noexcept nogil:
+    """Copying another dtype would lose the gain."""
+    cdef Reach y = reach_of(c, Y), x = reach_of(c, X)
+    cdef int axis
+    for axis in range(Z, X + 1):
+        if max(c.result_step[axis], c.filter_step[axis]) > c.source.shape[axis] + 1:
+            return False
+    return (
+        c.source.dtype == c.filter.dtype == c.kernels.dtype
+        and min(y.stride, y.dilation) == 1 and y.taps * x.taps <= MOST_TAPS
+        and (c.results_are_taps or volume(c.filter.shape, TERM) <= MOST_SUMMED_TAPS)
+    )
+
+
+cdef bint takes_rows(Correlation *c) noexcept nogil:
+    cdef Reach y = reach_of(c, Y), x = reach_of(c, X)
+    if not takes_groups(c) or c.source_step[Z] > 1:
+        return False
+    if x.stride == c.source_step[X] == c.source_step[Y] == 1:
+        return True
+    return (
+        y.taps == x.taps == 3 and y.dilation == x.dilation == 1 and y.stride == x.stride
+        and c.source_step[Y] == c.source_step[X] and x.stride * c.source_step[X] == 2
+    )
+
+
+cdef void cut_positions(Tiling *tiling, const Correlation *c, bint lanewise) noexcept nogil:
+    cdef int64_t itemsize = c.kernels.itemsize, width = PLANAR_ROW_BYTES // itemsize
+    cdef int64_t rows = clip(
+        tuning().bytes.panel // itemsize // tiling.size[X], PLANAR_ROWS // 3, PLANAR_ROWS
+    )
+    if lanewise:
+        rows, width = LANEWISE_ROWS, LANEWISE_COLUMNS // ceil_div(
+            min(c.result.shape[GROUP], LANEWISE_GROUP_BYTES // itemsize), c.kernels.lanes
+        )
+    fit_axis(tiling, X, width)
+    tiling.step[X] = round_up(tiling.step[X], positions_per_column(c, lanewise))
+    fit_axis(tiling, Y, rows * min(reach_of(c, Y).dilation, <int64_t>PLANAR_ROWS))
+
+
+cdef double estimate_stencil(const Correlation *c, bint lanewise) noexcept nogil:
+    cdef const View *positions = &c.filter if c.results_are_taps else &c.result
+    cdef const Kernels *kernels = c.kernels
+    cdef int lane_axis = GROUP if lanewise else X
+    if not c.source.strides[lane_axis] == positions.strides[lane_axis] == kernels.itemsize:
+        return INFINITY
+    cdef Reach y = reach_of(c, Y), x = reach_of(c, X)
+    cdef Tiling boxes = tiling_of(positions, Y)
+    cut_positions(&boxes, c, lanewise)
+    cdef bint is_strided = not lanewise and x.stride * c.source_step[X] == 2
+    cdef int64_t phases = 1 if is_strided else min(y.stride, y.taps)
+    cdef double down = phases * ceil_div(ceil_div(y.taps, phases), kernels.stencil_side)
+    cdef double across = ceil_div(x.taps, kernels.stencil_side)
+    cdef double planes = (
+        <double>count_of(&c.result) // cells_of(&c.result) * c.filter.shape[TERM]
+        * c.result.shape[Z] * c.filter.shape[Z]
+    )
+    cdef double calls = planes / c.result.shape[GROUP] * count_boxes(&boxes, Y) * down * across
+    cdef double columns = planes * ceil_div(x.positions, positions_per_column(c, lanewise))
+    if lanewise:
+        columns *= <double>ceil_div(c.result.shape[GROUP], kernels.lanes) / c.result.shape[GROUP]
+    cdef double passes = ceil_div(y.positions, boxes.step[Y]) * min(y.dilation, y.positions)
+
+    cdef const Costs *cost = &tuning().cycles
+    cdef double taps = y.taps * x.taps / down / across
+    cdef double loads = 6 if is_strided else x.taps / across + (2 if down * across > 1 else 1)
+    cdef double step = max(taps * cost.multiply_add, loads * cost.shifted_load) + cost.stencil_row
+    if not lanewise and not c.results_are_taps and x.positions < kernels.lanes and (
+        down * across * c.filter.shape[TERM] * c.filter.shape[Z] > 1
+    ):
+        step += 2 * cost.latency  # a row's load waits for the store of the row that it overlaps
+    if not lanewise and x.positions * kernels.itemsize > KIB:  # a column leaves the first cache
+        step = max(step, (1.3 if c.results_are_taps else 2.2) * cost.latency)
+    cdef double steps = y.positions / c.source_step[Y] + passes * (y.taps / down - 1) / 2
+    return (
+        columns * down * across * (steps * step + passes * (cost.stencil_pass + 2 * taps))
+        + calls * cost.chunk / 8
+        + (count_of(&c.source) + count_of(positions)) * kernels.itemsize * cost.streamed_byte
+        + (count_of(&c.result) * (2 if lanewise else kernels.lanes) if c.results_are_taps else 0)
+    )
+
+
+cdef int64_t size_blocks(
+    Layout *layout, const Correlation *c, bint lanewise, int64_t groups, int64_t channels
+) noexcept nogil:
+    """Returns the bytes of a block's taps, as vectors."""
+    cdef const Kernels *kernels = c.kernels
+    cdef Tiling *blocks = &layout.blocks
+    cdef int64_t unit = kernels.lanes if lanewise else 1
+    cdef int64_t size = kernels.lanes * kernels.itemsize * (
+        volume(blocks.size, Y) if c.results_are_taps else volume(layout.chunks.step, TERM)
+    )
+    cdef int64_t room = max(TAPS_BYTES // size, 1)
+    fit_axis(blocks, GROUP, min(groups, room * unit))
+    blocks.step[GROUP] = round_up(blocks.step[GROUP], unit)
+    room = max(room // (blocks.step[GROUP] // unit), 1)
+    room = fit_axis(blocks, COLUMN, min(room, channels))
+    size *= blocks.step[GROUP] // unit * blocks.step[COLUMN]
+    layout.reduction.sums_bytes = LINE
+    if c.results_are_taps:
+        room = fit_axis(blocks, Z, max(TAPS_BYTES // size, 1))
+        fit_axis(blocks, ROW, min(room, channels))
+        size *= blocks.step[Z] * blocks.step[ROW]
+        layout.reduction.sums_bytes = round_up(size, LINE)
+    return size
+
+
+cdef void lay_out_stencil(
+    Layout *layout, const Correlation *c, double cycles, int threads, bint lanewise
+) noexcept nogil:
+    cdef const Kernels *kernels = c.kernels
+    cdef Tiling *positions = &layout.chunks if c.results_are_taps else &layout.blocks
+    if c.results_are_taps:
+        fit_boxes(&layout.blocks, Y, INT64_MAX)
+    else:
+        fit_boxes(&layout.chunks, TERM, INT64_MAX)
+    cut_positions(positions, c, lanewise)
+    cdef int64_t columns = positions.step[X] // positions_per_column(c, lanewise)
+    cdef int64_t fewest = kernels.lanes if lanewise else 1
+    cdef int64_t groups = LANEWISE_GROUP_BYTES // kernels.itemsize if lanewise else clip(
+        tuning().bytes.panel // kernels.itemsize // volume(positions.step, Y), 1, PLANAR_GROUPS
+    )
+    size_blocks(
+        layout, c, lanewise, groups if lanewise else min(groups, <int64_t>FEWEST_GROUPS), CHANNELS
+    )
+    cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
+    layout.span, layout.reduction.slabs = max(SPAN_PASSES // columns, 1), choose_slabs(
+        cycles, finest, count_boxes(&layout.chunks, TERM),
+        <double>finest * layout.reduction.sums_bytes,
+    )
+    cdef int64_t taps_bytes, channels = CHANNELS
+    while True:
+        taps_bytes = size_blocks(layout, c, lanewise, groups, channels)
+        if threads == 1 or count_tasks(layout) >= (1 if lanewise else TASKS_PER_THREAD) * threads:
+            break
+        if layout.blocks.step[GROUP] > fewest:
+            groups = round_up(layout.blocks.step[GROUP] // 2, fewest)
+        elif not c.results_are_taps and positions.step[Y] > 2 * LANEWISE_ROWS:
+            fit_axis(positions, Y, ceil_div(positions.step[Y], 2))
+        elif channels > 1:
+            channels //= 2
+        else:
+            break
+
+    cdef StencilPlan *own = <StencilPlan *>room_for(layout.room, sizeof(StencilPlan))
+    cdef int64_t used = 0
+    columns = columns * (layout.blocks.step[GROUP] // kernels.lanes) if lanewise else columns + 1
+    own.lanewise, own.columns_at = lanewise, claim(&used, columns * sizeof(StencilColumn))
+    own.weights_at = claim(&used, taps_bytes if lanewise and not c.results_are_taps else 0)
+    layout.state_bytes, layout.reduction.scratch_bytes = 0, used
+
+
+cdef double estimate_rows(const Correlation *c) noexcept nogil:
+    return estimate_stencil(c, False)
+
+
+cdef double estimate_groups(const Correlation *c) noexcept nogil:
+    return estimate_stencil(c, True)
+
+
+cdef void lay_out_rows(
+    Layout *layout, const Correlation *c, double cycles, int threads
+) noexcept nogil:
+    lay_out_stencil(layout, c, cycles, threads, False)
+
+
+cdef void lay_out_groups(
+    Layout *layout, const Correlation *c, double cycles, int threads
+) noexcept nogil:
+    lay_out_stencil(layout, c, cycles, threads, True)

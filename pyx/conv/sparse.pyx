@@ -1,0 +1,156 @@
+# A matrix product that skips the zeros of its source, as a ReLU leaves them.
+#
+# The terms are cut into passes, whose part of the filter stays in the first-level cache while the
+# rows go by. The bits are the dense product's, so the choice between the two is free: it is made
+# for each chunk, from a sample of the source.
+
+from libc.float cimport DBL_MAX, FLT_MAX
+from libc.stdint cimport uint32_t, uint64_t
+
+from pyx.base.copy cimport load_view
+from pyx.base.isa cimport tuning
+from pyx.base.numbers cimport LINE, ceil_div, odd_lines, part_start, round_up
+from pyx.base.view cimport ROW, TERM, View, X, scalar_view, set_axis
+from pyx.conv.product cimport pace_lookahead, repeat_evenly, skip_rows, take_lines
+from pyx.headers cimport SPARSE_TERMS, SPARSE_VECTORS, Costs, Move, SparsePass
+
+
+cdef enum:
+    SAMPLES = 64
+    GROUP_ROWS = 128  # whose partial sums are kept between passes
+    FEWEST_ROWS = 16
+    FEWEST_TERMS = 32  # in a run: a pass then has a vector of them
+
+
+cdef inline int64_t partial_bytes(const Kernels *kernels) noexcept nogil:
+    return SPARSE_VECTORS * kernels.lanes * kernels.itemsize
+
+
+cdef int64_t sparse_scratch_bytes(
+    const Kernels *kernels, int64_t rows, int64_t terms
+) noexcept nogil:
+    return GROUP_ROWS * partial_bytes(kernels) + round_up(rows * sizeof(int64_t), LINE) + (
+        rows * odd_lines(terms * kernels.itemsize)
+    )
+
+
+cdef double share_of_zeros(const Strip *product, int64_t itemsize) noexcept nogil:
+    """Steps of irrational fractions spread the sample over any shape."""
+    cdef uint64_t at, row, term
+    cdef const char *cell
+    cdef int zeros = 0
+    for at in range(SAMPLES):
+        row = <uint32_t>(at * 0xc13fa9a9U) * <uint64_t>product.row_count >> 32
+        term = <uint32_t>(at * 0x91e10da5U) * <uint64_t>product.term_count >> 32
+        cell = product.source + product.rows[row] + product.terms[term]
+        zeros += ((<const float *>cell)[0] if itemsize == 4 else (<const double *>cell)[0]) == 0
+        if at == SAMPLES // 4 and not zeros:
+            break
+    return <double>zeros / SAMPLES
+
+
+cdef bint has_finite_filter(const Kernels *kernels, const Strip *product) noexcept nogil:
+    cdef Move panels
+    cdef int64_t panel, width = kernels.tile_vectors
+    panels.to.strides[:] = [0, product.term_stride, kernels.itemsize]
+    for panel in range(ceil_div(product.vectors, width)):
+        panels.to.data = <char *>product.filter + panel * product.panel_stride
+        panels.shape[:] = [
+            1, product.term_count, min(product.vectors - panel * width, width) * kernels.lanes
+        ]
+        if not kernels.is_within(&panels, FLT_MAX if kernels.itemsize == 4 else DBL_MAX):
+            return False
+    return True
+
+
+cdef int64_t count_adjacent(const Strip *product, int64_t itemsize) noexcept nogil:
+    """The terms are a box, so they come in runs of this length."""
+    cdef int64_t run = 1
+    while run < product.term_count and product.terms[run] == run * itemsize:
+        run += 1
+    return run if product.term_count % run == 0 else 1
+
+
+cdef void copy_as_matrix(const Correlation *chunk, Strip *product, char *scratch) noexcept nogil:
+    """Makes all of a row's terms adjacent. The strides of both boxes are read off their tables."""
+    cdef View cells = scalar_view(product.source, chunk.kernels.dtype), matrix = cells
+    cdef int64_t itemsize = chunk.kernels.itemsize, pitch = odd_lines(product.term_count * itemsize)
+    cdef int64_t size, rows = 1, terms = 1
+    cdef int axis
+    for axis in range(X, TERM - 1, -1):
+        size = chunk.filter.shape[axis]
+        set_axis(&cells, axis, size, product.terms[terms] if size > 1 else 0)
+        matrix.strides[axis] = terms * itemsize
+        terms *= size
+        size = chunk.result.shape[ROW if axis == TERM else axis]
+        set_axis(&cells, axis - TERM, size, product.rows[rows] if size > 1 else 0)
+        matrix.strides[axis - TERM] = rows * pitch
+        rows *= size
+    matrix.data = scratch + round_up(rows * sizeof(int64_t), LINE)
+    load_view(chunk.kernels, &matrix, &cells)
+    product.source, product.rows, product.terms = matrix.data, <int64_t *>scratch, NULL
+    (<int64_t *>scratch)[0] = 0
+    repeat_evenly(<int64_t *>scratch, 1, rows, pitch)
+
+
+cdef void run_passes(
+    const Kernels *kernels, const Strip *tile, int64_t run, int64_t passes, Lookahead *ahead,
+    char *partial,
+) noexcept nogil:
+    """So many passes over each run of terms. Without a table, all terms are adjacent."""
+    cdef Strip strip = tile[0]
+    cdef SparsePass one = SparsePass(partial, True, False)
+    cdef int64_t number, first = 0
+    for number in range(tile.term_count // run * passes):
+        strip.term_count = run // passes + (number % passes < run % passes)
+        strip.source = tile.source + (tile.terms[first] if tile.terms else first * kernels.itemsize)
+        strip.filter = tile.filter + first * tile.term_stride
+        first += strip.term_count
+        one.is_first, one.is_last = number == 0, first == tile.term_count
+        take_lines(&strip, ahead)
+        kernels.multiply_sparse(&strip, &one)
+
+
+cdef bint multiply_sparse(
+    const Correlation *chunk, const Strip *product, Lookahead *ahead, char *scratch
+) noexcept nogil:
+    """Returns False, having done nothing, if the dense product is faster or may give 0 * Inf."""
+    cdef const Kernels *kernels = chunk.kernels
+    cdef const Costs *cost = &tuning().cycles
+    if product.row_count < FEWEST_ROWS or product.term_count < FEWEST_TERMS or (
+        2 * product.vectors < SPARSE_VECTORS
+    ):
+        return False
+    cdef double zeros = share_of_zeros(product, kernels.itemsize)
+    cdef int64_t run = count_adjacent(product, kernels.itemsize) if zeros else 0
+    cdef int64_t tiles = ceil_div(product.vectors, SPARSE_VECTORS)
+    # Each nonzero also loads its value for each tile, and each pass starts with a cold cache.
+    cdef double cycles = cost.multiply_add * (
+        (1.15 - zeros) * (product.vectors + tiles) + 8.0 * product.vectors / product.row_count
+    )
+    if run < FEWEST_TERMS:
+        cycles += cost.transposed_byte * kernels.itemsize
+    if cycles >= product.vectors * cost.multiply_add or not has_finite_filter(kernels, product):
+        return False
+
+    cdef Strip whole = product[0], tile
+    if run < FEWEST_TERMS:
+        copy_as_matrix(chunk, &whole, scratch + GROUP_ROWS * partial_bytes(kernels))
+        run = whole.term_count
+    cdef int64_t vector_bytes = kernels.lanes * kernels.itemsize
+    cdef int64_t term_bytes = min(whole.vectors, <int64_t>SPARSE_VECTORS) * vector_bytes
+    cdef int64_t most = 13 * tuning().bytes.strip // 4 // term_bytes  # most of the first cache
+    cdef int64_t passes = ceil_div(run, min(most, <int64_t>SPARSE_TERMS))
+    cdef int64_t group, groups = ceil_div(whole.row_count, GROUP_ROWS), row, vector, number
+    pace_lookahead(ahead, groups * tiles * (whole.term_count // run) * passes)
+    for group in range(groups):
+        row = part_start(whole.row_count, groups, group)
+        for number in range(tiles):
+            tile, vector = whole, number * SPARSE_VECTORS
+            skip_rows(&tile, row)
+            tile.row_count = part_start(whole.row_count, groups, group + 1) - row
+            tile.vectors = min(whole.vectors - vector, <int64_t>SPARSE_VECTORS)
+            tile.filter += vector // kernels.tile_vectors * whole.panel_stride
+            tile.sums += vector * vector_bytes
+            run_passes(kernels, &tile, run, passes, ahead, scratch)
+    return True
