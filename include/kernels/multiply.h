@@ -17,11 +17,15 @@ enum { UNROLLED_TERMS = 4, FRACTION_BITS = 16 };
 /* A position in Strip.ahead_offsets, in fixed point. */
 typedef struct {
     int64_t at, step;
+    int every_term; /* and else once in a turn, which is too seldom for a product of few channels */
 } Cursor;
 
 INLINE Cursor spread_prefetches(const Strip *s, int64_t tiles) {
     int64_t turns = tiles * (s->term_count / UNROLLED_TERMS);
-    return (Cursor){0, turns && s->ahead_count ? (s->ahead_count << FRACTION_BITS) / turns : 0};
+    int every_term = s->ahead_count > turns;
+    turns *= every_term ? UNROLLED_TERMS : 1;
+    return (Cursor){0, turns && s->ahead_count ? (s->ahead_count << FRACTION_BITS) / turns : 0,
+                    every_term};
 }
 
 INLINE void add_term(vec sums[][TILE_VECTORS], const char *const *sources, int64_t offset,
@@ -59,7 +63,9 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
     const int64_t *whole_turns = end - s->term_count % UNROLLED_TERMS;
     int64_t at = cursor->at;
     for (; term != whole_turns; term += UNROLLED_TERMS) {
-        if (!lanewise) {
+        FOR_UNROLLED (i, UNROLLED_TERMS) {
+            if (lanewise || (i == 1 && !cursor->every_term))
+                break;
             __builtin_prefetch(s->ahead + s->ahead_offsets[at >> FRACTION_BITS], 0, 2);
             at += cursor->step;
         }
@@ -115,7 +121,7 @@ INLINE void multiply_rows(const Strip *s, int rows) {
     static void multiply_##rows(const Strip *s) { multiply_rows(s, rows); }
 #define DEFINE_LANEWISE(rows)                                                                      \
     static void lanewise_##rows(const Strip *s) {                                                  \
-        Cursor cursor = {0, 0};                                                                    \
+        Cursor cursor = {0};                                                                       \
         multiply_tile(s, s->filter, s->sums, &cursor, rows, 1, 1);                                 \
     }
 #define EACH_HEIGHT(DO)                                                                            \

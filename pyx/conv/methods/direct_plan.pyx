@@ -316,7 +316,7 @@ cdef double estimate_product(const Correlation *c) noexcept nogil:
 
 cdef double estimate_sparse(const Correlation *c) noexcept nogil:
     """The data is not known yet. This gives up a little on dense data, for much on sparse."""
-    return 0.96 * estimate_product(c)
+    return 0.93 * estimate_product(c)
 
 
 cdef double estimate_lanewise(const Correlation *c) noexcept nogil:
