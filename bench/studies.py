@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench import training, workloads
+from bench import clouds, training, workloads
 from bench.layers import Layer
 from bench.report import table
 from bench.suites import CLOUDS, IMAGES, LAYERS, NEIGHBOURS, VOLUMES
@@ -71,11 +71,11 @@ def scaling(threads: int) -> str:
         ]
     for b, c, points, m in (CLOUDS[0], *CLOUDS[2:]):
         pairs[f"interpolate {b, c, points, m}"] = [
-            partial(workloads.interpolate_backward, batch=b, channels=c, points=n * points, m=n * m)
+            partial(clouds.interpolate_backward, batch=b, channels=c, points=n * points, m=n * m)
             for n in (1, 10)
         ]
     pairs["three_nn (1, 200000, 50000)"] = [
-        partial(workloads.three_nn, batch=1, points=n * 200000, m=n * 50000) for n in (1, 10)
+        partial(clouds.knn, k=3, batch=1, points=n * 200000, m=n * 50000) for n in (1, 10)
     ]
     lines = []
     with ProcessPoolExecutor(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from bench import training, workloads
+from bench import clouds, training, workloads
 from bench.layers import Layer, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
@@ -84,6 +84,22 @@ def on_sizes(workload: Callable[..., Any], *rows: dict[str, Any]) -> list[Case]:
     return cases
 
 
+def on_clouds(workload: Callable[..., Any], names: str, *rows: tuple[Any, ...]) -> list[Case]:
+    return on_sizes(workload, *(dict(zip(names.split(), row, strict=True)) for row in rows))
+
+
+def on_lookups(workload: Callable[..., Any], **options: Any) -> list[Case]:
+    return on_sizes(
+        workload,
+        *(
+            {"shape": shape, **options, **layout}
+            for layout in LAYOUTS
+            for shape in LOOKUPS
+            if shape[1] > 1 or not layout
+        ),
+    )
+
+
 TORCH, ONEDNN, RESNET = ("PyTorch",), ("oneDNN",), ("ResNet-50",)
 PEAK = ("peak",)  # no library: the time of a case's operations at the FMA peak
 BEST_TORCH = ("PyTorch", "PyTorch last")  # the second on channels-last copies
@@ -101,12 +117,7 @@ WEIGHT_TARGETS = [
 IMAGES = [(32, 512, 7, 7), (32, 256, 14, 14), (16, 64, 56, 56), (8, 3, 512, 512)]
 VOLUMES = [(8, 64, 16, 16, 16), (4, 32, 32, 32, 32), (2, 16, 64, 64, 64), (1, 8, 128, 128, 128)]
 CLOUDS = [(16, 512, 256, 64), (16, 256, 1024, 256), (16, 128, 4096, 1024), (1, 64, 200000, 50000)]
-POOLS = [
-    ((16, 64, 112, 112), 3, 2, 1),
-    ((16, 128, 56, 56), 2, 2, 0),
-    ((32, 512, 14, 14), 2, 2, 0),
-    ((4, 32, 32, 32, 32), 2, 2, 0),
-]
+SAMPLINGS = [(1, 4096, 1024), (8, 4096, 512), (1, 20000, 2048), (1, 100000, 4096)]
 LONG_FILTERS = [
     ((100_000,), (500,)),
     ((1_000_000,), (2048,)),
@@ -120,6 +131,25 @@ ONE_CHANNEL = [
     replace(TINY, name=f"{k}x{k} on {n}", in_channels=1, out_channels=1, size=(n, n), kernel=(k, k))
     for k, n in [(5, 1024), (7, 512), (9, 512), (11, 1000), (15, 512)]
 ]
+# Many planes, one large one, tiny ones, and volumes. Their pools have a kernel of 2.
+LOOKUPS = [
+    (16, 64, 112, 112),
+    (32, 512, 14, 14),
+    (4, 32, 32, 32, 32),
+    (8, 64, 56, 56),
+    (1, 1, 2048, 2048),
+    (256, 256, 4, 4),
+    (1, 4, 48, 48, 48),
+    (1, 1, 200, 200, 200),
+]
+FEW_CHANNELS = [
+    (1, 1, 200000, 50000),
+    (16, 1, 4096, 1024),
+    (8, 2, 16384, 1024),
+    (1, 3, 2000000, 500000),
+]
+FEW_POINTS = [(1, 1, 1000, 200000), (4, 64, 1000, 200000)]
+SMALL_PLANES = [(32, 512, 7, 7), (32, 256, 14, 14), (256, 64, 4, 4), (128, 16, 8, 8)]
 LAYOUTS = [{}, {"last": True}]
 
 SUITES = {
@@ -264,26 +294,88 @@ SUITES = {
         [Target(TORCH, 5, 2, ("channels-first",)), Target(TORCH, 1.3, 0.9, ("channels-last",))],
         also=("copy",),
     ),
+    "small-planes": Suite(
+        "Replication pad gradient, small channels-last planes",
+        on_sizes(
+            workloads.pad_backward,
+            *({"shape": shape, "padding": 1, "last": True} for shape in SMALL_PLANES),
+        ),
+        [Target(TORCH, 1.3, 0.9)],
+    ),
+    "modes-backward": Suite(
+        "Reflect and wrap gradients",
+        on_sizes(
+            workloads.mode_backward,
+            *(
+                {"shape": shape, "padding": padding, "mode": mode}
+                for mode in ("reflect", "circular")
+                for shape, padding in [
+                    *((shape, 1) for shape in [*IMAGES, VOLUMES[1]]),
+                    ((8, 64, 128, 128), 3),
+                    ((32, 1, 160000), 512),
+                ]
+            ),
+        ),
+        [Target(TORCH, 5, 2)],
+    ),
     "unpool-backward": Suite(
         "Max unpool gradient",
-        on_sizes(workloads.unpool_backward, *({"shape": shape} for shape in VOLUMES)),
-        [Target(TORCH, 1.1, 0.9)],
+        on_lookups(workloads.unpool_backward)
+        + on_sizes(workloads.unpool_backward, *({"shape": shape} for shape in VOLUMES[::3])),
+        [Target(TORCH, 1.3, 0.9)],
     ),
     "pool-backward": Suite(
-        "Max pool gradient",
-        on_sizes(
-            workloads.pool_backward,
-            *({"shape": row[0], **layout} for layout in LAYOUTS for row in POOLS),
-        ),
-        [Target(TORCH)],
+        "Max pool gradient", on_lookups(workloads.pool_backward), [Target(TORCH, 1.5, 0.95)]
     ),
     "interpolate-backward": Suite(
         "Three-point interpolation gradient",
-        on_sizes(
-            workloads.interpolate_backward,
-            *(dict(zip(("batch", "channels", "points", "m"), row, strict=True)) for row in CLOUDS),
-        ),
+        on_clouds(clouds.interpolate_backward, "batch channels points m", *CLOUDS),
         [Target(("PyTorch", "SciPy"), 6, 3)],
+    ),
+    "interpolate-thin": Suite(
+        "Interpolation gradient, few channels or few points",
+        on_clouds(
+            clouds.interpolate_backward, "batch channels points m", *FEW_CHANNELS, *FEW_POINTS
+        ),
+        [Target(("PyTorch", "SciPy"), 1.5, 0.95)],
+    ),
+    "interpolate": Suite(
+        "Three-point interpolation",
+        on_clouds(
+            clouds.interpolate, "batch channels points m", *CLOUDS, *FEW_CHANNELS, *FEW_POINTS
+        ),
+        [Target(TORCH)],
+    ),
+    **{
+        name: Suite(
+            title,
+            on_clouds(
+                workload,
+                "batch channels centres m",
+                (16, 3, 512, 1024),
+                (16, 64, 512, 1024),
+                (16, 128, 128, 512),
+                (1, 32, 8192, 100000),
+            ),
+            [target],
+        )
+        for name, title, workload, target in (
+            ("group", "Grouping", clouds.group, Target(TORCH)),
+            ("group-backward", "Grouping's gradient", clouds.group_backward, Target(TORCH, 3, 1.2)),
+        )
+    },
+    "sampling": Suite(
+        "Farthest point sampling and ball query",
+        on_clouds(clouds.sample_and_query, "batch m count", *SAMPLINGS),
+        [Target(("SciPy",), 20, 10)],
+    ),
+    "fpsample": Suite(
+        "Farthest point sampling",
+        [
+            replace(case, tolerance=2e-2)
+            for case in on_clouds(clouds.sample, "batch m count", *SAMPLINGS)
+        ],
+        [Target(("fpsample 5", "fpsample 7", "fpsample 9"))],
     ),
     "pad": Suite(
         "Replication pad",
@@ -294,34 +386,34 @@ SUITES = {
     ),
     "pool": Suite(
         "Max pool",
-        on_sizes(
+        on_lookups(workloads.pool, kernel=2, stride=2, padding=0)
+        + on_sizes(
             workloads.pool,
             *(
-                dict(zip(("shape", "kernel", "stride", "padding"), row, strict=True), **layout)
+                {"shape": IMAGES[2], "kernel": 3, "stride": 2, "padding": 1, **layout}
                 for layout in LAYOUTS
-                for row in POOLS
             ),
+            {"shape": (1, 8, 1024, 1024), "kernel": 1024, "stride": 1024, "padding": 0},
+            {"shape": IMAGES[0], "kernel": 7, "stride": 7, "padding": 0},
         ),
-        [Target(TORCH, 1)],
+        [Target(TORCH, 1.3, 0.9)],
     ),
-    "unpool": Suite(
-        "Max unpool",
-        on_sizes(
-            workloads.unpool, *({"shape": row[0], **layout} for layout in LAYOUTS for row in POOLS)
-        ),
-        [Target(TORCH, 1)],
-    ),
-    "three-nn": Suite(
-        "Three nearest neighbours",
-        on_sizes(
-            workloads.three_nn,
-            *(
-                {"batch": b, "points": n, "m": m}
-                for b, n, m in [(1, 1024, 256), (16, 4096, 1024), (1, 200000, 50000)]
+    "unpool": Suite("Max unpool", on_lookups(workloads.unpool), [Target(TORCH, 1.3, 0.9)]),
+    **{
+        name: Suite(
+            f"The {k} nearest neighbours",
+            on_clouds(
+                partial(clouds.knn, k=k),
+                "batch points m",
+                (1, 1024, 256),
+                (16, 4096, 1024),
+                (1, 16384, 16384),
+                (1, 200000, 50000),
             ),
-        ),
-        [Target(("SciPy",), 1, 1)],
-    ),
+            [Target(("SciPy",), mean, floor)],
+        )
+        for name, k, mean, floor in (("three-nn", 3, 1, 1), ("knn", 16, 2, 1.2))
+    },
     "training": Suite(
         "A training step, with enable()",
         [

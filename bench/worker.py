@@ -46,7 +46,7 @@ def serve(connection: Connection, library: str) -> None:
         else:
             run = None  # frees the last case's arrays first
             run = request(library)
-            connection.send(sample(run()))
+            connection.send(sample(getattr(run, "answer", lambda result: result)(run())))
 
 
 class Worker:

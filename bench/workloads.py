@@ -1,6 +1,5 @@
 """Each workload makes seeded inputs for a library, and returns the call to time."""
 
-import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -203,6 +202,17 @@ def pad_backward(
     return lambda: function(g, x, pads)
 
 
+def mode_backward(library: str, shape: Sizes, padding: int, mode: str) -> Run:
+    axes, g = len(shape) - 2, data(padded(shape, padding))
+    if library in OURS:
+        return partial(operator("pad_backward"), g, [(padding, padding)] * axes, mode)
+    import torch
+
+    g, x = tensors(library, g, data(shape))
+    y = functional("pad")(x.requires_grad_(), [padding] * 2 * axes, mode)
+    return lambda: torch.autograd.grad(y, x, g, retain_graph=True)
+
+
 def pad(library: str, shape: Sizes, last: bool = False) -> Run:
     x, pads = data(shape, last=last), [1] * 2 * (len(shape) - 2)
     if library in OURS:
@@ -245,51 +255,11 @@ def unpool(library: str, shape: Sizes, last: bool = False) -> Run:
     return lambda: functional(name)(y, indices, 2)
 
 
-def unpool_backward(library: str, shape: Sizes) -> Run:
-    g, y, indices = pooled(library, shape)
+def unpool_backward(library: str, shape: Sizes, last: bool = False) -> Run:
+    name, (g, y, indices) = f"max_unpool{len(shape) - 2}d", pooled(library, shape, last)
     if library in OURS:
-        return lambda: operator("max_unpool3d_backward")(g, indices)
+        return lambda: operator(f"{name}_backward")(g, indices)
     import torch
 
-    unpooled = functional("max_unpool3d")(y.requires_grad_(), indices, 2)
+    unpooled = functional(name)(y.requires_grad_(), indices, 2)
     return lambda: torch.autograd.grad(unpooled, y, g, retain_graph=True)
-
-
-def interpolate_backward(library: str, batch: int, channels: int, points: int, m: int) -> Run:
-    g, weight = data((batch, channels, points)), data((batch, points, 3))
-    idx = np.random.default_rng(0).integers(m, size=weight.shape, dtype=np.int32)
-    if library in OURS:
-        return lambda: operator("three_interpolate_backward")(g, idx, weight, m)
-    if library == "SciPy":
-        from scipy.sparse import csr_array
-
-        starts = np.arange(0, 3 * points + 1, 3, dtype=np.int32)
-        return lambda: np.stack(
-            [
-                g[b] @ csr_array((weight[b].ravel(), idx[b].ravel(), starts), (points, m))
-                for b in range(batch)
-            ]
-        )
-    g, idx, weight = tensors(library, g, idx.astype(np.int64), weight)
-
-    def scatter() -> Any:
-        result = g.new_zeros(batch, channels, m)
-        for at in range(3):
-            result.scatter_add_(2, idx[:, None, :, at].expand_as(g), g * weight[:, None, :, at])
-        return result
-
-    return scatter
-
-
-def three_nn(library: str, batch: int, points: int, m: int) -> Run:
-    target, source = data((batch, points, 3)), data((batch, m, 3), seed=1)
-    if library in OURS:
-        return lambda: operator("three_nn")(target, source)[0]
-    from scipy.spatial import cKDTree
-
-    import gradops
-
-    workers = gradops.info().max_threads if math.prod(target.shape[1:]) > 10_000 else 1  # its best
-    return lambda: np.stack(
-        [cKDTree(s).query(t, 3, workers=workers)[0] for t, s in zip(target, source, strict=True)]
-    )

@@ -15,6 +15,8 @@ from gradops._conv_transpose import (
     conv_transpose_backward_weights,
 )
 from gradops._pad import (
+    pad,
+    pad_backward,
     replication_pad1d,
     replication_pad1d_backward,
     replication_pad2d,
@@ -24,6 +26,11 @@ from gradops._pad import (
 )
 from gradops._plan import ConvPlan
 from gradops._points import (
+    ball_query,
+    farthest_point_sample,
+    group_points,
+    group_points_backward,
+    knn,
     three_interpolate,
     three_interpolate_backward,
     three_interpolate_backward_weight,
@@ -47,6 +54,7 @@ from gradops._runtime import get_include, get_library_dir, info
 
 __all__ = [
     "ConvPlan",
+    "ball_query",
     "conv",
     "conv_backward_bias",
     "conv_backward_input",
@@ -54,9 +62,13 @@ __all__ = [
     "conv_transpose",
     "conv_transpose_backward_input",
     "conv_transpose_backward_weights",
+    "farthest_point_sample",
     "get_include",
     "get_library_dir",
+    "group_points",
+    "group_points_backward",
     "info",
+    "knn",
     "max_pool1d",
     "max_pool1d_backward",
     "max_pool2d",
@@ -69,6 +81,8 @@ __all__ = [
     "max_unpool2d_backward",
     "max_unpool3d",
     "max_unpool3d_backward",
+    "pad",
+    "pad_backward",
     "replication_pad1d",
     "replication_pad1d_backward",
     "replication_pad2d",

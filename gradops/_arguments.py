@@ -1,5 +1,6 @@
 """The spellings of arguments that are not arrays. The engine checks what their values may be."""
 
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
@@ -33,6 +34,16 @@ def size(value: Any, name: str) -> int:
     if count < 0:
         raise ValueError(f"{name} is {count}, expected 0 or more")
     return count
+
+
+def real(value: Any, name: str) -> float:
+    value = value[()] if isinstance(value, np.ndarray) else value
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        raise TypeError(f"{name} is {value!r}, expected a real number")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is {value}, expected it to fit in a float") from None
 
 
 def flag(value: Any, name: str) -> bool:

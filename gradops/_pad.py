@@ -1,11 +1,79 @@
-"""Replication padding and its gradient."""
+"""Padding and its gradient: NumPy's modes on any axes, and PyTorch's replication functions."""
 
-from typing import Any, SupportsIndex
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
 
-from gradops._arguments import PerAxis, Shape, is_sequence, per_axis
+import numpy as np
+from numpy.typing import NDArray
+
+from gradops._arguments import Integers, PerAxis, Shape, choice, integer, is_sequence, per_axis
 from gradops._arrays import Array, Data, floats, numbers, shape_of
 from gradops._core import Operation
 from gradops._execute import Options, execute
+
+MODES = {"edge": 0, "reflect": 1, "symmetric": 2, "wrap": 3, "replicate": 0, "circular": 3}
+Widths: TypeAlias = Sequence[Integers] | NDArray[np.integer[Any]]
+
+
+def _padding(name: str, array: Array, pad_width: Any, mode: str) -> tuple[Operation, Shape]:
+    """The operation, and what it adds to each axis."""
+    if not is_sequence(pad_width) or not all(map(is_sequence, pad_width)):
+        raise TypeError(f"pad_width is {pad_width!r}, expected a sequence of (low, high) pairs")
+    if len(pad_width) > array.ndim or any(len(pair) != 2 for pair in pad_width):
+        raise ValueError(
+            f"pad_width is {pad_width!r}, expected a (low, high) pair for each of the last axes, "
+            f"of which there are {array.ndim}"
+        )
+    pairs = [[0, 0]] * (array.ndim - len(pad_width))
+    pairs += [[integer(width, "pad_width") for width in pair] for pair in pad_width]
+    axes = tuple(axis for axis, pair in enumerate(pairs) if any(pair))
+    if len(axes) > 3:
+        raise ValueError(f"pad_width pads {len(axes)} axes, expected at most 3")
+    number = [*MODES.values()][choice(mode, tuple(MODES), "mode")]
+    low, high = ((*(pairs[axis][side] for axis in axes), 0) for side in (0, 1))
+    operation = Operation(name, mode=number, count=len(axes), axes=(*axes, 0), low=low, high=high)
+    return operation, tuple(map(sum, pairs))
+
+
+def pad(
+    input: Data,
+    pad_width: Widths,
+    mode: str,
+    *,
+    out: Array | None = None,
+    num_threads: SupportsIndex | None = None,
+) -> Array:
+    """np.pad, in mode "edge" or "replicate", "reflect", "symmetric", or "wrap" or "circular".
+
+    `pad_width` has a (low, high) pair for each of the last axes, first axis first. At most three
+    differ from (0, 0). A negative width crops the padded result.
+    """
+    input = numbers(input, "input")
+    operation, added = _padding("pad", input, pad_width, mode)
+    shape = tuple(max(size + more, 0) for size, more in zip(input.shape, added, strict=True))
+    return execute(operation, [input], (shape, input.dtype, input), Options(out, num_threads))
+
+
+def pad_backward(
+    grad_output: Data,
+    pad_width: Widths,
+    mode: str,
+    *,
+    out: Array | None = None,
+    accumulate: bool = False,
+    num_threads: SupportsIndex | None = None,
+) -> Array:
+    """The gradient of pad: each cell of `grad_output` is added to the one that it came from."""
+    (grad_output,) = floats(grad_output=grad_output)
+    operation, added = _padding("pad_backward", grad_output, pad_width, mode)
+    shape = tuple(size - more for size, more in zip(grad_output.shape, added, strict=True))
+    if min(shape, default=0) < 0:
+        raise ValueError(
+            f"pad_width is {pad_width!r}, expected no more cells than the shape "
+            f"{grad_output.shape} of grad_output has"
+        )
+    result = shape, grad_output.dtype, grad_output
+    return execute(operation, [grad_output], result, Options(out, num_threads, accumulate))
 
 
 def _pads(padding: Any, axes: int) -> tuple[Shape, Shape]:

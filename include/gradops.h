@@ -303,11 +303,44 @@ gradops_status gradops_conv_transpose_backward_weights(
     const gradops_tensor *grad_weight, const gradops_tensor *grad_bias,
     const gradops_options *options, void *workspace, size_t size);
 
-/* ---- Replication padding ----------------------------------------------------------------
- *
- * Padding, pooling and unpooling act on the last spatial_dims axes. Any axes before those
- * are the same in all tensors of a call. */
+/* ---- Padding ---------------------------------------------------------------------------- */
 
+/* What two cells before the input a b c d are. The modes are NumPy's. */
+typedef enum gradops_pad_mode {
+    GRADOPS_PAD_EDGE = 0,      /* a a */
+    GRADOPS_PAD_REFLECT = 1,   /* c b */
+    GRADOPS_PAD_SYMMETRIC = 2, /* b a */
+    GRADOPS_PAD_WRAP = 3,      /* c d */
+} gradops_pad_mode;
+
+typedef struct gradops_padding {
+    size_t struct_size;
+    int64_t mode;    /* a gradops_pad_mode */
+    int64_t count;   /* of padded axes: 0 to 3 */
+    int64_t axes[3]; /* ascending, from 0 */
+    int64_t low[3];  /* may exceed the axis; a negative one crops the padded result */
+    int64_t high[3];
+} gradops_padding;
+
+/* Any dtype. */
+gradops_status gradops_pad_workspace_size(const gradops_padding *desc, const gradops_tensor *input,
+                                          const gradops_tensor *output,
+                                          const gradops_options *options, size_t *size);
+gradops_status gradops_pad(const gradops_padding *desc, const gradops_tensor *input,
+                           const gradops_tensor *output, const gradops_options *options,
+                           void *workspace, size_t size);
+
+/* Adds each cell of grad_output to the input cell that it came from. Float. */
+gradops_status gradops_pad_backward_workspace_size(const gradops_padding *desc,
+                                                   const gradops_tensor *grad_output,
+                                                   const gradops_tensor *grad_input,
+                                                   const gradops_options *options, size_t *size);
+gradops_status gradops_pad_backward(const gradops_padding *desc, const gradops_tensor *grad_output,
+                                    const gradops_tensor *grad_input,
+                                    const gradops_options *options, void *workspace, size_t size);
+
+/* Replication padding is the edge mode. It, pooling and unpooling act on the last spatial_dims
+ * axes. Any axes before those are the same in all tensors of a call. */
 typedef struct gradops_pad_desc {
     size_t struct_size;
     int64_t spatial_dims; /* 1, 2 or 3 */
@@ -408,8 +441,8 @@ gradops_status gradops_max_unpool_backward(int32_t spatial_dims, int32_t duplica
 
 /* ---- Point clouds -----------------------------------------------------------------------
  *
- * features is (B, C, M) and output (B, C, N), both float. idx and weight are (B, N, 3), and
- * weight is of any real float dtype. */
+ * features is (B, C, M). In an interpolation it and output (B, C, N) are float, idx and weight are
+ * (B, N, 3), and weight is of any real float dtype. */
 
 /* For each point of target (B, N, 3), the three nearest of source (B, M, 3): Euclidean
  * distance and int32 idx, each (B, N, 3), ascending, the lowest index on a tie. Real floats.
@@ -423,6 +456,64 @@ gradops_status gradops_three_nn_workspace_size(const gradops_tensor *target,
 gradops_status gradops_three_nn(const gradops_tensor *target, const gradops_tensor *source,
                                 const gradops_tensor *distance, const gradops_tensor *idx,
                                 const gradops_options *options, void *workspace, size_t size);
+
+/* As gradops_three_nn, where distance and idx are (B, N, k). */
+gradops_status gradops_knn_workspace_size(const gradops_tensor *target,
+                                          const gradops_tensor *source,
+                                          const gradops_tensor *distance, const gradops_tensor *idx,
+                                          const gradops_options *options, size_t *size);
+gradops_status gradops_knn(const gradops_tensor *target, const gradops_tensor *source,
+                           const gradops_tensor *distance, const gradops_tensor *idx,
+                           const gradops_options *options, void *workspace, size_t size);
+
+typedef struct gradops_ball_desc {
+    size_t struct_size;
+    double radius, min_radius;
+} gradops_ball_desc;
+
+/* For each point of target, the lowest indices of source whose distance is 0, or at least
+ * min_radius and less than radius. idx is int32 (B, N, count), and ascending. Spare slots repeat
+ * the first, or are 0 if there is none. */
+gradops_status gradops_ball_query_workspace_size(const gradops_ball_desc *desc,
+                                                 const gradops_tensor *target,
+                                                 const gradops_tensor *source,
+                                                 const gradops_tensor *idx,
+                                                 const gradops_options *options, size_t *size);
+gradops_status gradops_ball_query(const gradops_ball_desc *desc, const gradops_tensor *target,
+                                  const gradops_tensor *source, const gradops_tensor *idx,
+                                  const gradops_options *options, void *workspace, size_t size);
+
+/* Picks int32 idx (B, count) of points (B, M, 3), where count is at most M. The first is 0, and
+ * each next is the finite point farthest from those before, with the lowest index on a tie. */
+gradops_status gradops_farthest_point_sample_workspace_size(const gradops_tensor *points,
+                                                            const gradops_tensor *idx,
+                                                            const gradops_options *options,
+                                                            size_t *size);
+gradops_status gradops_farthest_point_sample(const gradops_tensor *points,
+                                             const gradops_tensor *idx,
+                                             const gradops_options *options, void *workspace,
+                                             size_t size);
+
+/* output[b, c, ...] = features[b, c, idx[b, ...]], for idx of any rank. Any dtype. */
+gradops_status gradops_group_points_workspace_size(const gradops_tensor *features,
+                                                   const gradops_tensor *idx,
+                                                   const gradops_tensor *output,
+                                                   const gradops_options *options, size_t *size);
+gradops_status gradops_group_points(const gradops_tensor *features, const gradops_tensor *idx,
+                                    const gradops_tensor *output, const gradops_options *options,
+                                    void *workspace, size_t size);
+
+/* grad_features[b, c, idx[b, ...]] += grad_output[b, c, ...] */
+gradops_status gradops_group_points_backward_workspace_size(const gradops_tensor *grad_output,
+                                                            const gradops_tensor *idx,
+                                                            const gradops_tensor *grad_features,
+                                                            const gradops_options *options,
+                                                            size_t *size);
+gradops_status gradops_group_points_backward(const gradops_tensor *grad_output,
+                                             const gradops_tensor *idx,
+                                             const gradops_tensor *grad_features,
+                                             const gradops_options *options, void *workspace,
+                                             size_t size);
 
 /* output[b, c, n] = sum over i of features[b, c, idx[b, n, i]] * weight[b, n, i] */
 gradops_status

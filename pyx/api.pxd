@@ -1,4 +1,6 @@
-from gradops.capi cimport gradops_conv_desc, gradops_pad_desc, gradops_pool_desc
+from gradops.capi cimport (
+    gradops_ball_desc, gradops_conv_desc, gradops_pad_desc, gradops_padding, gradops_pool_desc,
+)
 from pyx.base.operator cimport Operator
 from pyx.pool.lookup cimport LookupParameters
 
@@ -7,7 +9,9 @@ from pyx.pool.lookup cimport LookupParameters
 cdef union Descriptor:
     gradops_conv_desc conv
     gradops_pad_desc pad
+    gradops_padding padding
     gradops_pool_desc pool
+    gradops_ball_desc ball
     LookupParameters lookup
 
 

@@ -22,14 +22,21 @@ from pyx.conv.operators cimport (
     plan_transposed_input, plan_transposed_weights, run_conv,
 )
 from pyx.headers cimport Request, fail
-from pyx.pad.pad cimport plan_pad, plan_pad_backward, run_pad
+from pyx.pad.pad cimport (
+    plan_pad, plan_pad_backward, plan_replication, plan_replication_backward, run_pad,
+)
+from pyx.points.features_backward cimport (
+    plan_group_backward, plan_interpolate_backward, run_features_backward,
+)
+from pyx.points.group cimport plan_group, run_group
 from pyx.points.interpolate cimport plan_interpolate, plan_interpolate_weights, run_interpolate
-from pyx.points.interpolate_backward cimport plan_interpolate_backward, run_interpolate_backward
-from pyx.points.neighbours cimport plan_three_nn, run_three_nn
+from pyx.points.neighbours cimport plan_ball_query, plan_knn, plan_three_nn, run_search
+from pyx.points.sampling cimport plan_sampling, run_sampling
 from pyx.pool.pool cimport plan_pool, run_pool
-from pyx.pool.pool_backward cimport plan_pool_backward, run_pool_backward
 from pyx.pool.pool_windows cimport PoolAxis, read_axes
-from pyx.pool.unpool cimport plan_unpool, plan_unpool_backward, run_unpool, run_unpool_backward
+from pyx.pool.unpool cimport (
+    plan_pool_backward, plan_unpool, plan_unpool_backward, run_unpool, run_unpool_backward,
+)
 
 
 cdef enum:
@@ -40,7 +47,9 @@ cdef enum:
     FIRST_CONV_SIZE = 152
     FIRST_CONV_INFO_SIZE = 216
     FIRST_PAD_SIZE = 64
+    FIRST_PADDING_SIZE = 96
     FIRST_POOL_SIZE = 112
+    FIRST_BALL_SIZE = 24
     ONE_INTEGER_SIZE = 16
 
 cdef Operator operators[MOST_OPERATORS]
@@ -50,10 +59,14 @@ cdef void list_operators() noexcept nogil:
     cdef Parameters conv = Parameters("conv", FIRST_CONV_SIZE, sizeof(gradops_conv_desc))
     cdef Parameters pad = Parameters("pad", FIRST_PAD_SIZE, sizeof(gradops_pad_desc))
     cdef Parameters pool = Parameters("pool", FIRST_POOL_SIZE, sizeof(gradops_pool_desc))
+    cdef Parameters padding = Parameters("padding", FIRST_PADDING_SIZE, sizeof(gradops_padding))
+    cdef Parameters ball = Parameters("ball", FIRST_BALL_SIZE, sizeof(gradops_ball_desc))
     cdef Parameters lookup = Parameters("lookup", ONE_INTEGER_SIZE, sizeof(LookupParameters))
     cdef Parameters none = Parameters("", 0, 0)
     cdef Argument gradient = read("grad_output"), indices = read("indices", INDICES)
     cdef Argument idx = read("idx", INDICES), end = read(NULL)
+    cdef Argument target = read("target", REAL_FLOATS), source = read("source", REAL_FLOATS)
+    cdef Argument distance = written("distance", REAL_FLOATS), found = written("idx", INDICES)
 
     add_row("conv", conv, plan_conv, run_conv, [
         read("input"), read("weight"), optional(read("bias")), written("output"), end,
@@ -76,16 +89,22 @@ cdef void list_operators() noexcept nogil:
     add_row("conv_transpose_backward_weights", conv, plan_transposed_weights, run_conv, [
         gradient, read("input"), summed("grad_weight"), optional(summed("grad_bias")), end,
     ])
-    add_row("replication_pad", pad, plan_pad, run_pad, [
+    add_row("pad", padding, plan_pad, run_pad, [
         read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
     ])
-    add_row("replication_pad_backward", pad, plan_pad_backward, run_pad, [
+    add_row("pad_backward", padding, plan_pad_backward, run_pad, [
+        gradient, summed("grad_input"), end,
+    ])
+    add_row("replication_pad", pad, plan_replication, run_pad, [
+        read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
+    ])
+    add_row("replication_pad_backward", pad, plan_replication_backward, run_pad, [
         gradient, summed("grad_input"), end,
     ])
     add_row("max_pool", pool, plan_pool, run_pool, [
         read("input", ORDERED), written("output", ORDERED), written("indices", INDICES), end,
     ])
-    add_row("max_pool_backward", lookup, plan_pool_backward, run_pool_backward, [
+    add_row("max_pool_backward", lookup, plan_pool_backward, run_unpool, [
         gradient, indices, summed("grad_input"), end,
     ])
     add_row("max_unpool", lookup, plan_unpool, run_unpool, [
@@ -94,15 +113,23 @@ cdef void list_operators() noexcept nogil:
     add_row("max_unpool_backward", lookup, plan_unpool_backward, run_unpool_backward, [
         read("grad_output", ANY_DTYPE), indices, written("grad_input", ANY_DTYPE), end,
     ])
-    add_row("three_nn", none, plan_three_nn, run_three_nn, [
-        read("target", REAL_FLOATS), read("source", REAL_FLOATS), written("distance", REAL_FLOATS),
-        written("idx", INDICES), end,
+    add_row("farthest_point_sample", none, plan_sampling, run_sampling, [
+        read("points", REAL_FLOATS), found, end,
+    ])
+    add_row("three_nn", none, plan_three_nn, run_search, [target, source, distance, found, end])
+    add_row("knn", none, plan_knn, run_search, [target, source, distance, found, end])
+    add_row("ball_query", ball, plan_ball_query, run_search, [target, source, found, end])
+    add_row("group_points", none, plan_group, run_group, [
+        read("features", ANY_DTYPE), idx, written("output", ANY_DTYPE), end,
+    ])
+    add_row("group_points_backward", none, plan_group_backward, run_features_backward, [
+        gradient, idx, summed("grad_features"), end,
     ])
     add_row("three_interpolate", none, plan_interpolate, run_interpolate, [
         read("features"), idx, read("weight", REAL_FLOATS), written("output"), end,
     ])
     add_row(
-        "three_interpolate_backward", none, plan_interpolate_backward, run_interpolate_backward,
+        "three_interpolate_backward", none, plan_interpolate_backward, run_features_backward,
         [gradient, idx, read("weight", REAL_FLOATS), summed("grad_features"), end],
     )
     add_row("three_interpolate_backward_weight", none, plan_interpolate_weights, run_interpolate, [

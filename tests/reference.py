@@ -176,7 +176,45 @@ def three_interpolate_backward_weight(grad_output, features, idx):
     return np.einsum("bcn,bnic->bni", wide(grad_output), neighbours_of(features, idx).conj()).real
 
 
-def three_nn(target, source):
-    squared = ((wide(target)[:, :, None] - wide(source)[:, None]) ** 2).sum(-1)
-    idx = np.argsort(squared, axis=-1, kind="stable")[..., :3]
-    return np.sqrt(np.take_along_axis(squared, idx, -1)), idx
+def group_points(features, idx):
+    return np.stack([cloud[:, cells] for cloud, cells in zip(features, idx, strict=True)])
+
+
+def group_points_backward(grad_output, idx, m):
+    result = np.zeros((*grad_output.shape[:2], m), wide(grad_output).dtype)
+    for cloud, cells, values in zip(result, idx, wide(grad_output), strict=True):
+        np.add.at(cloud, (slice(None), cells), values)
+    return result
+
+
+def squared_distances(target, source):
+    return ((wide(target)[:, :, None] - wide(source)[:, None]) ** 2).sum(-1)
+
+
+def knn(target, source, k):
+    """Spare slots have index 0 and distance inf."""
+    squared = squared_distances(target, source)
+    spare = [(0, 0), (0, 0), (0, max(k - source.shape[1], 0))]
+    idx = np.argsort(squared, axis=-1, kind="stable")[..., :k]
+    distance = np.sqrt(np.take_along_axis(squared, idx, -1))
+    return np.pad(distance, spare, constant_values=np.inf), np.pad(idx, spare)
+
+
+def ball_query(target, source, radius, count, min_radius=0):
+    distance = np.sqrt(squared_distances(target, source))
+    inside = (distance == 0) | (min_radius <= distance) & (distance < radius)
+    idx = np.zeros((*inside.shape[:2], count), int)
+    for at in np.ndindex(inside.shape[:2]):
+        found = np.flatnonzero(inside[at])[:count]
+        idx[at] = found[0] if len(found) else 0
+        idx[at][: len(found)] = found
+    return idx
+
+
+def farthest_point_sample(points, count):
+    idx, nearest = np.zeros((len(points), count), int), np.inf
+    for number in range(1, count):
+        sample = np.take_along_axis(points, idx[:, number - 1, None, None], 1)
+        nearest = np.minimum(nearest, squared_distances(sample, points)[:, 0])
+        idx[:, number] = nearest.argmax(1)
+    return idx

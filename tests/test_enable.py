@@ -107,10 +107,13 @@ def test_padding_and_pooling_have_them_too(seed):
     axes = pick(rng, [1, 2, 3])
     x = relaid(rng, (2, pick(rng, [1, 3]), *rng.integers(4, 8, axes)), torch.float32)
     pads = rng.integers(-1, 3, 2 * axes).tolist()
-    y = assert_same_call(f"replication_pad{axes}d", x, pads)
-    assert_same_call(f"replication_pad{axes}d_backward", relaid(rng, y.shape, y.dtype), x, pads)
+    for name in (f"replication_pad{axes}d", f"reflection_pad{axes}d"):
+        y = assert_same_call(name, x, pads)
+        assert_same_call(f"{name}_backward", relaid(rng, y.shape, y.dtype), x, pads)
     if axes > 1:
-        assert_same_call(f"max_pool{axes}d_with_indices", x, [3], [2], [1], [1], seed % 2 == 0)
+        name, window = f"max_pool{axes}d_with_indices", ([3], [2], [1], [1], seed % 2 == 0)
+        y, indices = assert_same_call(name, x, *window)
+        assert_same_call(f"{name}_backward", relaid(rng, y.shape, y.dtype), x, *window, indices)
         y, indices = assert_same_call(f"max_pool{axes}d_with_indices", x, [2])
         steps = ([2] * 3, [0] * 3) if axes == 3 else ()
         assert_same_call(f"max_unpool{axes}d", y, indices, x.shape[2:], *steps)
@@ -143,6 +146,7 @@ X, W = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3)
         lambda: functional.conv_transpose2d(X, W, padding=4),
         lambda: functional.pad(X, (-3, -3, 0, 0), "replicate"),
         lambda: functional.max_pool2d(X, 2, padding=2),
+        lambda: functional.pad(X, (X.shape[-1], 0, 0, 0), "reflect"),
         lambda: functional.max_pool2d(X, 5),
         lambda: functional.max_unpool2d(X[:, :1, :1, :1], torch.full((1, 1, 1, 1), 9), 2),
         lambda: functional.max_unpool2d(X, X.int(), 2),

@@ -102,3 +102,68 @@ def test_empty_arrays():
         [0, 0],
         [0, 0],
     ]
+
+
+MODES = ["edge", "reflect", "symmetric", "wrap"]
+
+
+def source_cells(shape, widths, mode):
+    """The input cell of each padded cell: NumPy's padding of their numbers, and then the crop."""
+    cells = []
+    for size, (low, high) in zip(shape, widths, strict=True):
+        numbers = np.pad(np.arange(size), (max(low, 0), max(high, 0)), mode)
+        cells.append(numbers[max(-low, 0) : len(numbers) - max(-high, 0)])
+    return np.ix_(*cells)
+
+
+@pytest.mark.parametrize("seed", range(400))
+def test_every_mode_is_numpys_and_has_its_gradient(seed):
+    rng, mode = np.random.default_rng(seed), MODES[seed % 4]
+    while True:
+        shape = tuple(pick(rng, [1, 2, 3, 5, 9, 21, 300]) for _ in range(rng.integers(1, 6)))
+        widths = np.zeros((len(shape), 2), int)
+        for axis in rng.integers(len(shape), size=2).tolist() + [-1] * (seed % 3 > 0):
+            widths[axis] = [pick(rng, [0, 1, 1, 1, 2, 3, 11, 90, -1, -4]) for _ in range(2)]
+        padded = np.add(shape, widths.sum(1))
+        if padded.min() >= 0 and np.maximum(padded, shape).prod() < 2e5:
+            break
+    cells, given = source_cells(shape, widths, mode), widths[widths.any(1).argmax() :]
+    input = small_integers(rng, shape, pick(rng, FLOATS + INTEGERS))
+    options = {"num_threads": pick(rng, [1, 2, 5])}
+    assert_exact(gradops.pad(relaid(rng, input), given, mode, **options), input[cells], input.dtype)
+
+    dtype, accumulate = pick(rng, FLOATS), seed % 5 == 0
+    grad_output, old = small_integers(rng, padded, dtype), small_integers(rng, shape, dtype)
+    exact = accumulate * wide(old)
+    np.add.at(exact, cells, wide(grad_output))
+    options |= {"out": relaid(rng, old), "accumulate": True} if accumulate else {}
+    assert_exact(
+        gradops.pad_backward(relaid(rng, grad_output), given.tolist(), mode, **options),
+        exact,
+        dtype,
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("widths", [[(1, 1), (1, 1)], [(3, 0), (2, 4)], [(40, 25), (90, 30)]])
+def test_every_mode_has_the_same_bits_on_any_threads(mode, widths):
+    grad_output = normal(np.random.default_rng(0), (2, 20, 130, 170))
+    for array in (grad_output, channels_last(grad_output)):
+        results = (gradops.pad_backward(array, widths, mode, num_threads=n) for n in (1, 2, 64))
+        assert len({result.tobytes() for result in results}) == 1
+
+
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_repeating_modes_do_not_drift_and_take_any_width(mode):
+    tenths = np.full(8_000_002, 0.1, np.float32)
+    result = gradops.pad_backward(tenths, [(4_000_000, 4_000_000)], mode)
+    np.testing.assert_allclose(result, 400000.1, rtol=1e-6)
+    shifted = gradops.pad([1, 2, 3], [(3 * 2**61, -3 * 2**61)], mode)
+    assert shifted.tolist() == [1, 2, 3]
+
+
+def test_pytorchs_names_and_no_padding_at_all():
+    assert gradops.pad([1, 2, 3], [(2, 0)], "replicate").tolist() == [1, 1, 1, 2, 3]
+    assert gradops.pad([1, 2, 3], [(2, 0)], "circular").tolist() == [2, 3, 1, 2, 3]
+    assert gradops.pad(np.float32(4), [], "wrap") == gradops.pad_backward(4.0, [], "wrap") == 4
+    assert gradops.pad(np.ones((0, 3)), [(1, 1)], "reflect").shape == (0, 5)

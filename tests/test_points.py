@@ -20,8 +20,8 @@ import gradops
 @pytest.mark.parametrize("seed", range(150))
 def test_interpolation_and_its_gradients_are_exact(seed):
     rng = np.random.default_rng(seed)
-    batches, channels = pick(rng, [1, 1, 3]), pick(rng, [1, 3, 16, 21, 40])
-    points, m = pick(rng, [1, 7, 300, 5000]), pick(rng, [1, 2, 9, 700])
+    batches, channels = pick(rng, [1, 1, 3]), pick(rng, [1, 2, 3, 16, 21, 40])
+    points, m = pick(rng, [1, 7, 300, 5000]), pick(rng, [1, 2, 9, 700, 4500])
     dtype, accumulate, threads = pick(rng, FLOATS), seed % 3 == 0, pick(rng, [1, 2, 5])
     idx = rng.integers(m, size=(batches, points, 3)).astype(
         pick(rng, [np.int32, np.int64, np.uint16])
@@ -109,9 +109,95 @@ def test_neighbours_match_a_full_search(seed):
     distance, idx = gradops.three_nn(
         relaid(rng, target), relaid(rng, source), num_threads=pick(rng, [1, 2, 5])
     )
-    exact, nearest = reference.three_nn(target, source)
+    exact, nearest = reference.knn(target, source, 3)
     assert_exact(idx, nearest, np.int32)
     assert_exact(distance, exact, dtype)
+
+    count, options = pick(rng, [1, 2, 16, 33, 1100]), {"num_threads": pick(rng, [1, 2, 64])}
+    clouds = relaid(rng, target), relaid(rng, source)
+    for result, exact, kind in zip(
+        gradops.knn(*clouds, count, **options),
+        reference.knn(target, source, count),
+        (dtype, np.int32),
+        strict=True,
+    ):
+        assert_exact(result, exact, kind)
+    low, radius = sorted(pick(rng, [0, 0, 0.4, 1, np.sqrt(2), np.sqrt(5), 3, np.inf]) for _ in "ab")
+    idx = gradops.ball_query(*clouds, radius, count, min_radius=low, **options)
+    assert_exact(idx, reference.ball_query(target, source, radius, count, low), np.int32)
+    count = min(count, source.shape[1])
+    idx = gradops.farthest_point_sample(clouds[1], count, **options)
+    assert_exact(idx, reference.farthest_point_sample(source, count), np.int32)
+
+
+def test_sampling_a_large_cloud_is_exact():
+    points = normal(np.random.default_rng(0), (1, 30_000, 3)) * [1, 5, 0.01]
+    exact = reference.farthest_point_sample(points, 300)
+    assert_exact(gradops.farthest_point_sample(points, 300), exact, np.int32)
+
+
+def test_sampling_and_balls_among_unusable_repeated_or_no_points():
+    points = [[[np.nan, 0, 0], [1, 0, 0], [0, np.inf, 0], [5, 0, 0], [1, 0, 0], [2, 0, 0]]]
+    assert gradops.farthest_point_sample(points, 6).tolist() == [[0, 1, 3, 5, 1, 1]]
+    assert gradops.farthest_point_sample(np.full((1, 4, 3), np.nan), 3).tolist() == [[0, 0, 0]]
+    idx = gradops.ball_query(points, points, 4, 4, min_radius=2)[0]
+    assert idx.tolist() == [
+        [0] * 4,
+        [1, 4, 1, 1],
+        [0] * 4,
+        [3, 5, 3, 3],
+        [1, 4, 1, 1],
+        [3, 5, 3, 3],
+    ]
+    none = np.ones((1, 0, 3))
+    assert gradops.farthest_point_sample(none, 0).shape == (1, 0)
+    assert gradops.ball_query(points, none, 1, 2).tolist() == [[[0, 0]] * 6]
+    assert gradops.ball_query(none, points, 1, 2).shape == (1, 0, 2)
+    assert gradops.knn(points, points, 0)[0].shape == (1, 6, 0)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_grouping_and_its_gradient_are_exact(seed):
+    rng = np.random.default_rng(seed)
+    batches, channels, m = (
+        pick(rng, [1, 3]),
+        pick(rng, [1, 2, 3, 16, 37]),
+        pick(rng, [1, 9, 700, 9000]),
+    )
+    points = pick(
+        rng, [(), (1,), (1500,), (70, 32), (300, 1), (2, 700), (3, 4, 5), (2, 3, 1, 4, 5)]
+    )
+    idx = rng.integers(m, size=(batches, *points)).astype(
+        pick(rng, [np.int32, np.int64, np.uint16])
+    )
+    features = small_integers(rng, (batches, channels, m), pick(rng, FLOATS + INTEGERS))
+    options = {"num_threads": pick(rng, [1, 2, 64])}
+    output = gradops.group_points(relaid(rng, features), relaid(rng, idx), **options)
+    assert_exact(output, reference.group_points(features, idx), features.dtype)
+
+    dtype, accumulate = pick(rng, FLOATS), seed % 3 == 0
+    grad_output, old = (small_integers(rng, array.shape, dtype) for array in (output, features))
+    options |= {"out": relaid(rng, old), "accumulate": accumulate}
+    result = gradops.group_points_backward(relaid(rng, grad_output), relaid(rng, idx), m, **options)
+    exact = reference.group_points_backward(grad_output, idx, m) + accumulate * wide(old)
+    assert_exact(result, exact, dtype)
+
+
+def test_grouping_keeps_channels_last():
+    features, idx = np.ones((2, 9, 5)).transpose(0, 2, 1), np.zeros((2, 4, 3), int)
+    output = gradops.group_points(features, idx)
+    assert np.moveaxis(output, 1, -1).flags.c_contiguous
+    assert gradops.group_points_backward(output, idx, 9).strides == features.strides
+
+
+@pytest.mark.parametrize(("channels", "m"), [(1, 2), (4, 2), (4, 2_000_000)])
+def test_the_gradient_of_a_crowded_group_does_not_drift(channels, m):
+    tenths, idx = (
+        np.full((1, channels, 1_000_000), 0.1, np.float32),
+        np.ones((1, 1_000_000), np.int32),
+    )
+    result = gradops.group_points_backward(tenths, idx, m)
+    np.testing.assert_allclose(result[0, :, :2], [[0, 100000]] * channels, rtol=1e-6)
 
 
 def test_neighbours_among_too_few_or_unusable_points():
@@ -129,3 +215,7 @@ def test_neighbours_among_too_few_or_unusable_points():
 def test_neighbours_among_identical_points():
     _, idx = gradops.three_nn(np.zeros((1, 200_000, 3)), np.ones((1, 200_000, 3)))
     assert (idx == [0, 1, 2]).all()
+    points = np.ones((1, 200_000, 3))
+    assert (gradops.ball_query(points, points, 1, 3) == [0, 1, 2]).all()
+    assert not gradops.ball_query(0 * points, points, 3, 3, min_radius=2).any()
+    assert not gradops.farthest_point_sample(points, 200_000).any()

@@ -9,6 +9,7 @@ from support import (
     INTEGERS,
     REAL_FLOATS,
     assert_exact,
+    channels_last,
     normal,
     pick,
     relaid,
@@ -188,3 +189,53 @@ def test_empty_arrays():
         3,
         2,
     )
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_large_planes_in_bands(seed):
+    """Indices of a real pool, of one with a few strays, and all over the plane."""
+    rng = np.random.default_rng(seed)
+    shape = [
+        (1, 1, 700_001),
+        (1, 1, 600, 530),
+        (1, 1, 70, 66, 81),
+        (2, 19, 90, 77),
+        (1, 300, 30, 21),
+        (1, 3, 9, 190, 200),
+    ][seed % 6]
+    axes, dtype, threads = len(shape) - 2, pick(rng, FLOATS), pick(rng, [1, 2, 64])
+    indices = operator("max_pool{}", axes)(normal(rng, shape), 3, stride=2)[1]
+    strays = rng.random(indices.shape) < [0, 1e-3, 1][seed // 6 % 3]
+    indices[strays] = rng.integers(np.prod(shape[2:]), size=strays.sum())
+    values, unpooled = (small_integers(rng, size, dtype) for size in (indices.shape, shape))
+    relay = channels_last if seed < 18 and shape[1] > 1 else lambda array: relaid(rng, array)
+    v, i, u = map(relay, (values, indices.astype(pick(rng, [np.int32, np.int64])), unpooled))
+    options = {"num_threads": threads}
+    result = operator("max_unpool{}_backward", axes)(u, i, duplicates="last", **options)
+    assert_exact(result, reference.max_unpool_backward(unpooled, indices, axes, "last"), dtype)
+    operator("max_pool{}_backward", axes)(v, i, shape, out=u, accumulate=True, **options)
+    assert_exact(
+        u, reference.max_pool_backward(values, indices, shape, axes) + wide(unpooled), dtype
+    )
+    operator("max_unpool{}", axes)(v, i, shape[2:], out=u, **options)
+    assert_exact(u, reference.max_unpool(values, indices, shape, axes), dtype)
+    i[(-1,) * i.ndim] = bad = pick(rng, [-1, np.prod(shape[2:])])
+    with pytest.raises(IndexError, match=f"is {bad}, expected"):
+        operator("max_pool{}_backward", axes)(v, i, shape, **options)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_few_large_windows(seed):
+    rng = np.random.default_rng(seed)
+    dtype, kernel = (
+        pick(rng, REAL_FLOATS + INTEGERS[:3]),
+        (pick(rng, [1, 5]), pick(rng, [16, 70, 300])),
+    )
+    input = normal(rng, (2, 11, 420), np.float64).cumsum(2).clip(0, 20).astype(dtype)
+    if dtype in REAL_FLOATS and seed % 2:
+        input[rng.random(input.shape) < 0.002] = np.nan
+    padding, dilation = (0, kernel[1] // 3), (1, 1 + (kernel[1] < 99 and seed % 3 == 0))
+    output, indices = gradops.max_pool2d(input, kernel, padding=padding, dilation=dilation)
+    exact, where = pool_by_definition(input, output.shape[1:], kernel, kernel, padding, dilation)
+    assert_exact(output, exact, dtype)
+    assert_exact(indices, where, np.int64)

@@ -27,6 +27,12 @@ CALLS = {
     "max_pool2d_backward": (X, INDICES, X.shape),
     "max_unpool2d": (X, INDICES, (6, 6)),
     "max_unpool2d_backward": (X, INDICES),
+    "pad": (X, [(1, 7), (-1, 2)], "reflect"),
+    "pad_backward": (X, [(1, 2), (0, 0), (-1, 2)], "wrap"),
+    "farthest_point_sample": (WEIGHT, 4),
+    "ball_query": (WEIGHT, WEIGHT, 3, 4),
+    "group_points": (VALUES, IDX),
+    "group_points_backward": (X, INDICES[:, 0], 36),
     "three_interpolate": (VALUES, IDX, WEIGHT),
     "three_interpolate_backward": (VALUES, IDX, WEIGHT, 7),
     "three_interpolate_backward_weight": (VALUES, VALUES, IDX),
@@ -137,7 +143,7 @@ def test_out_may_overlap_an_input(name):
     memory = np.zeros(first.size + expected.size, np.float32)
     input, out = (
         memory[: first.size].reshape(first.shape),
-        memory[1 : expected.size + 1].reshape(expected.shape),
+        memory[1 : expected.size + 1].reshape(expected.shape).view(expected.dtype),
     )
     input[...] = first
     np.testing.assert_array_equal(getattr(gradops, name)(input, *rest, out=out), expected)
@@ -154,7 +160,7 @@ def test_a_bad_out_is_refused(name):
     good = np.ones_like(call(name))
     for out, error, message in (
         (good[1:], ValueError, "out has shape"),
-        (good.astype(np.float64), TypeError, "out has dtype float64, expected float32"),
+        (good.astype(np.float64), TypeError, f"out has dtype float64, expected {good.dtype}"),
         (read_only(good), ValueError, "read-only"),
         (good.tolist(), TypeError, "out has type list"),
         (as_strided(good, strides=(0,) * good.ndim), ValueError, "overlaps itself"),
@@ -215,11 +221,14 @@ def test_every_axis_of_every_array_is_checked(name):
         ("conv_backward_bias", 0),
         ("max_unpool2d_backward", 0),
         ("three_interpolate", 0),
+        ("group_points", 0),
         ("three_interpolate_backward_weight", 1),
     }
     for at, array in enumerate(arguments):
         for axis in range(getattr(array, "ndim", 0)):
             if (name, at) in free and (axis >= 2 or (name, axis) == ("conv_backward_bias", 0)):
+                continue
+            if (name, at, axis) in {("farthest_point_sample", 0, 1), ("ball_query", 1, 1)}:
                 continue
             shorter = [*arguments[:at], np.delete(array, 0, axis), *arguments[at + 1 :]]
             with pytest.raises(ValueError, match="expected"):
@@ -343,6 +352,33 @@ ERRORS = [
         "the last has stride 2",
     ),
     (lambda: weights(X, kernel_size=1, algorithm="winograd"), ValueError, "kernel size 1"),
+    (lambda: gradops.pad(X, 1, "edge"), TypeError, "pad_width is 1, expected a sequence of (low"),
+    (lambda: gradops.pad(X, (1, 1), "edge"), TypeError, "pad_width is (1, 1), expected a seq"),
+    (lambda: gradops.pad(X, [(1, 1, 1)], "edge"), ValueError, "expected a (low, high) pair for"),
+    (lambda: gradops.pad(X, [(1, 1)] * 5, "edge"), ValueError, "of which there are 4"),
+    (lambda: gradops.pad(X, [(1, 1)] * 4, "edge"), ValueError, "pads 4 axes, expected at most 3"),
+    (lambda: gradops.pad(X, [(1.5, 1)], "edge"), TypeError, "pad_width is 1.5"),
+    (lambda: gradops.pad(X, [(1, 1)], "constant"), ValueError, "mode is 'constant', expected one"),
+    (lambda: gradops.pad(X, [(-4, -4)], "wrap"), ValueError, "(-4, -4) does not fit axis 3"),
+    (
+        lambda: gradops.pad(X[:, :0], [(1, 1), (0, 0), (0, 0)], "wrap"),
+        ValueError,
+        "axis 1 of size 0",
+    ),
+    (lambda: gradops.pad_backward(X, [(4, 4)], "wrap"), ValueError, "expected no more cells than"),
+    (
+        lambda: gradops.farthest_point_sample(WEIGHT, 8),
+        ValueError,
+        "count is 8, expected at most the 7",
+    ),
+    (lambda: gradops.farthest_point_sample(WEIGHT[0], 2), ValueError, "(B, M, 3)"),
+    (lambda: gradops.knn(WEIGHT, WEIGHT, -1), ValueError, "k is -1"),
+    (lambda: gradops.knn(WEIGHT, VALUES, 2), ValueError, "source has shape (2, 4, 7)"),
+    (lambda: gradops.ball_query(WEIGHT, WEIGHT, np.nan, 2), ValueError, "radius is nan"),
+    (lambda: gradops.ball_query(WEIGHT, WEIGHT, "1", 2), TypeError, "radius is '1'"),
+    (lambda: gradops.ball_query(WEIGHT, WEIGHT, 1, 2, min_radius=2), ValueError, "min_radius is 2"),
+    (lambda: gradops.group_points(VALUES, IDX[:1]), ValueError, "idx has shape (1, 7, 3)"),
+    (lambda: gradops.group_points_backward(X, IDX, 7), ValueError, "idx has shape (2, 7, 3)"),
     (lambda: weights(dtype=np.float64), TypeError, "dtype is float64, expected float32"),
     (lambda: weights(dtype=int), TypeError, "dtype is int64"),
     (lambda: weights(num_threads=0), ValueError, "num_threads is 0"),

@@ -3,10 +3,12 @@
 import copy
 import io
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
 from support import BFLOAT16, assert_exact, pick, random_layer, run_python
 
 import gradops
@@ -248,7 +250,7 @@ def test_autocast(calls):
     for ours, theirs in zip((fast[0], *fast[1]), (plain[0], *plain[1]), strict=True):
         assert ours.dtype == theirs.dtype
         assert (ours - theirs).norm() < 0.05 * theirs.norm()
-    assert {"conv_backward_weights", "replication_pad_backward"} <= set(calls)
+    assert {"conv_backward_weights", "pad_backward"} <= set(calls)
 
 
 @pytest.mark.parametrize("axes", [1, 2, 3])
@@ -261,7 +263,7 @@ def test_pad_and_unpool_modules(axes, calls):
     pooled, indices = getattr(functional, f"max_pool{axes}d")(input, 2, return_indices=True)
     assert_same_step(pad, input)
     assert_same_step(unpool, pooled, indices)
-    assert set(calls) == {"replication_pad", "replication_pad_backward", "max_unpool"}
+    assert set(calls) == {"pad", "pad_backward", "max_unpool"}
     pooled.requires_grad_()
     assert accelerate(unpool)(pooled, indices, output_size=[7] * axes).shape[-1] == 7
     assert torch.autograd.gradgradcheck(
@@ -443,7 +445,11 @@ def test_point_operators_are_library_operators():
     )
     idx, ops = torch.randint(5, (2, 7, 3)), torch.ops.gradops
     for operator, arguments in (
-        (ops.three_nn, (target, source)),
+        (ops.knn, (target, source, 3)),
+        (ops.ball_query, (target.detach(), source.detach(), 3, 0.0, 1.0)),
+        (ops.farthest_point_sample, (target.detach(), 3)),
+        (ops.group_points, (features, idx)),
+        (ops.group_points_backward, (values, idx[..., 0], 5)),
         (ops.three_interpolate, (features, idx, weight)),
         (ops.three_interpolate_backward, (values, idx, weight, 5)),
         (ops.three_interpolate_backward_weight, (values, features, idx, torch.float32)),
@@ -477,3 +483,32 @@ def test_without_pytorch_the_import_says_what_to_install():
     code = "import sys; sys.modules['torch'] = None\n"
     code += "try: import gradops.torch\nexcept ImportError as e: print(e)"
     assert "pip install" in run_python(code)
+
+
+def set_abstraction(points, features):
+    centres = gradops.torch.furthest_point_sample(points, 5)
+    centres = gradops.torch.gather_points(points.mT, centres).mT
+    near = gradops.torch.ball_query(0.1, 0.6, 4, points, centres)
+    nearest = gradops.torch.knn(4, points, centres).mT
+    return sum(gradops.torch.grouping_operation(features, idx) for idx in (near, nearest))
+
+
+def test_mmcvs_sampling_and_grouping():
+    torch.manual_seed(0)
+    points, features = torch.rand(2, 30, 3), torch.randn(2, 6, 30, dtype=torch.float64)
+    cloud = points.numpy()
+    centres = np.take_along_axis(cloud, reference.farthest_point_sample(cloud, 5)[..., None], 1)
+    groups = reference.ball_query(centres, cloud, 0.6, 4, 0.1), reference.knn(centres, cloud, 4)[1]
+    expected = torch.from_numpy(sum(reference.group_points(features.numpy(), i) for i in groups))
+    work = partial(set_abstraction, points.requires_grad_())
+    assert torch.equal(work(features), expected)
+    assert torch.equal(torch.compile(work, fullgraph=True, backend="aot_eager")(features), expected)
+    assert torch.autograd.gradcheck(work, features.requires_grad_(), fast_mode=True)
+    assert torch.autograd.gradgradcheck(lambda f: work(f).square(), features, fast_mode=True)
+    idx = gradops.torch.knn(3, points.mT, transposed=True)
+    assert (idx.shape, idx.dtype) == ((2, 3, 30), torch.int32)
+    assert (idx[:, 0] == torch.arange(30)).all()
+    group = partial(gradops.torch.grouping_operation, indices=idx)
+    assert torch.equal(torch.func.vmap(group)(features[None])[0], group(features))
+    with pytest.raises(ValueError, match="count is 31, expected at most the 30"):
+        gradops.torch.furthest_point_sample(points, 31)

@@ -14,9 +14,22 @@ import os as _os
 from gradops import _core
 from gradops.torch._accelerate import _revive, accelerate  # noqa: F401 - pickles name _revive
 from gradops.torch._dispatch import disable, enable, report
-from gradops.torch._points import three_interpolate, three_nn
+from gradops.torch._features import gather_points, grouping_operation, three_interpolate
+from gradops.torch._neighbours import ball_query, furthest_point_sample, knn, three_nn
 
-__all__ = ["accelerate", "disable", "enable", "report", "three_interpolate", "three_nn"]
+__all__ = [
+    "accelerate",
+    "ball_query",
+    "disable",
+    "enable",
+    "furthest_point_sample",
+    "gather_points",
+    "grouping_operation",
+    "knn",
+    "report",
+    "three_interpolate",
+    "three_nn",
+]
 
 # Two OpenMP runtimes would each leave threads spinning on the cores that the other needs.
 _core.adopt_openmp(_os.fsencode(_torch._C.__file__))

@@ -25,9 +25,14 @@ from gradops.torch._recipe import REFUSED, TRACING, Recipe, Setting, Writer, wor
 OPERATORS: dict[str, Writer] = {
     "convolution": _convolution.convolution,
     "convolution_backward": _convolution.convolution_backward,
-    **{f"replication_pad{n}d": partial(_planes.pad, n) for n in (1, 2, 3)},
-    **{f"replication_pad{n}d_backward": partial(_planes.pad_backward, n) for n in (1, 2, 3)},
+    **{
+        f"{kind}_pad{n}d{suffix}": partial(writer, mode, n)
+        for kind, mode in (("replication", "edge"), ("reflection", "reflect"))
+        for suffix, writer in (("", _planes.pad), ("_backward", _planes.pad_backward))
+        for n in (1, 2, 3)
+    },
     **{f"max_pool{n}d_with_indices": partial(_planes.pool, n) for n in (2, 3)},
+    **{f"max_pool{n}d_with_indices_backward": partial(_planes.pool_backward, n) for n in (2, 3)},
     **{f"max_unpool{n}d": partial(_planes.unpool, n) for n in (2, 3)},
 }
 _MOST_RECIPES = 512  # of an operator

@@ -1,4 +1,4 @@
-"""Recipes for PyTorch's replication padding, max pooling and max unpooling, on `axes` last axes."""
+"""Recipes for PyTorch's padding, max pooling and max unpooling, on `axes` last axes."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradops._core import Operation
+from gradops._pad import MODES
 from gradops.torch._internals import suggest_memory_format
 from gradops.torch._recipe import (
     FLOATS,
@@ -20,8 +21,6 @@ from gradops.torch._recipe import (
     per_axis,
     unfit,
 )
-
-_LARGEST_WINDOW = 64  # cells; gradops compares many windows at a time, so few large ones are slow
 
 
 def _order(axes: int, like: Tensor) -> torch.memory_format:
@@ -37,74 +36,115 @@ def _is_planar(tensor: Tensor) -> bool:
     return tensor.stride(-1) == 1
 
 
-def _padding(axes: int, input: Tensor, pads: Sequence[int]) -> tuple[dict[str, Any], list[int]]:
-    """gradops's parameters and the padded shape, which is empty if the pads crop a whole axis."""
+def _padding(
+    mode: str, axes: int, input: Tensor, pads: Sequence[int]
+) -> tuple[dict[str, Any], list[int]]:
+    """gradops's parameters and the padded shape, which is empty if the pads crop a whole axis or
+    reflect more than there is."""
     low, high, shape = tuple(pads[-2::-2]), tuple(pads[::-2]), list(input.shape)
     for axis in range(-axes, 0):
         if len(pads) != 2 * axes or shape[axis] + min(low[axis], 0) + min(high[axis], 0) < 1:
             return {}, []
+        if mode == "reflect" and max(low[axis], high[axis]) >= shape[axis]:
+            return {}, []
         shape[axis] += low[axis] + high[axis]
-    return {"spatial_dims": axes, "low": low, "high": high}, shape
+    last = tuple(range(input.ndim - axes, input.ndim))
+    return {"mode": MODES[mode], "count": axes, "axes": last, "low": low, "high": high}, shape
 
 
-def pad(axes: int, setting: Setting, input: Tensor, pads: Sequence[int]) -> Recipe | str:
+def pad(mode: str, axes: int, setting: Setting, input: Tensor, pads: Sequence[int]) -> Recipe | str:
     if reason := _unfit(axes, input):
         return reason
-    parameters, shape = _padding(axes, input, pads)
+    parameters, shape = _padding(mode, axes, input, pads)
     if not shape:
         return REFUSED
     if not (setting.always or _is_planar(input)):
         return SLOWER
     result = Layout.new(input.dtype, shape, _order(axes, input))
-    step = Step(Operation("replication_pad", **parameters), [input], [result])
+    step = Step(Operation("pad", **parameters), [input], [result])
     return lambda input, _: step(input)[0]
 
 
 def pad_backward(
-    axes: int, setting: Setting, grad_output: Tensor, input: Tensor, pads: Sequence[int]
+    mode: str, axes: int, setting: Setting, grad_output: Tensor, input: Tensor, pads: Sequence[int]
 ) -> Recipe | str:
     if reason := _unfit(axes, grad_output, input):
         return reason
-    parameters, shape = _padding(axes, input, pads)
+    parameters, shape = _padding(mode, axes, input, pads)
     if shape != list(grad_output.shape):
         return REFUSED
     result = Layout.new(input.dtype, input.shape, _order(axes, input))
-    step = Step(Operation("replication_pad_backward", **parameters), [grad_output], [result])
+    step = Step(Operation("pad_backward", **parameters), [grad_output], [result])
     return lambda grad_output, *_: step(grad_output)[0]
 
 
-def pool(
+def _pooling(
     axes: int,
-    setting: Setting,
     input: Tensor,
     kernel: Sequence[int],
     stride: Sequence[int] = (),
     padding: Sequence[int] = (0,),
     dilation: Sequence[int] = (1,),
     ceil_mode: bool = False,
-) -> Recipe | str:
-    if reason := _unfit(axes, input):
-        return reason
+) -> tuple[Operation, tuple[int, ...]] | None:
+    """The pool and its output's shape, if PyTorch and gradops both take it."""
     given = {"kernel": kernel, "stride": stride or kernel, "padding": padding, "dilation": dilation}
     window = {name: per_axis(values, axes) for name, values in given.items()}
     if any(len(values) != axes for values in window.values()) or not all(
         min(taps, step, gap) > 0 <= pad <= taps // 2 and gap <= size > gap * (taps - 1) - 2 * pad
         for size, taps, step, pad, gap in zip(input.shape[-axes:], *window.values(), strict=True)
     ):
-        return REFUSED
+        return None
     if input.ndim == 4 == axes + 1 and not input.is_contiguous():
-        return REFUSED  # PyTorch takes some of these for channels-last, and refuses others
-    if not (
-        setting.always or (_is_planar(input) and math.prod(window["kernel"]) <= _LARGEST_WINDOW)
-    ):
-        return SLOWER
+        return None  # PyTorch takes some of these for channels-last, and refuses others
     operation = Operation("max_pool", spatial_dims=axes, ceil_mode=ceil_mode, **window)
-    shape = operation.pooled_shape((FLOATS[input.dtype], tuple(input.shape)))
+    return operation, operation.pooled_shape((FLOATS[input.dtype], tuple(input.shape)))
+
+
+def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | str:
+    if reason := _unfit(axes, input):
+        return reason
+    if not (pooling := _pooling(axes, input, *window)):
+        return REFUSED
+    if not (setting.always or _is_planar(input)):
+        return SLOWER
+    operation, shape = pooling
     results = [
         Layout.new(dtype, shape, _order(axes, input)) for dtype in (input.dtype, torch.int64)
     ]
     step = Step(operation, [input], results)
     return lambda input, *_: tuple(step(input))
+
+
+def _scatter(name: str, axes: int, values: Tensor, indices: Tensor, result: Layout) -> Recipe:
+    """The recipe takes the values and the indices. A bad index is left to PyTorch."""
+    step = Step(Operation(name, spatial_dims=axes, duplicates=0), [values, indices], [result])
+
+    def run(values: Tensor, indices: Tensor, *_: Any) -> Any:
+        try:
+            return step(values, indices)[0]
+        except IndexError:
+            if indices.min() >= 0 and indices.max() < math.prod(result.shape[-axes:]):
+                raise
+            return NotImplemented
+
+    return run
+
+
+def pool_backward(
+    axes: int, setting: Setting, grad_output: Tensor, input: Tensor, *arguments: Any
+) -> Recipe | str:
+    if reason := _unfit(axes, grad_output, input):
+        return reason
+    *window, indices = arguments
+    pooling = _pooling(axes, input, *window)
+    if not pooling or indices.dtype != torch.int64:
+        return REFUSED
+    if not pooling[1] == grad_output.shape == indices.shape:
+        return REFUSED
+    result = Layout.new(input.dtype, input.shape, _order(axes, input))
+    run = _scatter("max_pool_backward", axes, grad_output, indices, result)
+    return lambda grad_output, *arguments: run(grad_output, arguments[-1])
 
 
 def unpool(
@@ -119,16 +159,4 @@ def unpool(
         return REFUSED
     order = _order(axes, input) if axes == 2 else torch.contiguous_format
     result = Layout.new(input.dtype, (*input.shape[:-axes], *size), order)
-    step = Step(
-        Operation("max_unpool", spatial_dims=axes, duplicates=0), [input, indices], [result]
-    )
-
-    def run(input: Tensor, indices: Tensor, *_: Any) -> Any:
-        try:
-            return step(input, indices)[0]
-        except IndexError:
-            if indices.min() >= 0 and indices.max() < math.prod(size):
-                raise
-            return NotImplemented
-
-    return run
+    return _scatter("max_unpool", axes, input, indices, result)

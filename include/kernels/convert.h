@@ -120,9 +120,13 @@ INLINE void store_piece(char *to, int format, piece value) {
         store_one(to + lane * step_of(format), format, value[lane]);
 }
 
+typedef float singles __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+
 INLINE vec load_as(const char *from, int format) {
     if (format == REAL_DTYPE)
         return load(from);
+    if (format == GRADOPS_FLOAT32)
+        return __builtin_convertvector(*(const singles *)from, vec);
     piece parts[PIECES];
     FOR_UNROLLED (i, PIECES)
         parts[i] = load_piece(from + i * PIECE * step_of(format), format);
@@ -132,6 +136,10 @@ INLINE vec load_as(const char *from, int format) {
 INLINE void store_as(char *to, int format, vec value) {
     if (format == REAL_DTYPE) {
         store(to, value);
+        return;
+    }
+    if (format == GRADOPS_FLOAT32) {
+        *(singles *)to = __builtin_convertvector(value, singles);
         return;
     }
     FOR_UNROLLED (i, PIECES)

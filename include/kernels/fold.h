@@ -1,4 +1,4 @@
-/* Sums of a few shifted copies of each row, as replication padding's gradient needs. */
+/* Sums of a few shifted copies of each row, as padding's gradient needs. */
 #ifndef GRADOPS_FOLD_H
 #define GRADOPS_FOLD_H
 
@@ -30,59 +30,54 @@
 DEFINE_FOLD_ROW(fold_vectors, vec, LANES, load_as, store_as)
 DEFINE_FOLD_ROW(fold_pieces, piece, PIECE, load_piece, store_piece)
 
-/* One real at an end of a row: `terms` of them, a cell apart, at each offset. */
-INLINE real fold_end(const Fold *f, const char *target, const char *source, int64_t terms,
+INLINE real fold_end(const Fold *f, const FoldEnd *end, const char *target, const char *source,
                      int format) {
     real sum = -0.0f; /* adds nothing, not even to a zero's sign */
     for (int64_t row = 0; row < f->count; row++)
 #pragma GCC unroll 2
-        for (int64_t term = 0; term < terms; term++)
-            sum += load_one(source + f->offsets[row] + term * f->parts * step_of(format), format);
-    return f->accumulate ? sum + load_one(target, format) : sum;
+        for (int64_t term = 0; term < end->terms; term++)
+            sum += load_one(source + f->offsets[row] + end->sources[term], format);
+    return f->accumulate ? sum + load_one(target + end->at, format) : sum;
 }
 
 INLINE void fold_rows(Move m, Fold f, int format) {
-    int64_t step = step_of(format), length = m.shape[2], last = (length - f.parts) * step;
-    int64_t before = (f.first_terms - 1) * f.parts * step;
     for (int64_t plane = 0; plane < m.shape[0]; plane++)
         for (int64_t row = 0; row < m.shape[1]; row++) {
             char *target = row_of(&m.to, plane, row);
             const char *source = row_of(&m.from_, plane, row);
-            real ends[2][2] = {{0}};
-            for (int part = 0; part < 2 && part < f.parts; part++) {
-                int64_t at = part * step;
-                ends[part][0] =
-                    fold_end(&f, target + at, source + at - before, f.first_terms, format);
-                ends[part][1] =
-                    fold_end(&f, target + at + last, source + at + last, f.last_terms, format);
-            }
-            if (length >= LANES)
-                fold_vectors(target, source, length, f.offsets, f.count, f.accumulate, format);
+            real ends[MOST_FOLD_ENDS];
+#pragma GCC unroll 2
+            for (int64_t end = 0; end < f.end_count; end++)
+                ends[end] = fold_end(&f, &f.ends[end], target, source, format);
+            if (m.shape[2] >= LANES)
+                fold_vectors(target, source, m.shape[2], f.offsets, f.count, f.accumulate, format);
             else
-                fold_pieces(target, source, length, f.offsets, f.count, f.accumulate, format);
-            for (int part = 0; part < 2 && part < f.parts; part++) {
-                store_one(target + part * step, format, ends[part][0]);
-                store_one(target + part * step + last, format, ends[part][1]);
-            }
+                fold_pieces(target, source, m.shape[2], f.offsets, f.count, f.accumulate, format);
+#pragma GCC unroll 2
+            for (int64_t end = 0; end < f.end_count; end++)
+                store_one(target + f.ends[end].at, format, ends[end]);
         }
 }
 
 /* Short rows need tight loops, so the usual folds get their sizes as constants. */
 INLINE void fold_by_ends(const Move *m, Fold f, int format) {
-    if (f.parts == 0)
-        fold_rows(*m, (Fold){f.offsets, f.count, f.accumulate, 0, 0, 0}, format);
-    else if (f.parts == 1 && f.first_terms == 2 && f.last_terms == 2)
-        fold_rows(*m, (Fold){f.offsets, f.count, f.accumulate, 1, 2, 2}, format);
-    else
+    if (f.end_count == 0) {
+        fold_rows(*m, (Fold){f.offsets, f.count, f.accumulate, 0, NULL}, format);
+    } else if (f.end_count == 2 && f.ends[0].terms == 2 && f.ends[1].terms == 2) {
+        const FoldEnd ends[] = {{f.ends[0].at, 2, {f.ends[0].sources[0], f.ends[0].sources[1]}},
+                                {f.ends[1].at, 2, {f.ends[1].sources[0], f.ends[1].sources[1]}}};
+        fold_rows(*m, (Fold){f.offsets, f.count, f.accumulate, 2, ends}, format);
+    } else {
         fold_rows(*m, f, format);
+    }
 }
 
 INLINE void fold_by_count(const Move *m, Fold f, int format) {
     const int64_t pair[] = {0, f.offsets[f.count > 1]};
     if (f.count == 1 && !f.accumulate)
-        fold_by_ends(m, (Fold){pair, 1, 0, f.parts, f.first_terms, f.last_terms}, format);
+        fold_by_ends(m, (Fold){pair, 1, 0, f.end_count, f.ends}, format);
     else if (f.count == 2 && !f.accumulate)
-        fold_by_ends(m, (Fold){pair, 2, 0, f.parts, f.first_terms, f.last_terms}, format);
+        fold_by_ends(m, (Fold){pair, 2, 0, f.end_count, f.ends}, format);
     else
         fold_rows(*m, f, format);
 }

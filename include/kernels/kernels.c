@@ -3,6 +3,7 @@
 #include "kernels.h"
 
 #include "butterfly.h"
+#include "distances.h"
 #include "dots.h"
 #include "fold.h"
 #include "long_rows.h"
@@ -39,6 +40,7 @@ const Kernels TABLE = {
     .run_butterflies = run_butterflies,
     .multiply_spectra = multiply_spectra,
     .find_maxima = find_maxima,
+    .measure_points = REAL_BYTES == 8 ? measure_points : NULL,
     .add = add,
     .is_within = is_within,
     .add_runs = IN_TABLE(add_runs),

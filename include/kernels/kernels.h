@@ -22,14 +22,20 @@ typedef struct {
     int64_t shape[3];
 } Move;
 
+/* A real of a row that is the sum of a few of the source's row, and not only of its own. */
+enum { MOST_END_TERMS = 8, MOST_FOLD_ENDS = 16 };
+typedef struct {
+    int64_t at, terms;
+    int64_t sources[MOST_END_TERMS];
+} FoldEnd;
+
 /* What a Move adds up for each element: the source shifted by each offset, in order. */
 typedef struct {
     const int64_t *offsets; /* the first is 0 */
     int64_t count;
     int accumulate;
-    /* Unless parts is 0, a row is cells of so many reals, 1 or 2. Its first and last cell then
-     * sum so many source cells at each offset: their own, and those next to it beyond the row. */
-    int64_t parts, first_terms, last_terms;
+    int64_t end_count;
+    const FoldEnd *ends;
 } Fold;
 
 /* A few rows of a matrix product:
@@ -151,13 +157,24 @@ typedef struct {
     int64_t *where;
 } Maxima;
 
+/* Of points that are `count` x's, then as many y's and z's. */
+enum { MOST_DISTANCES = 64 };
+typedef struct {
+    const double *points, *target;
+    int64_t count;
+    double bound;
+    const double *bounds; /* NULL, or instead one for each point */
+    double *squared;      /* room for MOST_DISTANCES */
+} Distances;
+
 /* Entries that each have a row of `width` reals, and name `fan` rows of a table. */
 enum { ROW_BYTES = 64 }; /* the width that is fastest */
 typedef struct {
     char *table, *values;
     const int64_t *rows;
-    char *weights; /* a real for each named row, or NULL for ones */
+    char *weights; /* a real for each named row, unless that is only one */
     int64_t table_rows, count, fan, width;
+    int64_t pitch; /* reals from a row of the table to the next */
     /* NULL, or what a scatter prefetches: the next entries' values, a run for each real of a row */
     const char *next;
     int64_t next_stride;
@@ -208,12 +225,15 @@ typedef struct {
 
     void (*find_maxima)(const Maxima *); /* the first of tied ones, or the last NaN */
 
+    /* A bit for each point that is within its bound. Only the tables of doubles have it. */
+    uint64_t (*measure_points)(const Distances *);
+
     /* sums = sign * sums + more, over so many reals. */
     void (*add)(char *sums, const char *more, int64_t count, int sign);
     /* Whether no real on the `to` side, whose columns are adjacent, is NaN or beyond the limit. */
     int (*is_within)(const Move *, double limit);
 
-    /* From pyx/base/scatter.pyx. The last two take three rows of ROW_BYTES. */
+    /* From pyx/base/scatter.pyx. The last two take three rows of at most ROW_BYTES. */
     void (*add_runs)(const Runs *);
     void (*scatter_add)(const Entries *); /* table[row] += weight * value */
     void (*gather_sum)(const Entries *);  /* value = sum of weight * table[row] */

@@ -65,20 +65,28 @@ INLINE void store_lanes(char *to, Mask mask, vec value) {
 }
 #endif
 
-/* A bit for each lane. A NaN is not zero. */
-INLINE uint64_t nonzero_lanes(vec value) {
+/* A bit for each lane where a comparison holds. AVX-512 needs the name of its predicate. */
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
-    return FOR_REALS(_mm512_cmp, _mask)(value, (vec){0}, _CMP_NEQ_UQ);
-#elif VECTOR_BYTES == 32
-    return (unsigned)FOR_REALS(_mm256_movemask, )((vec)(value != 0));
+#define COMPARE(a, comparison, b, predicate) FOR_REALS(_mm512_cmp, _mask)(a, b, predicate)
+#else
+#define COMPARE(a, comparison, b, predicate) sign_bits((vec)(a comparison b))
+INLINE uint64_t sign_bits(vec value) {
+#if VECTOR_BYTES == 32
+    return (unsigned)FOR_REALS(_mm256_movemask, )(value);
 #elif VECTOR_BYTES == 16 && defined(__x86_64__)
-    return (unsigned)FOR_REALS(_mm_movemask, )((vec)(value != 0));
+    return (unsigned)FOR_REALS(_mm_movemask, )(value);
 #else
     uint64_t bits = 0;
     FOR_UNROLLED (lane, LANES)
-        bits |= (uint64_t)(value[lane] != 0) << lane;
+        bits |= (uint64_t)(((lane_integers)value)[lane] < 0) << lane;
     return bits;
 #endif
+}
+#endif
+
+INLINE uint64_t nonzero_lanes(vec value) { return COMPARE(value, !=, (vec){0}, _CMP_NEQ_UQ); }
+INLINE uint64_t lanes_at_most(vec value, vec bound) {
+    return COMPARE(value, <=, bound, _CMP_LE_OQ);
 }
 
 #endif

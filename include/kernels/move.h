@@ -94,12 +94,25 @@ INLINE void transpose_pieces(char *target, int64_t row_stride, int to, const cha
         store_piece(target + i * row_stride, to, rows[i]);
 }
 
+/* Where all columns fall in one set of the cache, a line would be gone before its next piece. */
+INLINE void transpose_lines(char *target, int64_t row_stride, int to, const char *source,
+                            int64_t column_stride) {
+    char lines[LANES][64] __attribute__((aligned(64)));
+    FOR_UNROLLED (i, LANES)
+        FOR_UNROLLED (v, 64 / VECTOR_BYTES)
+            store(lines[i] + v * VECTOR_BYTES, load(source + i * column_stride + v * VECTOR_BYTES));
+    for (int p = 0; p < 4; p++)
+        transpose_vectors(target + p * PIECE * row_stride, row_stride, to, lines[0] + 16 * p, 64,
+                          REAL_DTYPE);
+}
+
 /* Works in bands of a cache line of rows, so that each line on either side is used whole while it
  * is near, whatever the strides. The side with the longer stride is the caller's array, and has
  * too many streams for the hardware's prefetching. */
 INLINE void move_transposed(Move m, int to, int from) {
     int64_t rows = m.shape[1], columns = m.shape[2];
     int64_t row_stride = m.to.strides[1], column_stride = m.from_.strides[2];
+    int is_crowded = LANES >= 8 && column_stride % 4096 == 0;
     for (int64_t plane = 0; plane < m.shape[0]; plane++) {
         char *target = row_of(&m.to, plane, 0);
         const char *source = row_of(&m.from_, plane, 0);
@@ -118,6 +131,11 @@ INLINE void move_transposed(Move m, int to, int from) {
                     FOR_UNROLLED (i, LANES)
                         __builtin_prefetch(source + (band + 8 * PIECE) * step_of(from) +
                                            (at + i) * column_stride);
+                if (from == REAL_DTYPE && is_crowded && end - band == 4 * PIECE) {
+                    transpose_lines(target + band * row_stride + at * step_of(to), row_stride, to,
+                                    source + band * REAL_BYTES + at * column_stride, column_stride);
+                    continue;
+                }
                 for (int64_t next = band; next < end; next += PIECE) {
                     int64_t row = next < rows - PIECE ? next : rows - PIECE;
                     if (column_stride < row_stride)

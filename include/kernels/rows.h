@@ -16,16 +16,19 @@ INLINE void add_scaled(real *to, const real *from, real weight, int64_t width) {
         to[at] += weight * from[at];
 }
 
-/* The width is whole pieces. */
 INLINE real dot(const real *first, const real *second, int64_t width) {
     piece products = {0};
+    int64_t at = 0;
 #pragma GCC unroll 4
-    for (int64_t at = 0; at < width; at += PIECE)
+    for (; at + PIECE <= width; at += PIECE)
         products +=
             *(const unaligned_piece *)(first + at) * *(const unaligned_piece *)(second + at);
     real sum = 0;
-    FOR_UNROLLED (lane, PIECE)
-        sum += products[lane];
+    if (at)
+        FOR_UNROLLED (lane, PIECE)
+            sum += products[lane];
+    for (; at < width; at++)
+        sum += first[at] * second[at];
     return sum;
 }
 

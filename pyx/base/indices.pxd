@@ -1,8 +1,10 @@
 from libc.stdint cimport int64_t, uint64_t
 
+from gradops.capi cimport GRADOPS_OK
+from pyx.base.call cimport Call
 from pyx.base.dtypes cimport index
 from pyx.base.tensor cimport Tensor
-from pyx.base.view cimport View, X, Z
+from pyx.base.view cimport View
 
 
 # Turns an index into the offset of a cell in a plane.
@@ -12,14 +14,9 @@ cdef struct Cells:
     int64_t width, area
     int64_t strides[3]
 
-# Index `first` names row 0 of its channel. One that is out of range names the last, so no index is
-# unsafe, even if another thread changes it after the check.
-cdef struct Numbering:
-    int64_t first, last, per_channel
-
 
 cdef extern int check_indices(const Tensor *indices, int64_t bound, int threads) noexcept nogil
-cdef extern void list_rows(int64_t *, const View *, Numbering, bint channels_first) noexcept nogil
+cdef extern void list_rows(int64_t *rows, const View *indices, uint64_t last) noexcept nogil
 cdef extern Cells cells_in(const View *view) noexcept nogil
 
 
@@ -33,13 +30,11 @@ cdef inline int64_t cell_offset(const Cells *cells, int64_t cell) noexcept nogil
     )
 
 
-cdef inline View plane_starts(const View *planes, const View *like) noexcept nogil:
-    """A view with the shape of `like`, each of whose elements is cell 0 of its channel."""
-    cdef View starts = planes[0]
-    cdef int axis
-    for axis in range(Z, X + 1):
-        starts.shape[axis], starts.strides[axis] = like.shape[axis], 0
-    return starts
+cdef inline int check_early(const Call *call, const Tensor *indices, int64_t bound) noexcept nogil:
+    """For loops that report a bad index themselves, but only after they have written."""
+    if bound and call.disposable_output:
+        return GRADOPS_OK
+    return check_indices(indices, bound, call.threads)
 
 
 cdef inline uint64_t sign_if_outside(index value, uint64_t last) noexcept nogil:

@@ -3,14 +3,14 @@
 from cython.parallel cimport prange
 from libc.stdint cimport int32_t, uint32_t
 
-from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS, GRADOPS_OK
+from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS
 from pyx.base.borrow cimport borrow_grid
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box
 from pyx.base.numbers cimport KIB
 from pyx.base.planes cimport Planes, batch_view, order_for_loops, read_planes, tile_planes
 from pyx.base.tensor cimport tuple_text
 from pyx.base.threads cimport team_for, threads_for
-from pyx.base.view cimport CHANNEL, Y, cells_of
+from pyx.base.view cimport CHANNEL, X, Y, Z, cells_of
 from pyx.headers cimport fail
 
 
@@ -99,33 +99,26 @@ cdef int check_indices(const Tensor *indices, int64_t bound, int threads) noexce
 
 
 cdef inline void list_rows_of(
-    int64_t *rows, index[:, :, :, :] indices, Numbering numbering, bint channels_first
+    int64_t *rows, index[:, :, :, :] indices, uint64_t last
 ) noexcept nogil:
-    cdef uint64_t first = numbering.first, last = numbering.last
-    cdef Py_ssize_t a, b, c, d
+    cdef Py_ssize_t b, c, d
     cdef const uint32_t *run
-    for a in range(indices.shape[0]):
-        for b in range(indices.shape[1]):
-            for c in range(indices.shape[2]):
-                run = <const uint32_t *>&indices[a, b, c, 0]
-                if sizeof(index) == indices.strides[3] == 4 and not (
-                    first | numbering.per_channel | last >> 32
-                ):
-                    for d in range(indices.shape[3]):  # in 32 bits, this loop vectorizes
-                        rows[d] = min(run[d], <uint32_t>last)
-                else:
-                    for d in range(indices.shape[3]):
-                        rows[d] = min(<uint64_t><int64_t>indices[a, b, c, d] - first, last) + (
-                            (a if channels_first else d) * numbering.per_channel
-                        )
-                rows += indices.shape[3]
+    for b in range(indices.shape[1]):
+        for c in range(indices.shape[2]):
+            run = <const uint32_t *>&indices[0, b, c, 0]
+            if sizeof(index) == indices.strides[3] == 4 and not last >> 32:
+                for d in range(indices.shape[3]):  # in 32 bits, this loop vectorizes
+                    rows[d] = min(run[d], <uint32_t>last)
+            else:
+                for d in range(indices.shape[3]):
+                    rows[d] = min(<uint64_t><int64_t>indices[0, b, c, d], last)
+            rows += indices.shape[3]
 
 
-cdef void list_rows(
-    int64_t *rows, const View *indices, Numbering numbering, bint channels_first
-) noexcept nogil:
-    """Lists the rows of a table that indices name, once order_for_loops has ordered their axes."""
+cdef void list_rows(int64_t *rows, const View *indices, uint64_t last) noexcept nogil:
+    """Lists one channel's indices. One that is out of range names the last row, so no index is
+    unsafe, even if another thread changes it after the check."""
     if indices.dtype == GRADOPS_INT32:
-        list_rows_of(rows, borrow_grid(<int32_t *>NULL, indices), numbering, channels_first)
+        list_rows_of(rows, borrow_grid(<int32_t *>NULL, indices), last)
     else:
-        list_rows_of(rows, borrow_grid(<int64_t *>NULL, indices), numbering, channels_first)
+        list_rows_of(rows, borrow_grid(<int64_t *>NULL, indices), last)

@@ -1,6 +1,6 @@
 # Integer helpers.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 
 cdef extern from * nogil:
@@ -9,6 +9,10 @@ cdef extern from * nogil:
     """
     bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t *result)
     bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t *result)
+    bint is_rare "unlikely"(bint condition)
+    int leading_zeros "__builtin_clzll"(uint64_t bits)
+    int trailing_zeros "__builtin_ctzll"(uint64_t bits)
+    int count_ones "__builtin_popcountll"(uint64_t bits)
     void prefetch "__builtin_prefetch"(const void *address)
     void prefetch_far "PREFETCH_FAR"(const void *address)  # into the second cache
 

@@ -1,5 +1,5 @@
-# The loops that follow indices into a table: the scatter-add that every scattering gradient
-# shares, and the two gathers. A row is adjacent reals, so one index moves many channels at once.
+# The loops that follow indices into a table: the scatter-add that interpolation and grouping
+# share, and the two gathers. A row is adjacent reals, so one index moves many channels at once.
 #
 # This file is compiled once for each table of kernels, and is reached through that table.
 
@@ -28,14 +28,14 @@ cdef enum:
 
 
 cdef inline void scatter_rows(Entries entries, int64_t fan, int64_t width) noexcept nogil:
-    cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, width)
+    cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, entries.pitch)
     cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, width)
     cdef real[:, ::1] weights = real_rows(<real *>entries.weights, entries.count, fan)
     cdef const int64_t[:, ::1] rows = row_numbers(entries.rows, entries.count, fan)
-    cdef bint large = entries.table_rows * width > <int64_t>(MIB // sizeof(real))
+    cdef bint large = entries.table_rows * entries.pitch > <int64_t>(MIB // sizeof(real))
     cdef Py_ssize_t entry, slot
     for entry in range(entries.count):
-        if entries.next:
+        if width == LINE_WIDTH and entries.next:
             prefetch_far(entries.next + (
                 <size_t>entry % width * entries.next_stride + <size_t>entry // width * LINE
             ))
@@ -44,18 +44,26 @@ cdef inline void scatter_rows(Entries entries, int64_t fan, int64_t width) noexc
                 prefetch(&table[rows[entry + ENTRIES_AHEAD, slot], 0])
             add_scaled(
                 &table[rows[entry, slot], 0], &values[entry, 0],
-                weights[entry, slot] if entries.weights else 1, width,
+                weights[entry, slot] if fan > 1 else 1, width,
             )
 
 
-cdef public void scatter_add "IN_TABLE(scatter_add)"(const Entries *entries) noexcept nogil:
-    """Adds in the order of the entries. Constant sizes make the usual loops tight."""
-    if entries.fan == 3 and entries.width == LINE_WIDTH and entries.weights:
-        scatter_rows(entries[0], 3, LINE_WIDTH)
-    elif entries.fan == entries.width == 1 and not entries.weights and not entries.next:
-        scatter_rows(entries[0], 1, 1)
+cdef inline void scatter_by_width(Entries entries, int64_t fan) noexcept nogil:
+    """Constant sizes make the usual loops tight."""
+    if entries.width == LINE_WIDTH:
+        scatter_rows(entries, fan, LINE_WIDTH)
+    elif entries.width == 1:
+        scatter_rows(entries, fan, 1)
     else:
-        scatter_rows(entries[0], entries.fan, entries.width)
+        scatter_rows(entries, fan, entries.width)
+
+
+cdef public void scatter_add "IN_TABLE(scatter_add)"(const Entries *entries) noexcept nogil:
+    """Adds in the order of the entries."""
+    if entries.fan == 3:
+        scatter_by_width(entries[0], 3)
+    else:
+        scatter_by_width(entries[0], 1)
 
 
 cdef public void add_runs "IN_TABLE(add_runs)"(const Runs *given) noexcept nogil:
@@ -73,29 +81,39 @@ cdef public void add_runs "IN_TABLE(add_runs)"(const Runs *given) noexcept nogil
             )
 
 
-cdef inline void gather_rows(Entries entries, bint to_weights) noexcept nogil:
-    cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, LINE_WIDTH)
-    cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, LINE_WIDTH)
+cdef inline void gather_rows(Entries entries, bint to_weights, int64_t width) noexcept nogil:
+    cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, entries.pitch)
+    cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, width)
     cdef real[:, ::1] weights = real_rows(<real *>entries.weights, entries.count, 3)
     cdef const int64_t[:, ::1] rows = row_numbers(entries.rows, entries.count, 3)
+    cdef size_t size = sizeof(real) if width == 1 else <size_t>ROW_BYTES
     cdef real total[ROW_BYTES]  # of which a row is used
     cdef Py_ssize_t entry, slot
     for entry in range(entries.count):
-        memset(total, 0, ROW_BYTES)
+        memset(total, 0, size)
         for slot in range(3):
             if to_weights:
                 weights[entry, slot] = dot(
-                    &table[rows[entry, slot], 0], &values[entry, 0], LINE_WIDTH
+                    &table[rows[entry, slot], 0], &values[entry, 0], width
                 )
             else:
-                add_scaled(total, &table[rows[entry, slot], 0], weights[entry, slot], LINE_WIDTH)
+                add_scaled(total, &table[rows[entry, slot], 0], weights[entry, slot], width)
         if not to_weights:
-            memcpy(&values[entry, 0], total, ROW_BYTES)
+            memcpy(&values[entry, 0], total, size)
+
+
+cdef inline void gather_by_width(Entries entries, bint to_weights) noexcept nogil:
+    if entries.width == LINE_WIDTH:
+        gather_rows(entries, to_weights, LINE_WIDTH)
+    elif entries.width == 1:
+        gather_rows(entries, to_weights, 1)
+    else:
+        gather_rows(entries, to_weights, min(entries.width, LINE_WIDTH))
 
 
 cdef public void gather_sum "IN_TABLE(gather_sum)"(const Entries *entries) noexcept nogil:
-    gather_rows(entries[0], False)
+    gather_by_width(entries[0], False)
 
 
 cdef public void gather_dot "IN_TABLE(gather_dot)"(const Entries *entries) noexcept nogil:
-    gather_rows(entries[0], True)
+    gather_by_width(entries[0], True)

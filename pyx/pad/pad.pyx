@@ -1,26 +1,30 @@
-# Replication padding and its gradient.
+# Padding in every mode, and its gradient.
 #
-# Along each axis the result falls into a few segments whose cells are all made the same way: the
-# middle, the two ends, and in the gradient the cells that negative padding cropped. One segment
-# from each axis makes a region, which is a plain strided copy or sum. A task does every region of
-# a box that fits the cache, so each result is written once, and small planes cost no more per
-# cell than large ones. The gradient does the regions of a dense row in one pass.
+# Along each axis the result falls into segments whose cells are all made the same way: mostly the
+# middle, and one or two at each end. One segment from each axis makes a region, which is a plain
+# strided copy or sum. A task does every region of a box that fits the cache, so each result is
+# written once, and small planes cost no more per cell than large ones. The gradient does the
+# regions of a dense row in one pass.
 
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
-from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_MAX_DIMS, GRADOPS_OK, gradops_pad_desc
+from gradops.capi cimport (
+    GRADOPS_ERROR_VALUE, GRADOPS_MAX_DIMS, GRADOPS_OK, GRADOPS_PAD_EDGE, GRADOPS_PAD_WRAP,
+    gradops_pad_desc, gradops_padding,
+)
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box
 from pyx.base.call cimport room_for
-from pyx.base.copy cimport clear_view
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.numbers cimport KIB, add_overflows, clip
 from pyx.base.planes cimport Planes, batch_view, expect_planes, read_planes, tile_planes
-from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape
+from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape, tuple_text
 from pyx.base.threads cimport team_for, threads_for
-from pyx.base.view cimport AXES, CHANNEL, View, X, Z, crop
+from pyx.base.view cimport AXES, CHANNEL, View, X, Z, crop, set_axis
 from pyx.headers cimport fail
-from pyx.pad.regions cimport copy_region, sum_region, sum_whole_rows
+from pyx.pad.regions cimport Row, copy_region, list_ends, sum_region, sum_whole_rows
+from pyx.pad.segments cimport PadAxis, Segment, copied_segment, pad_axis, summed_segment
 
 
 cdef enum:
@@ -29,97 +33,63 @@ cdef enum:
 
 cdef enum:
     BOX_BYTES = 128 * KIB
-    MOST_SEGMENTS = 5
-
-# Result cell start + i is the sum of `terms` source cells from first + i * step on.
-cdef struct Segment:
-    int64_t start, end, first, step, terms
-
-cdef struct PadAxis:
-    int64_t low
-    int count
-    Segment segments[MOST_SEGMENTS]  # the middle first, since it streams through memory
+    MANY_CHANNELS = 16
 
 cdef struct PadPlan:
     Planes planes
     Tiling tiling
     PadAxis axes[AXES]
+    Row row
     bint backward, accumulate
+    bint has_channel_runs  # that are long enough for vectors
     int threads
 
 
-cdef inline void add_segment(PadAxis *axis, Segment segment) noexcept nogil:
-    if segment.start < segment.end:
-        axis.segments[axis.count] = segment
-        axis.count += 1
-
-
-cdef void split_forward(PadAxis *axis, int64_t size, int64_t padded, int64_t low) noexcept nogil:
-    cdef int64_t start = clip(low, 0, padded), end = clip(low + size, 0, padded)
-    add_segment(axis, Segment(start, end, start - low, 1, 1))
-    add_segment(axis, Segment(0, start, 0, 0, 1))
-    add_segment(axis, Segment(end, padded, size - 1, 0, 1))
-
-
-cdef void split_backward(PadAxis *axis, int64_t size, int64_t padded, int64_t low) noexcept nogil:
-    if size == 1:
-        add_segment(axis, Segment(0, 1, 0, 1, padded))
-        return
-    # An end that nothing was replicated from is an ordinary cell.
-    cdef int64_t inner = low > 0, outer = size - (low + size < padded)
-    cdef int64_t start = clip(-low, inner, outer), end = clip(padded - low, start, outer)
-    cdef int64_t tail = max(low + size - 1, 0)
-    add_segment(axis, Segment(start, end, start + low, 1, 1))
-    add_segment(axis, Segment(0, inner, 0, 1, min(low + 1, padded)))
-    add_segment(axis, Segment(outer, size, tail, 1, padded - tail))
-    add_segment(axis, Segment(inner, start, 0, 1, 0))
-    add_segment(axis, Segment(end, outer, 0, 1, 0))
-
-
 cdef void fill_regions(
-    const PadPlan *pad, const Box *box, const View *target, const View *source, int64_t *terms,
+    const PadPlan *pad, const Box *box, const View *target, const View *source, Segment *segments,
     int axis,
 ) noexcept nogil:
     """Crops both views to each segment of this axis and the following ones."""
     if axis > X:
-        if not pad.backward:
+        if pad.backward:
+            sum_region(target, source, segments, pad.accumulate)
+        else:
             copy_region(target, source)
-        elif terms[0] and terms[1] and terms[2]:
-            sum_region(target, source, terms, pad.accumulate)
-        elif not pad.accumulate:
-            clear_view(target)
         return
     if axis == X and pad.backward and box.size[X] == target.shape[X] and sum_whole_rows(
-        target, source, terms, pad.axes[X].low, pad.accumulate
+        target, source, segments, &pad.row, pad.accumulate
     ):
         return
-    cdef const Segment *segment
+    cdef const PadAxis *along = &pad.axes[axis]
+    cdef Segment *segment = &segments[axis - Z]
+    cdef int64_t length, left = box.size[axis], end = box.start[axis] + left
+    # The middle goes first, since it streams through memory.
+    cdef int64_t cell = clip(0 if pad.backward else along.low, box.start[axis], end)
     cdef View region, cells
-    cdef int64_t start, end
-    cdef int at
-    for at in range(pad.axes[axis].count):
-        segment = &pad.axes[axis].segments[at]
-        start = max(segment.start, box.start[axis])
-        end = min(segment.end, box.start[axis] + box.size[axis])
-        if start >= end:
-            continue
-        region, cells, terms[axis - Z] = target[0], source[0], segment.terms
-        crop(&region, axis, start, end - start)
-        if segment.terms:
-            crop(&cells, axis, segment.first + (start - segment.start) * segment.step, end - start)
-            cells.strides[axis] *= segment.step
-        fill_regions(pad, box, &region, &cells, terms, axis + 1)
+    while left:
+        cell = box.start[axis] if cell == end else cell
+        segment[0] = (summed_segment if pad.backward else copied_segment)(along, cell)
+        length = min(segment.length, left, end - cell)
+        if segment.strands[1].terms and (axis < X or pad.has_channel_runs):
+            length = 1  # vectors need all terms to move the same way
+        region, cells = target[0], source[0]
+        crop(&region, axis, cell, length)
+        if segment.strands[0].terms:
+            crop(&cells, axis, segment.strands[0].first, length)
+            cells.strides[axis] *= segment.strands[0].step
+        fill_regions(pad, box, &region, &cells, segments, axis + 1)
+        cell, left = cell + length, left - length
 
 
 cdef void fill_box(const Call *call, const PadPlan *pad, int64_t task) noexcept nogil:
     cdef int64_t batch = task // count_boxes(&pad.tiling, CHANNEL)
-    cdef int64_t terms[3]
+    cdef Segment segments[3]
     cdef Box box = box_at(&pad.tiling, task)
     cdef View target = batch_view(&pad.planes, call.tensors, RESULT, batch)
     cdef View source = batch_view(&pad.planes, call.tensors, SOURCE, batch)
     crop_to_box(&target, &box, CHANNEL, CHANNEL)
     crop_to_box(&source, &box, CHANNEL, CHANNEL)
-    fill_regions(pad, &box, &target, &source, terms, Z)
+    fill_regions(pad, &box, &target, &source, segments, Z)
 
 
 cdef int run_pad(const Call *call, const Plan *plan) noexcept nogil:
@@ -136,20 +106,32 @@ cdef int run_pad(const Call *call, const Plan *plan) noexcept nogil:
     return GRADOPS_OK
 
 
-cdef int check_padding(
-    const gradops_pad_desc *desc, const Tensor *input, const Tensor *output
+cdef int check_axes(const gradops_padding *padding, const Tensor *input) noexcept nogil:
+    if not GRADOPS_PAD_EDGE <= padding.mode <= GRADOPS_PAD_WRAP:
+        return fail(GRADOPS_ERROR_VALUE, "mode is %jd, expected a gradops_pad_mode", padding.mode)
+    if not 0 <= padding.count <= 3:
+        return fail(GRADOPS_ERROR_VALUE, "count is %jd, expected 0 to 3 axes", padding.count)
+    cdef int given
+    for given in range(padding.count):
+        if not (padding.axes[given - 1] if given else -1) < padding.axes[given] < input.ndim:
+            return fail(
+                GRADOPS_ERROR_VALUE, "axes is %s, expected ascending axes of the %d that %s has",
+                tuple_text(<int>padding.count, padding.axes).chars, input.ndim, input.name,
+            )
+    return GRADOPS_OK
+
+
+cdef int check_shapes(
+    const gradops_padding *padding, const Tensor *input, const Tensor *output
 ) noexcept nogil:
-    cdef int status = expect_planes(input, desc.spatial_dims)
-    if status:
-        return status
     cdef int64_t shape[GRADOPS_MAX_DIMS]
     cdef int64_t added
     cdef int axis, given
-    for axis in range(input.ndim):
-        shape[axis] = input.shape[axis]
-        given = axis - input.ndim + <int>desc.spatial_dims
-        if given >= 0 and (
-            add_overflows(desc.low[given], desc.high[given], &added)
+    memcpy(shape, input.shape, input.ndim * sizeof(int64_t))
+    for given in range(padding.count):
+        axis = <int>padding.axes[given]
+        if (
+            add_overflows(padding.low[given], padding.high[given], &added)
             or add_overflows(input.shape[axis], added, &shape[axis])
             or shape[axis] < 0
             or shape[axis] and not input.shape[axis]
@@ -157,7 +139,7 @@ cdef int check_padding(
             return fail(
                 GRADOPS_ERROR_VALUE,
                 "padding (%jd, %jd) does not fit axis %d of size %jd: expected %s",
-                desc.low[given], desc.high[given], axis, input.shape[axis],
+                padding.low[given], padding.high[given], axis, input.shape[axis],
                 "a padded size from 0 to 2**63 - 1" if input.shape[axis] else "a cell to replicate",
             )
     return (
@@ -167,40 +149,87 @@ cdef int check_padding(
     )
 
 
-cdef int plan_either(const Call *call, Plan *plan, bint backward) noexcept nogil:
-    cdef const gradops_pad_desc *desc = <const gradops_pad_desc *>call.parameters
+cdef void read_padded_planes(
+    Planes *planes, const gradops_padding *padding, const Call *call
+) noexcept nogil:
+    """Moves the padded axes last. If they are few, the batches take the place of one."""
+    cdef Tensor moved[2]
+    cdef Tensor *t
+    cdef int operand, given, axis
+    for operand in range(2):
+        t, moved[operand] = &moved[operand], call.tensors[operand]
+        for given in range(padding.count):
+            for axis in range(padding.axes[given] - given, t.ndim - 1):
+                t.shape[axis], t.shape[axis + 1] = t.shape[axis + 1], t.shape[axis]
+                t.strides[axis], t.strides[axis + 1] = t.strides[axis + 1], t.strides[axis]
+    read_planes(planes, <int>padding.count, moved, 2, RESULT)
+    if padding.count < 3 and planes.axes == 2 and not planes.channels_first:
+        for operand in range(2):
+            set_axis(&planes.views[operand], Z, planes.batches, planes.strides[operand][1])
+        planes.axes = planes.batches = 1
+
+
+cdef int plan_padding(
+    const Call *call, Plan *plan, const gradops_padding *padding, bint backward
+) noexcept nogil:
     cdef PadPlan *pad = <PadPlan *>room_for(plan.room, sizeof(PadPlan))
     cdef int plain = RESULT if backward else SOURCE, wide = SOURCE if backward else RESULT
-    cdef int status = check_padding(desc, &call.tensors[plain], &call.tensors[wide])
+    cdef int status = check_axes(padding, &call.tensors[plain]) or check_shapes(
+        padding, &call.tensors[plain], &call.tensors[wide]
+    )
     cdef const Tensor *result = &call.tensors[RESULT]
     if status or not result.count:
         return status
     pad.backward, pad.accumulate = backward, call.accumulate
-    read_planes(&pad.planes, <int>desc.spatial_dims, call.tensors, 2, RESULT)
-    cdef int64_t size, padded, low
+    read_padded_planes(&pad.planes, padding, call)
+    cdef const View *views = &pad.planes.views[0]
     cdef int axis, given
     for axis in range(Z, X + 1):
-        size, padded = pad.planes.views[plain].shape[axis], pad.planes.views[wide].shape[axis]
-        given = axis - X - 1 + <int>desc.spatial_dims
-        low = clip(desc.low[given], -size, padded) if given >= 0 else 0  # beyond, all is the same
-        pad.axes[axis].low, pad.axes[axis].count = low, 0
-        if backward:
-            split_backward(&pad.axes[axis], size, padded, low)
-        else:
-            split_forward(&pad.axes[axis], size, padded, low)
+        given = axis - X - 1 + <int>padding.count
+        pad.axes[axis] = pad_axis(
+            padding.mode, views[plain].shape[axis], views[wide].shape[axis],
+            padding.low[given] if given >= 0 else 0,
+        )
+    pad.has_channel_runs = (
+        not pad.planes.channels_first and views[RESULT].shape[CHANNEL] >= MANY_CHANNELS
+    )
+    if backward:
+        list_ends(&pad.row, &pad.axes[X], result.dtype)
 
     cdef int64_t larger = max(result.count, call.tensors[SOURCE].count)
     cdef int64_t most = BOX_BYTES // itemsize_of(result.dtype) // (larger // result.count)
     pad.threads = threads_for(call.threads, 0.25 * larger * itemsize_of(result.dtype))
     pad.tiling = tile_planes(
-        &pad.planes.views[RESULT], pad.planes.channels_first, min(most, result.count // pad.threads)
+        &views[RESULT], pad.planes.channels_first, min(most, result.count // pad.threads)
     )
     return GRADOPS_OK
 
 
 cdef int plan_pad(const Call *call, Plan *plan) noexcept nogil:
-    return plan_either(call, plan, False)
+    return plan_padding(call, plan, <const gradops_padding *>call.parameters, False)
 
 
 cdef int plan_pad_backward(const Call *call, Plan *plan) noexcept nogil:
-    return plan_either(call, plan, True)
+    return plan_padding(call, plan, <const gradops_padding *>call.parameters, True)
+
+
+cdef int plan_as_edge(const Call *call, Plan *plan, bint backward) noexcept nogil:
+    cdef const gradops_pad_desc *desc = <const gradops_pad_desc *>call.parameters
+    cdef const Tensor *input = &call.tensors[RESULT if backward else SOURCE]
+    cdef int given, status = expect_planes(input, desc.spatial_dims)
+    if status:
+        return status
+    cdef gradops_padding padding
+    padding.mode, padding.count = GRADOPS_PAD_EDGE, desc.spatial_dims
+    for given in range(padding.count):
+        padding.axes[given] = input.ndim - padding.count + given
+        padding.low[given], padding.high[given] = desc.low[given], desc.high[given]
+    return plan_padding(call, plan, &padding, backward)
+
+
+cdef int plan_replication(const Call *call, Plan *plan) noexcept nogil:
+    return plan_as_edge(call, plan, False)
+
+
+cdef int plan_replication_backward(const Call *call, Plan *plan) noexcept nogil:
+    return plan_as_edge(call, plan, True)

@@ -5,14 +5,17 @@ from libc.string cimport memcpy
 
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32, GRADOPS_FLOAT64
 from pyx.base.borrow cimport borrow_grid
-from pyx.base.copy cimport Loops, Walk, inner_move, nest_loops, start_walk, step_walk, store_view
+from pyx.base.copy cimport (
+    Loops, Walk, clear_view, inner_move, nest_loops, start_walk, step_walk, store_view,
+)
 from pyx.base.dtypes cimport (
     Bfloat, Half, is_complex, itemsize_of, narrow, part_dtype, real, stored, widen,
 )
 from pyx.base.isa cimport kernels_for, piece_lanes
 from pyx.base.planes cimport make_longest_innermost
-from pyx.base.view cimport SPARE, X, Y, Z, crop, part_of, set_axis
-from pyx.headers cimport Fold, Kernels, Move
+from pyx.base.view cimport SPARE, X, Z, crop, part_of, set_axis
+from pyx.headers cimport MOST_END_TERMS, Fold, Kernels, Move
+from pyx.pad.segments cimport count_terms, summed_segment, term_at
 
 
 ctypedef fused narrow_bits:
@@ -26,9 +29,11 @@ cdef enum:
 
 cdef struct Addends:
     int64_t count
-    int64_t sizes[3]
-    int64_t strides[3]
+    const Segment *segments
+    int64_t strides[3]  # from a cell of the source to the next
     int64_t offsets[FEW_ADDENDS]
+    bint mirrors  # some move against the first along x, by their drift for each cell
+    int64_t drifts[FEW_ADDENDS]
 
 
 cdef View as_reals(const View *view, int dtype) noexcept nogil:
@@ -86,7 +91,7 @@ cdef inline stored shifted(const stored *cell, int64_t offset) noexcept nogil:
 
 
 cdef inline void sum_short(
-    stored[:, :, :, :] target, stored[:, :, :, :] source, const int64_t *offsets, int64_t count,
+    stored[:, :, :, :] target, stored[:, :, :, :] source, const Addends *addends, int64_t count,
     bint accumulate, real total,
 ) noexcept nogil:
     """Only the type of `total` matters."""
@@ -97,20 +102,34 @@ cdef inline void sum_short(
                 for d in range(target.shape[3]):
                     total = <real>widen(source[a, b, c, d])
                     for term in range(1, count):
-                        total += <real>widen(shifted(&source[a, b, c, d], offsets[term]))
+                        total += <real>widen(shifted(
+                            &source[a, b, c, d], addends.offsets[term] + d * addends.drifts[term]
+                        ))
                     if accumulate:
                         total += <real>widen(target[a, b, c, d])
                     narrow(&target[a, b, c, d], total)
 
 
-cdef double sum_addends(const stored *corner, const Addends *addends) noexcept nogil:
+cdef inline int64_t offset_along(const Addends *addends, int axis, int64_t term) noexcept nogil:
+    cdef const Segment *segment = &addends.segments[axis]
+    return (term_at(segment, term) - segment.strands[0].first) * addends.strides[axis]
+
+
+cdef inline int64_t drift_of(const Addends *addends, int64_t term) noexcept nogil:
+    cdef bint mirrored = addends.mirrors and term >= addends.segments[2].strands[0].terms
+    return -2 * addends.strides[2] * mirrored
+
+
+cdef double sum_addends(const stored *corner, const Addends *addends, int64_t cell) noexcept nogil:
     cdef double row, total = 0
     cdef int64_t z, y, x, start
-    for z in range(addends.sizes[0]):
-        for y in range(addends.sizes[1]):
-            row, start = 0, z * addends.strides[0] + y * addends.strides[1]
-            for x in range(addends.sizes[2]):
-                row += widen(shifted(corner, start + x * addends.strides[2]))
+    for z in range(count_terms(&addends.segments[0])):
+        for y in range(count_terms(&addends.segments[1])):
+            row, start = 0, offset_along(addends, 0, z) + offset_along(addends, 1, y)
+            for x in range(count_terms(&addends.segments[2])):
+                row += widen(shifted(
+                    corner, start + offset_along(addends, 2, x) + cell * drift_of(addends, x)
+                ))
             total += row
     return total
 
@@ -122,15 +141,15 @@ cdef void sum_cells(
     cdef Py_ssize_t a, b, c, d
     cdef double total
     if addends.count == 2 and not accumulate:  # the usual edge; constants make its loop tight
-        sum_short(target, source, addends.offsets, 2, False, zero)
+        sum_short(target, source, addends, 2, False, zero)
     elif addends.count <= FEW_ADDENDS:
-        sum_short(target, source, addends.offsets, addends.count, accumulate, zero)
+        sum_short(target, source, addends, addends.count, accumulate, zero)
     else:
         for a in range(target.shape[0]):
             for b in range(target.shape[1]):
                 for c in range(target.shape[2]):
                     for d in range(target.shape[3]):
-                        total = sum_addends(&source[a, b, c, d], addends)
+                        total = sum_addends(&source[a, b, c, d], addends, d)
                         if accumulate:
                             total += widen(target[a, b, c, d])
                         narrow(&target[a, b, c, d], total)
@@ -146,7 +165,8 @@ cdef inline void sum_as(
 cdef void sum_singly(
     View target, View source, const Addends *addends, bint accumulate
 ) noexcept nogil:
-    make_longest_innermost(&target, &source)
+    if not addends.mirrors:
+        make_longest_innermost(&target, &source)
     if target.dtype == GRADOPS_FLOAT16:
         sum_as(<Half *>NULL, <float>0, &target, &source, addends, accumulate)
     elif target.dtype == GRADOPS_BFLOAT16:
@@ -174,32 +194,40 @@ cdef bint fold_in_vectors(const Loops *loops, View target, View source, Fold fol
             return True
 
 
-cdef void list_addends(Addends *addends, const View *source, const int64_t *sizes) noexcept nogil:
-    cdef int64_t z, y, x, at = 0
-    addends.count = sizes[0] * sizes[1] * sizes[2]
-    addends.sizes[:] = [sizes[0], sizes[1], sizes[2]]
-    addends.strides[:] = [source.strides[Z], source.strides[Y], source.strides[X]]
-    if addends.count <= FEW_ADDENDS:
-        for z in range(sizes[0]):
-            for y in range(sizes[1]):
-                for x in range(sizes[2]):
-                    addends.offsets[at] = (
-                        z * source.strides[Z] + y * source.strides[Y] + x * source.strides[X]
-                    )
-                    at += 1
+cdef void list_addends(
+    Addends *addends, const View *source, const Segment *segments, int axes
+) noexcept nogil:
+    """Over the first two or all three axes."""
+    cdef int64_t z, y, x, at = 0, across = count_terms(&segments[2]) if axes == 3 else 1
+    addends.count = count_terms(&segments[0]) * count_terms(&segments[1]) * across
+    addends.segments = segments
+    addends.mirrors = axes == 3 and source.shape[X] > 1 and segments[2].strands[1].terms > 0
+    for z in range(axes):
+        addends.strides[z] = source.strides[Z + z] * segments[z].strands[0].step
+    for z in range(count_terms(&segments[0]) if 0 < addends.count <= FEW_ADDENDS else 0):
+        for y in range(count_terms(&segments[1])):
+            for x in range(across):
+                addends.offsets[at] = offset_along(addends, 0, z) + offset_along(addends, 1, y)
+                addends.offsets[at] += offset_along(addends, 2, x) if x else 0
+                addends.drifts[at] = drift_of(addends, x) if x else 0
+                at += 1
 
 
 cdef void sum_region(
-    const View *target, const View *source, const int64_t *sizes, bint accumulate
+    const View *target, const View *source, const Segment *segments, bint accumulate
 ) noexcept nogil:
-    """Each target cell gets the sum of a box of `sizes` source cells that starts at its own."""
+    """Each target cell gets the sum of all its terms on the three axes. `source` has the first."""
     cdef Addends addends
     cdef Loops loops
+    list_addends(&addends, source, segments, 3)
+    if not addends.count:
+        if not accumulate:
+            clear_view(target)
+        return
     cdef View to = as_reals(target, part_dtype(target.dtype)), from_ = as_reals(source, to.dtype)
-    list_addends(&addends, source, sizes)
     nest_loops(&loops, &to, &from_)
-    if addends.count <= FEW_ADDENDS and fold_in_vectors(
-        &loops, to, from_, Fold(&addends.offsets[0], addends.count, accumulate, 0, 0, 0)
+    if addends.count <= FEW_ADDENDS and not addends.mirrors and fold_in_vectors(
+        &loops, to, from_, Fold(&addends.offsets[0], addends.count, accumulate, 0, NULL)
     ):
         return
     cdef int part
@@ -207,35 +235,51 @@ cdef void sum_region(
         sum_singly(part_of(target, part), part_of(source, part), &addends, accumulate)
 
 
-cdef bint sum_whole_rows(
-    const View *target, const View *source, const int64_t *sizes, int64_t low, bint accumulate
-) noexcept nogil:
-    """As sum_region for all the regions along x at once, where the source is padded by `low`.
+cdef void list_ends(Row *row, const PadAxis *axis, int dtype) noexcept nogil:
+    """A row folds if it is not cropped, and few of its cells have more than one term."""
+    cdef int64_t itemsize = itemsize_of(dtype), parts = 1 + is_complex(dtype)
+    cdef int64_t part, term, terms, cell = 0
+    cdef Segment segment
+    cdef FoldEnd *end
+    row.low, row.count, row.most_terms = axis.low, 0, 1
+    row.folds = 0 <= axis.low <= axis.padded - axis.size
+    while row.folds and cell < axis.size:
+        segment = summed_segment(axis, cell)
+        terms = count_terms(&segment)
+        row.most_terms = max(row.most_terms, terms)
+        row.folds = terms == 1 or terms <= MOST_END_TERMS and row.count + parts <= MOST_FOLD_ENDS
+        for part in range(parts if row.folds and terms > 1 else 0):
+            end = &row.ends[row.count]
+            end.at, end.terms = cell * itemsize + part * itemsize // 2, terms
+            for term in range(terms):
+                end.sources[term] = end.at + (term_at(&segment, term) - axis.low - cell) * itemsize
+            row.count += 1
+        cell += segment.length if terms == 1 else 1
 
-    False, with nothing done, unless rows are dense, not cropped, and their addends few.
+
+cdef bint sum_whole_rows(
+    const View *target, const View *source, const Segment *segments, const Row *row, bint accumulate
+) noexcept nogil:
+    """As sum_region for all the regions along x at once.
+
+    False, with nothing done, unless rows fold, are dense, and their addends few.
     """
     cdef int64_t itemsize = itemsize_of(target.dtype), parts = 1 + is_complex(target.dtype)
-    cdef int64_t high = source.shape[X] - target.shape[X] - low
-    if (
-        not target.strides[X] == source.strides[X] == itemsize or min(low, high) < 0
-        or target.shape[X] < 2
-        or not 0 < sizes[0] * sizes[1] <= FEW_ADDENDS // (max(low, high) + 1)
-    ):
+    if not row.folds or not target.strides[X] == source.strides[X] == itemsize:
         return False
     cdef Addends addends
-    cdef int64_t column[3]
-    column[:] = [sizes[0], sizes[1], 1]
-    list_addends(&addends, source, column)
-
+    list_addends(&addends, source, segments, 2)
+    if not 0 < addends.count <= FEW_ADDENDS // row.most_terms:
+        return False
     cdef Loops loops
     cdef View to = part_of(target, 0), from_ = part_of(source, 0)
     crop(&to, X, 0, 1)
-    crop(&from_, X, low, 1)
+    crop(&from_, X, row.low, 1)
     nest_loops(&loops, &to, &from_)
     loops.shape[loops.count] = target.shape[X] * parts
     loops.lead[loops.count] = loops.other[loops.count] = itemsize // parts
     loops.count += 1
     return fold_in_vectors(
         &loops, to, from_,
-        Fold(&addends.offsets[0], addends.count, accumulate, parts, low + 1, high + 1),
+        Fold(&addends.offsets[0], addends.count, accumulate, row.count, &row.ends[0]),
     )

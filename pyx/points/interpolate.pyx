@@ -1,5 +1,8 @@
-# Three-point interpolation, and its gradient with respect to the weights. Both transpose a cache
-# line of channels of the features into a table, and then read three of its rows for each point.
+# Three-point interpolation, and its gradient with respect to the weights. Both read three rows of
+# a table for each point, where a row is a cache line of channels.
+#
+# The tables are a transposed copy of the features, which all threads share. Features that are
+# channels-last already, of few channels, or mostly never read are the tables themselves.
 
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t, uint8_t
@@ -9,32 +12,59 @@ from gradops.capi cimport GRADOPS_FLOAT64, GRADOPS_OK
 from pyx.base.borrow cimport borrow_rows, borrow_scratch
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view, store_view
-from pyx.base.dtypes cimport is_complex, real
+from pyx.base.dtypes cimport real
 from pyx.base.indices cimport check_indices
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport LINE, ceil_div, clip, part_start, round_up
+from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport team_for
-from pyx.base.view cimport View, part_of
+from pyx.base.view cimport View, Y
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
-from pyx.points.triples cimport (
-    CHUNK, CHUNK_BYTES, Interpolation, read_interpolation, rows_view, slice_of, take_triples,
-    triples_view,
+from pyx.points.entries cimport (
+    CHUNK, CHUNK_BYTES, FEW_CHANNELS, Blocks, Interpolation, Rows, cut_channels, is_thin,
+    lanes_in_place, packed_like, read_interpolation, rows_at, slots_of, take_entries, use_features,
+    values_of,
 )
 
 
+cdef enum:
+    PIECE = 4096  # the most points in a task
+
+cdef enum Stage:
+    TRANSPOSE
+    INTERPOLATE
+    SUM_WEIGHTS
+
 cdef struct InterpolatePlan:
     Interpolation sizes
-    const Kernels *kernels
-    bint for_weights
-    int64_t lanes, channel_tasks, point_tasks  # the tasks of each cloud
-    int64_t table_bytes, scratch_bytes
+    Blocks blocks
+    Stage stage
+    int64_t piece, tables_bytes, scratch_bytes  # no bytes of tables if they are the features
 
-cdef struct Points:
-    int64_t batch, first, end
-    char *chunk
-    char *table
-    double *totals  # of the weights' gradient, three for each point
+
+cdef Rows table_rows(const Call *call, const InterpolatePlan *own, int64_t block) noexcept nogil:
+    cdef Rows rows = rows_at(&own.sizes, &own.blocks, block)
+    cdef int64_t planes = (rows.batch * own.sizes.channels + rows.channel) * own.blocks.parts
+    if own.tables_bytes:
+        planes += rows.part * rows.width
+        rows.table = call.workspace + planes * table_plane(&own.sizes, rows.kernels)
+    else:
+        use_features(&rows, &call.tensors[own.sizes.features])
+    return rows
+
+
+cdef inline int64_t table_plane(const Interpolation *sizes, const Kernels *kernels) noexcept nogil:
+    return round_up(sizes.sources * kernels.itemsize, LINE)
+
+
+cdef void transpose(
+    const Call *call, const InterpolatePlan *own, int64_t block, int64_t first, int64_t end
+) noexcept nogil:
+    cdef Rows rows = table_rows(call, own, block)
+    cdef View features = values_of(&call.tensors[own.sizes.features], &rows, first, end - first)
+    cdef View table = packed_like(rows.kernels, &features, rows.table)
+    table.data += first * table.strides[Y]
+    load_view(rows.kernels, &table, &features)
 
 
 cdef void add_products(double *totals, real[:, ::1] products) noexcept nogil:
@@ -43,84 +73,77 @@ cdef void add_products(double *totals, real[:, ::1] products) noexcept nogil:
         totals[at] += products[0, at]
 
 
-cdef void visit_channels(
-    const Call *call, const InterpolatePlan *own, const Points *task, int64_t channel, int part
+cdef void read_table(
+    const Call *call, const InterpolatePlan *own, int64_t block, int64_t first, int64_t end,
+    char *scratch, double *totals,
 ) noexcept nogil:
-    cdef const Interpolation *sizes = &own.sizes
-    cdef const Kernels *kernels = own.kernels
-    cdef int64_t first = task.first, channels = min(own.lanes, sizes.channels - channel)
-    if channels < own.lanes:
-        memset(task.table, 0, own.table_bytes)
-        memset(task.chunk, 0, CHUNK * ROW_BYTES)
-    cdef View rows = rows_view(kernels, task.table), array = slice_of(
-        &call.tensors[sizes.features], task.batch, channel, channels, 0, sizes.sources
-    )
-    array = part_of(&array, part)
-    load_view(kernels, &rows, &array)
-
-    cdef Entries triples
-    cdef double *totals
-    rows.data = task.chunk
-    while first < task.end:
-        triples = take_triples(
-            kernels, call, sizes, task.batch, first, task.end, task.chunk, not own.for_weights
-        )
-        triples.table = task.table
-        array = slice_of(
-            &call.tensors[sizes.values], task.batch, channel, channels, first, triples.count
-        )
-        array = part_of(&array, part)
-        if own.for_weights:
-            load_view(kernels, &rows, &array)
-            kernels.gather_dot(&triples)
-            totals = task.totals + 3 * (first - task.first)
-            if kernels.itemsize == 4:
-                add_products(totals, borrow_rows(<float *>triples.weights, 1, 3 * triples.count))
-            else:
-                add_products(totals, borrow_rows(<double *>triples.weights, 1, 3 * triples.count))
+    """Interpolates, or else adds to the totals of the weights' gradient."""
+    cdef Rows rows = table_rows(call, own, block)
+    cdef const Kernels *kernels = rows.kernels
+    cdef Entries entries
+    cdef View values, packed
+    while first < end:
+        entries = take_entries(call, &own.sizes, &rows, first, end, scratch, not totals)
+        values = values_of(&call.tensors[own.sizes.values], &rows, first, entries.count)
+        packed = packed_like(kernels, &values, entries.values)
+        first += entries.count
+        if not totals:
+            kernels.gather_sum(&entries)
+            store_view(kernels, &values, &packed)
+            continue
+        load_view(kernels, &packed, &values)
+        kernels.gather_dot(&entries)
+        if kernels.itemsize == 4:
+            add_products(totals, borrow_rows(<float *>entries.weights, 1, 3 * entries.count))
         else:
-            kernels.gather_sum(&triples)
-            store_view(kernels, &array, &rows)
-        first += triples.count
+            add_products(totals, borrow_rows(<double *>entries.weights, 1, 3 * entries.count))
+        totals += 3 * entries.count
 
 
 cdef void sum_weights(
-    const Call *call, const InterpolatePlan *own, const Points *task
+    const Call *call, const InterpolatePlan *own, int64_t batch, int64_t first, int64_t end,
+    char *scratch,
 ) noexcept nogil:
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
-    cdef int64_t block, count = task.end - task.first
-    cdef View totals = triples_view(doubles, <char *>task.totals)
-    cdef View result = slice_of(
-        &call.tensors[own.sizes.weights], task.batch, task.first, count, 0, 3
-    )
-    cdef int part
+    cdef View result = slots_of(&call.tensors[own.sizes.weights], 3, batch, first, end - first)
+    cdef View totals = packed_like(doubles, &result, scratch + CHUNK_BYTES)
+    cdef int64_t block
     if call.accumulate:
         load_view(doubles, &totals, &result)
     else:
-        memset(task.totals, 0, 3 * count * sizeof(double))
-    for block in range(ceil_div(own.sizes.channels, own.lanes)):
-        for part in range(1 + is_complex(call.tensors[0].dtype)):
-            visit_channels(call, own, task, block * own.lanes, part)
+        memset(totals.data, 0, 3 * (end - first) * sizeof(double))
+    for block in range(batch * own.blocks.per_cloud, (batch + 1) * own.blocks.per_cloud):
+        read_table(call, own, block, first, end, scratch, <double *>totals.data)
     store_view(doubles, &result, &totals)
 
 
 cdef void run_task(
-    const Call *call, const InterpolatePlan *own, int64_t number, uint8_t *scratch
+    const Call *call, const InterpolatePlan *own, Stage stage, int64_t task, uint8_t[::1] scratch
 ) noexcept nogil:
-    cdef int64_t piece = number % own.point_tasks, block = number // own.point_tasks
-    cdef Points task = Points(
-        batch=block // own.channel_tasks,
-        first=part_start(own.sizes.points, own.point_tasks, piece),
-        end=part_start(own.sizes.points, own.point_tasks, piece + 1),
-        chunk=<char *>scratch, table=<char *>scratch + CHUNK_BYTES,
-        totals=<double *>(scratch + CHUNK_BYTES + own.table_bytes),
+    cdef int64_t points = own.sizes.sources if stage == TRANSPOSE else own.sizes.points
+    cdef int64_t pieces = ceil_div(points, own.piece), number = task // pieces
+    cdef int64_t first = task % pieces * own.piece, end = min(first + own.piece, points)
+    if stage == TRANSPOSE:
+        transpose(call, own, number, first, end)
+    elif stage == INTERPOLATE:
+        read_table(call, own, number, first, end, <char *>&scratch[0], NULL)
+    else:
+        sum_weights(call, own, number, first, end, <char *>&scratch[0])
+
+
+cdef void run_stage(const Call *call, const InterpolatePlan *own, Stage stage) noexcept nogil:
+    cdef int threads = team_for(own.sizes.threads)
+    cdef int64_t task, tasks = own.sizes.batches if stage == SUM_WEIGHTS else own.blocks.count
+    tasks *= ceil_div(own.sizes.sources if stage == TRANSPOSE else own.sizes.points, own.piece)
+    cdef uint8_t[:, ::1] scratch = borrow_scratch(
+        <uint8_t *>call.workspace + own.tables_bytes, threads, own.scratch_bytes
     )
-    cdef int part
-    if own.for_weights:
-        sum_weights(call, own, &task)
-        return
-    for part in range(1 + is_complex(call.tensors[0].dtype)):
-        visit_channels(call, own, &task, block % own.channel_tasks * own.lanes, part)
+    if threads == 1:
+        for task in range(tasks):
+            run_task(call, own, stage, task, scratch[0])
+    else:
+        for task in prange(tasks, num_threads=threads, schedule="static"):
+            run_task(call, own, stage, task, scratch[threadid()])
 
 
 cdef int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
@@ -128,51 +151,47 @@ cdef int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
     cdef int status = check_indices(&call.tensors[own.sizes.idx], own.sizes.sources, call.threads)
     if status or not plan.workspace_bytes:
         return status
-    cdef int threads = team_for(own.sizes.threads)
-    cdef int64_t task, tasks = own.sizes.batches * own.channel_tasks * own.point_tasks
-    cdef uint8_t[:, ::1] scratch = borrow_scratch(
-        <uint8_t *>call.workspace, threads, own.scratch_bytes
-    )
-    if threads == 1:
-        for task in range(tasks):
-            run_task(call, own, task, &scratch[0, 0])
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="static"):
-            run_task(call, own, task, &scratch[threadid(), 0])
-    return status
+    if own.tables_bytes:
+        run_stage(call, own, TRANSPOSE)
+    run_stage(call, own, own.stage)
+    return GRADOPS_OK
 
 
-cdef int plan_either(const Call *call, Plan *plan, bint for_weights) noexcept nogil:
+cdef int plan_stages(const Call *call, Plan *plan, Stage stage) noexcept nogil:
     cdef InterpolatePlan *own = <InterpolatePlan *>room_for(plan.room, sizeof(InterpolatePlan))
     cdef Interpolation *sizes = &own.sizes
     cdef const Tensor *result = &call.tensors[3]
     cdef int status = (
-        read_interpolation(sizes, call, 0, 1, 2, 3) if for_weights
+        read_interpolation(sizes, call, 0, 1, 2, 3) if stage == SUM_WEIGHTS
         else read_interpolation(sizes, call, 3, 0, 1, 2)
     )
     if status or not result.count:
         return status
-    own.for_weights = for_weights
-    own.kernels = kernels_for(
+    cdef const Kernels *kernels = kernels_for(
         result.dtype if result.dtype == GRADOPS_FLOAT64 else call.tensors[0].dtype
     )
-    own.lanes = ROW_BYTES // own.kernels.itemsize
-    own.channel_tasks = 1 if for_weights else ceil_div(sizes.channels, own.lanes)
-    # Each task makes its own table, so the points are shared out only to feed idle threads.
-    own.point_tasks = clip(
-        ceil_div(sizes.threads, sizes.batches * own.channel_tasks), 1, sizes.points
+    cdef int64_t lanes = lanes_in_place(call, sizes, kernels)
+    cdef bint copies = (
+        not lanes or lanes == 1 and sizes.channels > FEW_CHANNELS and not is_thin(sizes)
     )
-    own.table_bytes = sizes.sources * ROW_BYTES if sizes.channels else 0
-    own.scratch_bytes = CHUNK_BYTES + own.table_bytes + (
-        round_up(3 * sizes.points * sizeof(double), LINE) if for_weights else 0
+    own.blocks = cut_channels(
+        call, sizes, kernels, ROW_BYTES // kernels.itemsize if copies else lanes
     )
-    plan.workspace_bytes = <double>sizes.threads * own.scratch_bytes
+    cdef double size = (
+        <double>sizes.batches * sizes.channels * own.blocks.parts * table_plane(sizes, kernels)
+    )
+    own.stage, own.tables_bytes = stage, <int64_t>min(size, 1e18) if copies else 0
+    own.piece = clip(sizes.batches * sizes.points // sizes.threads, CHUNK, PIECE)
+    own.scratch_bytes = CHUNK_BYTES + (3 * PIECE * sizeof(double) if stage == SUM_WEIGHTS else 0)
+    plan.workspace_bytes = sizes.threads * own.scratch_bytes + (
+        size if copies or call.reusable else 0
+    )
     return GRADOPS_OK
 
 
 cdef int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
-    return plan_either(call, plan, False)
+    return plan_stages(call, plan, INTERPOLATE)
 
 
 cdef int plan_interpolate_weights(const Call *call, Plan *plan) noexcept nogil:
-    return plan_either(call, plan, True)
+    return plan_stages(call, plan, SUM_WEIGHTS)

@@ -1,156 +1,168 @@
-# The three nearest neighbours: a k-d tree for each cloud, built a level at a time and then
-# searched, all in double precision.
+# Nearest neighbours and ball queries. A task searches one tree for a few targets.
 
-from cython.parallel cimport prange
-from libc.math cimport NAN, isfinite, isnan, sqrt
-from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from cython.parallel cimport prange, threadid
+from libc.math cimport INFINITY, NAN, isnan, nextafter, sqrt
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
 
-from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK
-from pyx.base.borrow cimport borrow_grid
+from gradops.capi cimport (
+    GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK, gradops_ball_desc,
+)
+from pyx.base.borrow cimport borrow_grid, borrow_rows, borrow_scratch
 from pyx.base.call cimport room_for
-from pyx.base.copy cimport load_view, store_view
+from pyx.base.copy cimport store_view
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
-from pyx.base.threads cimport team_for, threads_for
-from pyx.base.view cimport View, Y
-from pyx.headers cimport Kernels, fail
-from pyx.points.kd_tree cimport Nearest, Node, Point, Tree, build_node, find_nearest, tree_depth
-from pyx.points.triples cimport slice_of, triples_view
+from pyx.base.threads cimport team_for
+from pyx.base.view cimport View, X, Y, scalar_view
+from pyx.headers cimport fail
+from pyx.points.forest cimport (
+    Forest, expect_cloud, grow_forest, load_points, plan_forest, rows_of, tree_of,
+)
+from pyx.points.search cimport Found, Search, find_in_ball, find_nearest
 
 
 cdef enum:
     TARGET  # the tensors
     SOURCE
     DISTANCE
-    IDX
 
 cdef enum:
-    QUERIES = 64  # in a task
+    QUERIES = 64  # the most in a task
+    TASK_SLOTS = 1024
 
-# A stage is one of these, or else the level of the trees to build.
-cdef enum:
-    LOAD = -1
-    SEARCH = -2
-
-cdef struct Forest:
-    int64_t batches, tree_bytes
-    int depth, threads
-
-
-cdef inline Tree *tree_of(const Call *call, const Forest *forest, int64_t batch) noexcept nogil:
-    return <Tree *>(call.workspace + batch * forest.tree_bytes)
+cdef struct SearchPlan:
+    Forest forest
+    bint in_ball
+    int idx  # which tensor that is
+    double inner, outer
+    int64_t slots, kept  # for a target, and how many of them the source could fill
+    int64_t queries, pieces  # the targets in a task, and the tasks of a cloud
+    int64_t scratch_bytes
 
 
-cdef void load_tree(const Call *call, const Forest *forest, int64_t batch) noexcept nogil:
-    """A tree is followed by its nodes and its points. Only finite points are kept."""
-    cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
-    cdef Tree *tree = tree_of(call, forest, batch)
-    cdef Node *nodes = <Node *>(tree + 1)
-    cdef Point *points = <Point *>(nodes + (<int64_t>2 << forest.depth))
-    cdef int64_t at, count = 0, sources = call.tensors[SOURCE].shape[1]
-    cdef View target = triples_view(doubles, <char *>points)
-    cdef View source = slice_of(&call.tensors[SOURCE], batch, 0, sources, 0, 3)
-    target.strides[Y] = sizeof(Point)
-    if sources:
-        load_view(doubles, &target, &source)
-    for at in range(sources):
-        if isfinite(points[at].at[0]) and isfinite(points[at].at[1]) and isfinite(points[at].at[2]):
-            points[count] = points[at]
-            points[count].index = <int32_t>at
-            count += 1
-    tree[0] = Tree(points, nodes, count, tree_depth(count))
-
-
-cdef void search_tree(const Call *call, const Forest *forest, int64_t task) noexcept nogil:
-    cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
-    cdef int64_t tasks = ceil_div(call.tensors[TARGET].shape[1], QUERIES)
-    cdef int64_t batch = task // tasks, first = task % tasks * QUERIES
-    cdef int64_t query, count = min(call.tensors[TARGET].shape[1] - first, <int64_t>QUERIES)
-    cdef double triples[QUERIES][3]  # the targets, and then their distances
-    cdef View scratch = triples_view(doubles, <char *>triples)
-    cdef View array = slice_of(&call.tensors[TARGET], batch, first, count, 0, 3)
-    load_view(doubles, &scratch, &array)
-    array = slice_of(&call.tensors[IDX], batch, first, count, 0, 3)
+cdef void search_piece(
+    const Call *call, const SearchPlan *own, int64_t task, uint8_t[::1] scratch
+) noexcept nogil:
+    cdef int64_t batch = task // own.pieces, first = task % own.pieces * own.queries
+    cdef int64_t query, slot, count = min(call.tensors[TARGET].shape[1] - first, own.queries)
+    cdef double targets[QUERIES][3]
+    load_points(targets[0], sizeof(targets[0]), &call.tensors[TARGET], batch, first, count)
+    cdef Search search
+    search.kernels, search.tree = kernels_for(GRADOPS_FLOAT64), tree_of(call, &own.forest, batch)
+    search.found, search.count = <Found *>&scratch[0], own.kept
+    search.inner, search.outer = own.inner, own.outer
+    cdef View array = rows_of(&call.tensors[own.idx], batch, first, count)
     cdef int32_t[:, :, :, :] idx = borrow_grid(<int32_t *>NULL, &array)
-    cdef Nearest nearest
+    cdef double[:, ::1] distances = borrow_rows(
+        <double *>(search.found + own.kept), count, own.slots
+    )
+    cdef Found spare, point
     cdef bint unknown
-    cdef int slot
     for query in range(count):
-        unknown = isnan(triples[query][0]) or isnan(triples[query][1]) or isnan(triples[query][2])
-        nearest = find_nearest(tree_of(call, forest, batch), triples[query])
-        for slot in range(3):
-            triples[query][slot] = NAN if unknown else sqrt(nearest.squared[slot])
-            idx[0, 0, query, slot] = nearest.index[slot] if nearest.index[slot] < INT32_MAX else 0
-    array = slice_of(&call.tensors[DISTANCE], batch, first, count, 0, 3)
-    store_view(doubles, &array, &scratch)
+        search.target = targets[query]
+        unknown = isnan(search.target[0]) or isnan(search.target[1]) or isnan(search.target[2])
+        spare = Found(NAN if unknown else INFINITY, 0)
+        if not unknown:
+            (find_in_ball if own.in_ball else find_nearest)(&search)
+        for slot in range(own.slots):
+            point = spare
+            if not unknown and slot < own.kept and search.found[slot].index < INT32_MAX:
+                point = search.found[slot]
+            idx[0, 0, query, slot] = point.index
+            if not own.in_ball:
+                distances[query, slot] = sqrt(point.squared)
+            elif not slot:
+                spare = point
+    cdef View rows = scalar_view(&distances[0, 0], GRADOPS_FLOAT64)
+    if not own.in_ball:
+        rows.strides[Y], rows.strides[X] = distances.strides[0], sizeof(double)
+        array = rows_of(&call.tensors[DISTANCE], batch, first, count)
+        store_view(search.kernels, &array, &rows)
 
 
-cdef void run_task(const Call *call, const Forest *forest, int stage, int64_t task) noexcept nogil:
-    if stage == LOAD:
-        load_tree(call, forest, task)
-    elif stage == SEARCH:
-        search_tree(call, forest, task)
-    elif stage <= tree_of(call, forest, task >> stage).depth:
-        build_node(tree_of(call, forest, task >> stage), stage, task % (<int64_t>1 << stage))
-
-
-cdef void run_stage(const Call *call, const Forest *forest, int stage, int64_t each) noexcept nogil:
-    """Runs so many tasks for each cloud."""
-    cdef int64_t task, tasks = forest.batches * each
-    cdef int64_t neighbours = clip(tasks // (16 * forest.threads), 1, 256)
-    if team_for(forest.threads) == 1 or tasks <= 1:
+cdef int run_search(const Call *call, const Plan *plan) noexcept nogil:
+    cdef const SearchPlan *own = <const SearchPlan *>plan.room
+    cdef int64_t task, tasks = own.forest.batches * own.pieces
+    cdef int threads = team_for(own.forest.threads)
+    cdef uint8_t[:, ::1] scratch = borrow_scratch(
+        <uint8_t *>tree_of(call, &own.forest, own.forest.batches), threads, own.scratch_bytes
+    )
+    grow_forest(call, &own.forest)
+    if threads == 1 or tasks <= 1:
         for task in range(tasks):
-            run_task(call, forest, stage, task)
-        return
-    for task in prange(tasks, num_threads=forest.threads, schedule="dynamic", chunksize=neighbours):
-        run_task(call, forest, stage, task)
-
-
-cdef int run_three_nn(const Call *call, const Plan *plan) noexcept nogil:
-    cdef const Forest *forest = <const Forest *>plan.room
-    cdef int level
-    run_stage(call, forest, LOAD, 1)
-    for level in range(forest.depth + 1):
-        run_stage(call, forest, level, <int64_t>1 << level)
-    run_stage(call, forest, SEARCH, ceil_div(call.tensors[TARGET].shape[1], QUERIES))
+            search_piece(call, own, task, scratch[0])
+    elif tasks < threads:  # so that there is scratch only for each task
+        for task in prange(tasks, num_threads=threads, schedule="static"):
+            search_piece(call, own, task, scratch[task])
+    else:
+        for task in prange(tasks, num_threads=threads, schedule="dynamic"):
+            search_piece(call, own, task, scratch[threadid()])
     return GRADOPS_OK
 
 
-cdef int check_shapes(const Tensor *tensors) noexcept nogil:
-    cdef int64_t batches = tensors[TARGET].shape[0], sources = tensors[SOURCE].shape[1]
-    cdef int64_t shapes[6]
-    shapes[:] = [batches, tensors[TARGET].shape[1], 3, batches, sources, 3]
-    if sources > INT32_MAX:
-        return fail(
-            GRADOPS_ERROR_VALUE, "source has %jd points, expected at most 2**31 - 1", sources
-        )
-    return (
-        expect_shape(&tensors[TARGET], 3, shapes)
-        or expect_shape(&tensors[SOURCE], 3, &shapes[3])
-        or expect_shape(&tensors[DISTANCE], 3, shapes)
-        or expect_shape(&tensors[IDX], 3, shapes)
-        or expect_dtype(&tensors[SOURCE], tensors[TARGET].dtype)
-        or expect_dtype(&tensors[DISTANCE], tensors[TARGET].dtype)
-        or expect_dtype(&tensors[IDX], GRADOPS_INT32)
-    )
-
-
-cdef int plan_three_nn(const Call *call, Plan *plan) noexcept nogil:
-    cdef Forest *forest = <Forest *>room_for(plan.room, sizeof(Forest))
+cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) noexcept nogil:
+    """With negative slots, their number is the indices' last size."""
+    cdef SearchPlan *own = <SearchPlan *>room_for(plan.room, sizeof(SearchPlan))
+    own.in_ball, own.idx = in_ball, DISTANCE + (not in_ball)
     cdef const Tensor *target = &call.tensors[TARGET]
-    cdef const Tensor *source = &call.tensors[SOURCE]
+    cdef const Tensor *idx = &call.tensors[own.idx]
     cdef int status = (
-        expect_axes(target, 3, 3, "(B, N, 3)") or expect_axes(source, 3, 3, "(B, M, 3)")
-        or check_shapes(call.tensors)
+        expect_cloud(target, target.shape[0], "(B, N, 3)")
+        or expect_cloud(&call.tensors[SOURCE], target.shape[0], "(B, M, 3)")
+        or expect_axes(idx, 3, 3, "(B, N, k)")
     )
     if status:
         return status
-    forest.batches = target.shape[0] if target.count else 0
-    forest.depth = tree_depth(source.shape[1])
-    forest.tree_bytes = round_up(
-        sizeof(Tree) + (sizeof(Node) << forest.depth + 1) + source.shape[1] * sizeof(Point), LINE
+    own.slots = idx.shape[2] if slots < 0 else slots
+    cdef int64_t shape[3]
+    shape[:] = [target.shape[0], target.shape[1], own.slots]
+    status = (
+        expect_shape(&call.tensors[DISTANCE], 3, shape) or expect_shape(idx, 3, shape)
+        or expect_dtype(&call.tensors[SOURCE], target.dtype) or expect_dtype(idx, GRADOPS_INT32)
+        or expect_dtype(&call.tensors[DISTANCE], GRADOPS_INT32 if in_ball else target.dtype)
+        or plan_forest(&own.forest, call, SOURCE, 100.0 * idx.count)
     )
-    forest.threads = threads_for(call.threads, 100.0 * (target.count + source.count))
-    plan.workspace_bytes = <double>forest.batches * forest.tree_bytes
+    own.pieces = own.scratch_bytes = 0
+    if status or not idx.count:
+        return status
+    own.kept = clip(call.tensors[SOURCE].shape[1], 1, own.slots)
+    own.queries = clip(TASK_SLOTS // own.slots, 1, QUERIES)
+    own.pieces = ceil_div(target.shape[1], own.queries)
+    cdef double size = own.kept * sizeof(Found) + (0 if in_ball else 8.0 * own.queries * own.slots)
+    own.scratch_bytes = round_up(<int64_t>min(size, 1e18), LINE)
+    plan.workspace_bytes = <double>own.forest.batches * own.forest.tree_bytes + (
+        <double>min(own.forest.threads, own.forest.batches * own.pieces) * own.scratch_bytes
+    )
     return GRADOPS_OK
+
+
+cdef int plan_three_nn(const Call *call, Plan *plan) noexcept nogil:
+    return plan_search(call, plan, False, 3)
+
+
+cdef int plan_knn(const Call *call, Plan *plan) noexcept nogil:
+    return plan_search(call, plan, False, -1)
+
+
+cdef double least_square(double radius) noexcept nogil:
+    """The least number whose rounded root reaches the radius, as knn's distance would."""
+    cdef double square = radius * radius
+    while square and sqrt(nextafter(square, 0)) >= radius:
+        square = nextafter(square, 0)
+    return square if sqrt(square) >= radius else nextafter(square, INFINITY)
+
+
+cdef int plan_ball_query(const Call *call, Plan *plan) noexcept nogil:
+    cdef const gradops_ball_desc *ball = <const gradops_ball_desc *>call.parameters
+    cdef SearchPlan *own = <SearchPlan *>plan.room
+    if not ball.radius >= 0:
+        return fail(GRADOPS_ERROR_VALUE, "radius is %g, expected 0 or more", ball.radius)
+    if not 0 <= ball.min_radius <= ball.radius:
+        return fail(
+            GRADOPS_ERROR_VALUE, "min_radius is %g, expected 0 up to the radius, %g",
+            ball.min_radius, ball.radius,
+        )
+    own.inner = least_square(ball.min_radius)
+    own.outer = max(least_square(ball.radius), nextafter(0, 1))  # a distance of 0 always counts
+    return plan_search(call, plan, True, -1)

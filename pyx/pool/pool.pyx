@@ -1,5 +1,6 @@
 # Max pooling. A run of neighbouring windows, along x or along the channels, meets one tap at a
 # time. That loop has no branch, so random data costs no mispredictions and it vectorizes.
+# Wide windows that lie apart are scanned one at a time instead.
 
 from cython.parallel cimport prange
 from libc.stdint cimport (
@@ -47,12 +48,14 @@ cdef enum:
 cdef enum:
     RUN = 128  # windows
     LISTED_TAPS = 256
+    WIDE_TAPS = 16
+    SCANNED_TAPS = 32
 
 cdef struct PoolPlan:
     Planes planes
     Tiling tiling
     PoolAxis axes[AXES]
-    bint along_x
+    bint along_x, scans
     bint in_vectors  # floats with adjacent channels, which have a kernel
     int threads
 
@@ -149,6 +152,42 @@ cdef inline void pool_run(
             indices[channel + i, start[Z], start[Y], start[X]] = where[i]
 
 
+cdef inline bint any_beats(const ordered *values, ordered best) noexcept nogil:
+    cdef int at, wins = 0
+    for at in range(SCANNED_TAPS):
+        wins |= beats(values[at], best)
+    return wins
+
+
+cdef void scan_window(
+    const PoolPlan *pool, ordered[:, :, :, :] input, ordered[:, :, :, :] output,
+    int64_t[:, :, :, :] indices, const int64_t *at,
+) noexcept nogil:
+    """Few stretches of a large window hold a new maximum, and vectors rule out the others."""
+    cdef Taps deep = taps_inside(&pool.axes[Z], at[Z])
+    cdef Taps high = taps_inside(&pool.axes[Y], at[Y])
+    cdef Taps wide = taps_inside(&pool.axes[X], at[X])
+    cdef int64_t i, j, k, z, y, x, first, end, where = -1, step = pool.axes[X].dilation
+    cdef ordered best = input[at[CHANNEL], deep.first_cell, high.first_cell, wide.first_cell]
+    cdef bint is_dense = step == 1 and input.strides[3] == sizeof(ordered)
+    for i in range(deep.count):
+        z = deep.first_cell + i * pool.axes[Z].dilation
+        for j in range(high.count):
+            y, end = high.first_cell + j * pool.axes[Y].dilation, 0
+            while end < wide.count:
+                first, end = end, min(end + SCANNED_TAPS, wide.count)
+                if is_dense and where >= 0 and end - first == SCANNED_TAPS:
+                    if not any_beats(&input[at[CHANNEL], z, y, wide.first_cell + first], best):
+                        continue
+                for k in range(first, end):
+                    x = wide.first_cell + k * step
+                    if beats(input[at[CHANNEL], z, y, x], best) or where < 0:
+                        best = input[at[CHANNEL], z, y, x]
+                        where = (z * input.shape[2] + y) * input.shape[3] + x
+    output[at[CHANNEL], at[Z], at[Y], at[X]] = best
+    indices[at[CHANNEL], at[Z], at[Y], at[X]] = where
+
+
 cdef inline bint pool_channels(
     const PoolPlan *pool, real[:, :, :, :] input, real[:, :, :, :] output,
     int64_t[:, :, :, :] indices, const int64_t *at, int64_t count,
@@ -197,6 +236,11 @@ cdef void pool_box(
                 for x in range(1 if pool.along_x else box.size[X]):
                     at[CHANNEL], at[Z] = box.start[CHANNEL] + channel, box.start[Z] + z
                     at[Y], at[X] = box.start[Y] + y, box.start[X] + x
+                    if pool.scans:
+                        for run in range(box.size[along]):
+                            at[along] = box.start[along] + run
+                            scan_window(pool, input, output, indices, at)
+                        continue
                     if ordered is float or ordered is double:
                         if pool.in_vectors and pool_channels(
                             pool, input, output, indices, at, box.size[CHANNEL]
@@ -286,11 +330,17 @@ cdef int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     pool.along_x = pool.axes[X].kernel <= pool.axes[X].size and (
         across >= min(channels, 12) if pool.planes.channels_first else channels < min(across, 8)
     )
+    pool.scans = (
+        pool.planes.channels_first and min(pool.axes[X].kernel, pool.axes[X].size) >= WIDE_TAPS
+        and (across < 12 or pool.axes[X].stride > 2)
+    )
     pool.in_vectors = not pool.along_x and cells_of(&views[INPUT]) <= INT32_MAX
     for operand in range(3):
         pool.in_vectors &= views[operand].strides[CHANNEL] == itemsize_of(views[operand].dtype)
     pool.threads = threads_for(call.threads, 1.0 * input.count + 4.0 * output.count)
-    cdef int64_t most = max(32 * KIB // max(input.count // output.count, 1), <int64_t>RUN)
+    cdef int64_t most = max(
+        32 * KIB // max(input.count // output.count, 1), 1 if pool.scans else <int64_t>RUN
+    )
     pool.tiling = tile_planes(
         &views[OUTPUT], pool.planes.channels_first, min(most, output.count // pool.threads)
     )

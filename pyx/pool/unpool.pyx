@@ -1,236 +1,336 @@
-# Max unpooling, a scatter, and its gradient, a gather. Both only move bits.
+# The operators that follow pooling indices: the pool's gradient, unpooling, and its gradient.
 #
-# The loops skip a bad index and report that they met one. So indices need a pass of their own
-# only where the output has to survive a failure.
+# A task owns a band of unpooled cells, and visits the indices that may name it, in order. Any
+# number of them may name one cell. So the gradient counts them as it adds, and if a cell gets so
+# many that float32 would drift, it starts again with tables of float64.
+#
+# The loops report a bad index when they meet one. So indices need a pass of their own only where
+# the output has to survive a failure.
 
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport (
-    GRADOPS_DUPLICATES_ALL, GRADOPS_DUPLICATES_LAST, GRADOPS_ERROR_VALUE, GRADOPS_INT32, GRADOPS_OK,
+    GRADOPS_DUPLICATES_ALL, GRADOPS_DUPLICATES_LAST, GRADOPS_ERROR_VALUE, GRADOPS_FLOAT16,
+    GRADOPS_FLOAT32, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK,
 )
-from pyx.base.borrow cimport borrow_grid, borrow_scratch
-from pyx.base.boxes cimport Box, Tiling, count_boxes, crop_to_box
+from pyx.base.borrow cimport borrow_grid, borrow_rows
+from pyx.base.boxes cimport box_from, pack_box
 from pyx.base.call cimport room_for
-from pyx.base.copy cimport clear_view
-from pyx.base.dtypes cimport Bits128, bits, index, itemsize_of
-from pyx.base.indices cimport Cells, cell_offset, cells_in, check_indices, plane_starts
-from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, prefetch, round_up
-from pyx.base.planes cimport order_for_loops, tile_planes
+from pyx.base.copy cimport clear_view, load_view, store_view
+from pyx.base.dtypes cimport Bfloat, Bits128, Half, index, is_complex, itemsize_of, widen
+from pyx.base.gather cimport Gather, plan_gather, run_gather
+from pyx.base.indices cimport Cells, cell_offset, cells_in, check_early, check_indices
+from pyx.base.isa cimport kernels_for
+from pyx.base.numbers cimport KIB, LINE, is_rare, prefetch_far, round_up
 from pyx.base.threads cimport team_for
-from pyx.base.view cimport CHANNEL, View, X, Z
+from pyx.base.view cimport CHANNEL, View, X, cells_of, part_of, scalar_view
 from pyx.headers cimport fail
-from pyx.pool.lookup cimport (
-    INDEX, POOLED, UNPOOLED, Band, Lookup, LookupParameters, cut_bands, read_lookup, take_band,
+from pyx.pool.bands cimport (
+    MOST_TABLE_CELLS, Bands, Visit, cut_bands, next_run, sort_positions, start_visit, take_unit,
 )
+from pyx.pool.lookup cimport INDEX, POOLED, UNPOOLED, Lookup, LookupParameters, read_lookup
 
+
+ctypedef fused pooled_value:
+    Half  # that are added
+    Bfloat
+    float
+    double
+    uint8_t  # that are only moved
+    uint16_t
+    uint32_t
+    uint64_t
+    Bits128
+
+cdef enum Action:
+    ADD_IN_PLACE
+    ADD  # in a table
+    STORE
+    DROP_REPEATS  # zeroes what was gathered through all but the last repeat of an index
+    NOTHING
+
+# What a task can meet, as bits.
+cdef enum:
+    BAD_INDEX = 1
+    CROWDED_CELL = 2
 
 cdef enum:
-    BYTES_AHEAD = 4 * KIB
-
-cdef enum Stage:
-    SCATTER
-    GATHER
-    DROP_REPEATS  # zeroes what was gathered through all but the last repeat of an index
+    FEW_TERMS = 255  # what a counter holds
+    BYTES_AHEAD = 16 * KIB
 
 cdef struct UnpoolPlan:
     Lookup lookup
+    Action action
+    Bands bands
+    Gather gather
+    int64_t table_size  # of a thread
+
+# A task's cells, and a table with a word for each: its count, its sum or its last value.
+cdef struct Band:
+    uint64_t first, count
+    Action action
+    bint is_planar, counts
     Cells cells
-    Tiling tilings[2]  # into bands, and for a gather into boxes of indices
-    int64_t seen_bytes  # of a thread, where repeats are dropped
+    char *data
+    int64_t channel_stride
+    double *table
+    int64_t channel_words, cell_words
 
 
-cdef inline bint gather_run(
-    bits *pooled, const index *indices, const bits *plane, Py_ssize_t count, uint64_t cells
+cdef inline int follow(
+    Band band, pooled_value *value, int64_t number, int64_t channel
 ) noexcept nogil:
-    """The usual case, where everything is contiguous. Real indices move steadily through their
-    plane, but too unevenly for the hardware's prefetching."""
-    cdef Py_ssize_t at
-    cdef uint64_t cell
-    for at in range(count):
-        cell = <uint64_t><int64_t>indices[at]
-        if cell >= cells:
-            return True
-        prefetch(<const char *>&plane[cell] + BYTES_AHEAD)
-        pooled[at] = plane[cell]
-    return False
-
-
-cdef bint gather(
-    bits[:, :, :, :] pooled, index[:, :, :, :] indices, bits[:, :, :, :] starts, Cells cells
-) noexcept nogil:
-    cdef Py_ssize_t a, b, c, d
-    cdef int64_t cell
-    cdef bint contiguous = (
-        cells.flat and cells.strides[2] == pooled.strides[3] == sizeof(bits)
-        and indices.strides[3] == sizeof(index) and starts.strides[3] == 0
+    cdef uint64_t cell = <uint64_t>number - band.first
+    if is_rare(cell >= band.count):
+        return BAD_INDEX * (<uint64_t>number >= <uint64_t>band.cells.count)
+    cdef int64_t word = channel * band.channel_words + cell * band.cell_words
+    cdef pooled_value **named = <pooled_value **>band.table
+    cdef pooled_value *target = <pooled_value *>(
+        band.data + channel * band.channel_stride + cell_offset(&band.cells, number)
     )
-    for a in range(indices.shape[0]):
-        for b in range(indices.shape[1]):
-            for c in range(indices.shape[2]):
-                if contiguous:
-                    if gather_run(
-                        &pooled[a, b, c, 0], &indices[a, b, c, 0], &starts[a, b, c, 0],
-                        indices.shape[3], cells.count
-                    ):
-                        return True
-                    continue
-                for d in range(indices.shape[3]):
-                    cell = indices[a, b, c, d]
-                    if <uint64_t>cell >= <uint64_t>cells.count:
-                        return True
-                    pooled[a, b, c, d] = (
-                        <bits *>(<char *>&starts[a, b, c, d] + cell_offset(&cells, cell))
-                    )[0]
-    return False
+    if pooled_value is Half or pooled_value is Bfloat:
+        band.table[word] += widen(value[0])
+    elif pooled_value is float or pooled_value is double:
+        if band.action == ADD:
+            band.table[word] += value[0]
+            return 0
+        prefetch_far(<char *>target + BYTES_AHEAD)
+        target[0] += value[0]
+        if band.counts:
+            (<uint8_t *>band.table)[word] += 1
+            return CROWDED_CELL * is_rare(not (<uint8_t *>band.table)[word])
+    elif band.action == STORE:
+        prefetch_far(<char *>target + BYTES_AHEAD)
+        target[0] = value[0]
+    else:
+        if named[word]:
+            memset(named[word], 0, sizeof(pooled_value))
+        named[word] = value
+    return 0
 
 
-cdef bint scatter(
-    bits[:, :, :, :] pooled, index[:, :, :, :] indices, bits[:, :, :, :] starts, Cells cells,
-    uint64_t first, uint64_t count,
+cdef inline int follow_runs(
+    Band band, Visit visit, pooled_value[:, :, :, :] values, index[:, :, :, :] indices
 ) noexcept nogil:
-    cdef Py_ssize_t a, b, c, d
-    cdef int64_t cell
-    for a in range(indices.shape[0]):
-        for b in range(indices.shape[1]):
-            for c in range(indices.shape[2]):
-                for d in range(indices.shape[3]):
-                    cell = indices[a, b, c, d]
-                    if <uint64_t>cell - first < count:
-                        (
-                            <bits *>(<char *>&starts[a, b, c, d] + cell_offset(&cells, cell))
-                        )[0] = pooled[a, b, c, d]
-                    elif <uint64_t>cell >= <uint64_t>cells.count:
-                        return True
-    return False
+    cdef int64_t channel, x, z, y
+    cdef int met
+    while next_run(&visit):
+        z, y = visit.z, visit.y
+        if band.is_planar:
+            for channel in range(indices.shape[0]):
+                for x in range(visit.x, visit.x + visit.length):
+                    met = follow(
+                        band, &values[channel, z, y, x], indices[channel, z, y, x], channel
+                    )
+                    if is_rare(met):
+                        return met
+        else:
+            for x in range(visit.x, visit.x + visit.length):
+                for channel in range(indices.shape[0]):
+                    met = follow(
+                        band, &values[channel, z, y, x], indices[channel, z, y, x], channel
+                    )
+                    if is_rare(met):
+                        return met
+    return 0
 
 
-cdef void drop_repeats(
-    bits[:, :, :, :] pooled, index[:, :, :, :] indices, uint64_t first, uint64_t count,
-    uint8_t *seen
+cdef inline int follow_dense(
+    Band band, Visit visit, pooled_value[:, :, :, :] values, index[:, :, :, :] indices
 ) noexcept nogil:
-    """Goes backward through each plane, with a bit for each cell."""
-    cdef Py_ssize_t channel, z, y, x
-    cdef uint64_t cell
-    for channel in range(indices.shape[0]):
-        memset(seen, 0, ceil_div(count, 8))
-        for z in range(indices.shape[1] - 1, -1, -1):
-            for y in range(indices.shape[2] - 1, -1, -1):
-                for x in range(indices.shape[3] - 1, -1, -1):
-                    cell = <uint64_t><int64_t>indices[channel, z, y, x] - first
-                    if cell < count:
-                        if seen[cell // 8] >> cell % 8 & 1:
-                            memset(&pooled[channel, z, y, x], 0, sizeof(bits))
-                        seen[cell // 8] |= 1 << cell % 8
+    """Restates as constants what is known of arrays without gaps, which makes the loops tight."""
+    band.cells.flat = True
+    if band.is_planar:
+        values.strides[3], indices.strides[3] = sizeof(pooled_value), sizeof(index)
+        band.cells.strides[2], band.cell_words = sizeof(pooled_value), 1
+        return follow_runs(band, visit, values, indices)
+    values.strides[0], indices.strides[0] = sizeof(pooled_value), sizeof(index)
+    band.channel_stride, band.channel_words = sizeof(pooled_value), 1
+    band.cells.strides[2] = band.cell_words * sizeof(pooled_value)
+    return follow_runs(band, visit, values, indices)
 
 
-cdef bint move_by_index(
-    bits *like, index *index_like, Stage stage, Cells cells, const Band *band, uint8_t *seen
+cdef int follow_indices(
+    pooled_value *like, index *index_like, Band band, Visit visit, const View *views
 ) noexcept nogil:
-    cdef bits[:, :, :, :] pooled = borrow_grid(like, &band.views[POOLED])
-    cdef bits[:, :, :, :] starts = borrow_grid(like, &band.views[UNPOOLED])
-    cdef index[:, :, :, :] indices = borrow_grid(index_like, &band.views[INDEX])
-    if stage == GATHER:
-        return gather(pooled, indices, starts, cells)
-    if stage == SCATTER:
-        return scatter(pooled, indices, starts, cells, band.first, band.count)
-    drop_repeats(pooled, indices, band.first, band.count, seen)
-    return False
+    cdef pooled_value[:, :, :, :] values = borrow_grid(like, &views[POOLED])
+    cdef index[:, :, :, :] indices = borrow_grid(index_like, &views[INDEX])
+    cdef int inner = X if band.is_planar else CHANNEL
+    if band.action in (ADD_IN_PLACE, STORE) and band.cells.flat and (
+        views[POOLED].strides[inner] == views[UNPOOLED].strides[inner] == sizeof(pooled_value)
+        and views[INDEX].strides[inner] == sizeof(index)
+        and band.cells.strides[2] == band.cell_words * sizeof(pooled_value)
+    ):
+        band.action = ADD_IN_PLACE if pooled_value is float or pooled_value is double else STORE
+        if pooled_value is float and band.counts:
+            return follow_dense(band, visit, values, indices)
+        band.counts = False
+        return follow_dense(band, visit, values, indices)
+    return follow_runs(band, visit, values, indices)
 
 
-cdef inline bint move_as(
-    bits *like, Stage stage, Cells cells, const Band *band, uint8_t *seen
+cdef inline int follow_as(
+    pooled_value *like, Band band, Visit visit, const View *views
 ) noexcept nogil:
-    if band.views[INDEX].dtype == GRADOPS_INT32:
-        return move_by_index(like, <int32_t *>NULL, stage, cells, band, seen)
-    return move_by_index(like, <int64_t *>NULL, stage, cells, band, seen)
+    if views[INDEX].dtype == GRADOPS_INT32:
+        return follow_indices(like, <int32_t *>NULL, band, visit, views)
+    return follow_indices(like, <int64_t *>NULL, band, visit, views)
 
 
-cdef bint run_task(
-    const Call *call, const UnpoolPlan *own, Stage stage, int64_t task, uint8_t *seen
-) noexcept nogil:
-    """True if it met a bad index."""
-    cdef Band band
-    cdef Box box = take_band(&band, call, &own.lookup, &own.tilings[stage == GATHER], task)
-    cdef View owned = band.views[UNPOOLED]
-    if stage == GATHER:
-        crop_to_box(&band.views[POOLED], &box, Z, X)
-        crop_to_box(&band.views[INDEX], &box, Z, X)
-    elif stage == SCATTER:
-        crop_to_box(&owned, &box, Z, X)
-        clear_view(&owned)
-    band.views[UNPOOLED] = plane_starts(&band.views[UNPOOLED], &band.views[INDEX])
-    order_for_loops(band.views, 3, own.lookup.planes.channels_first or stage == DROP_REPEATS)
+cdef int add_values(Band band, Visit visit, const View *views) noexcept nogil:
+    if views[POOLED].dtype == GRADOPS_FLOAT32:
+        return follow_as(<float *>NULL, band, visit, views)
+    if views[POOLED].dtype == GRADOPS_FLOAT64:
+        return follow_as(<double *>NULL, band, visit, views)
+    if views[POOLED].dtype == GRADOPS_FLOAT16:
+        return follow_as(<Half *>NULL, band, visit, views)
+    return follow_as(<Bfloat *>NULL, band, visit, views)
 
-    cdef int64_t itemsize = itemsize_of(band.views[POOLED].dtype)
+
+cdef int move_values(Band band, Visit visit, const View *views) noexcept nogil:
+    cdef int64_t itemsize = itemsize_of(views[POOLED].dtype)
     if itemsize == 1:
-        return move_as(<uint8_t *>NULL, stage, own.cells, &band, seen)
+        return follow_as(<uint8_t *>NULL, band, visit, views)
     if itemsize == 2:
-        return move_as(<uint16_t *>NULL, stage, own.cells, &band, seen)
+        return follow_as(<uint16_t *>NULL, band, visit, views)
     if itemsize == 4:
-        return move_as(<uint32_t *>NULL, stage, own.cells, &band, seen)
+        return follow_as(<uint32_t *>NULL, band, visit, views)
     if itemsize == 8:
-        return move_as(<uint64_t *>NULL, stage, own.cells, &band, seen)
-    return move_as(<Bits128 *>NULL, stage, own.cells, &band, seen)
+        return follow_as(<uint64_t *>NULL, band, visit, views)
+    return follow_as(<Bits128 *>NULL, band, visit, views)
 
 
-cdef int run_stage(const Call *call, const UnpoolPlan *own, Stage stage) noexcept nogil:
-    cdef const Lookup *lookup = &own.lookup
-    cdef int status = GRADOPS_OK, threads = team_for(lookup.threads)
-    if not lookup.cells or stage != DROP_REPEATS and not call.disposable_output:
-        status = check_indices(&call.tensors[INDEX], lookup.cells, call.threads)
-    if status or not call.tensors[lookup.unpooled if stage == SCATTER else lookup.pooled].count:
-        return status
+cdef void move_band(const Band *band, const View *unpooled, bint loads) noexcept nogil:
+    """Between the cells and the table. For an action in place, it clears the cells."""
+    cdef View box, table = scalar_view(band.table, GRADOPS_FLOAT64)
+    cdef int64_t done = 0
+    while done < <int64_t>band.count:
+        box = box_from(unpooled, band.first + done, band.count - done)
+        pack_box(&table, box.shape, CHANNEL, band.cell_words * sizeof(double))
+        table.strides[CHANNEL] = band.channel_words * sizeof(double)
+        if band.action != ADD:
+            clear_view(&box)
+        elif loads:
+            load_view(kernels_for(GRADOPS_FLOAT64), &table, &box)
+        else:
+            store_view(kernels_for(GRADOPS_FLOAT64), &box, &table)
+        done += cells_of(&box)
+        table.data += cells_of(&box) * table.strides[X] * (band.action == ADD)
 
-    cdef int64_t task, bad = 0
-    cdef int64_t tasks = lookup.planes.batches * count_boxes(&own.tilings[stage == GATHER], CHANNEL)
-    cdef uint8_t[:, ::1] seen = borrow_scratch(<uint8_t *>call.workspace, threads, own.seen_bytes)
+
+cdef int run_band(
+    const Call *call, const UnpoolPlan *own, Action action, int64_t task, double[::1] table
+) noexcept nogil:
+    cdef View views[3]
+    take_unit(views, call, &own.lookup, &own.bands, task // own.bands.count)
+    cdef View pooled = views[POOLED], unpooled = views[UNPOOLED]
+    cdef Visit visit = start_visit(call.workspace, &own.bands, task, &views[INDEX])
+    cdef int64_t channels = unpooled.shape[CHANNEL]
+    cdef int64_t first = task % own.bands.count * own.bands.cells
+    cdef int64_t count = min(own.bands.cells, own.lookup.cells - first)
+    cdef bint is_planar = own.lookup.planes.channels_first
+    cdef bint counts = pooled.dtype == GRADOPS_FLOAT32 and own.bands.positions > FEW_TERMS
+    cdef Band band = Band(
+        first, count, action, is_planar, counts, cells_in(&unpooled), unpooled.data,
+        unpooled.strides[CHANNEL], &table[0], channel_words=count if is_planar else 1,
+        cell_words=1 if is_planar else channels,
+    )
+    if action == DROP_REPEATS:
+        memset(band.table, 0, channels * count * sizeof(double))
+        return move_values(band, visit, views)
+    if action != ADD:
+        move_band(&band, &unpooled, False)
+        if action == STORE:
+            return move_values(band, visit, views)
+        memset(band.table, 0, channels * count * counts)
+        return add_values(band, visit, views)
+    cdef int part
+    for part in range(1 + is_complex(pooled.dtype)):
+        views[POOLED], views[UNPOOLED] = part_of(&pooled, part), part_of(&unpooled, part)
+        if call.accumulate:
+            move_band(&band, &views[UNPOOLED], True)
+        else:
+            memset(band.table, 0, channels * count * sizeof(double))
+        if add_values(band, visit, views):
+            return BAD_INDEX
+        move_band(&band, &views[UNPOOLED], False)
+    return 0
+
+
+cdef int run_bands(const Call *call, const UnpoolPlan *own, Action action) noexcept nogil:
+    cdef int threads = team_for(own.lookup.threads)
+    cdef int64_t task, met = 0, tasks = own.bands.units * own.bands.count
+    cdef double[:, ::1] tables = borrow_rows(
+        <double *>(call.workspace + own.bands.size), threads, own.table_size
+    )
     if threads == 1:
         for task in range(tasks):
-            bad += run_task(call, own, stage, task, &seen[0, 0])
+            met |= run_band(call, own, action, task, tables[0])
     else:
         for task in prange(tasks, num_threads=threads, schedule="static"):
-            bad += run_task(call, own, stage, task, &seen[threadid(), 0])
-    return check_indices(&call.tensors[INDEX], lookup.cells, call.threads) if bad else GRADOPS_OK
+            met |= run_band(call, own, action, task, tables[threadid()])
+    return run_bands(call, own, ADD) if met == CROWDED_CELL else met
+
+
+cdef bint follow_all(const Call *call, const UnpoolPlan *own) noexcept nogil:
+    """True if it met a bad index."""
+    return own.action != NOTHING and (
+        sort_positions(call, &own.lookup, &own.bands) or run_bands(call, own, own.action) != 0
+    )
 
 
 cdef int run_unpool(const Call *call, const Plan *plan) noexcept nogil:
-    return run_stage(call, <const UnpoolPlan *>plan.room, SCATTER)
+    cdef const UnpoolPlan *own = <const UnpoolPlan *>plan.room
+    cdef int status = check_early(call, &call.tensors[INDEX], own.lookup.cells)
+    if status or not follow_all(call, own):
+        return status
+    return check_indices(&call.tensors[INDEX], own.lookup.cells, call.threads)
 
 
 cdef int run_unpool_backward(const Call *call, const Plan *plan) noexcept nogil:
     cdef const UnpoolPlan *own = <const UnpoolPlan *>plan.room
-    cdef int status = run_stage(call, own, GATHER)
-    return status if status or not own.seen_bytes else run_stage(call, own, DROP_REPEATS)
+    cdef int status = run_gather(call, &own.gather)
+    if not status:
+        follow_all(call, own)
+    return status
 
 
-cdef int plan_either(const Call *call, Plan *plan, bint gathers) noexcept nogil:
+cdef int plan_action(const Call *call, Plan *plan, Action action, bint gathers) noexcept nogil:
     cdef UnpoolPlan *own = <UnpoolPlan *>room_for(plan.room, sizeof(UnpoolPlan))
     cdef Lookup *lookup = &own.lookup
+    cdef int status = read_lookup(lookup, call, gathers)
+    if status:
+        return status
+    if gathers:
+        own.gather = plan_gather(&lookup.planes, call.tensors[INDEX].count, lookup.threads)
+    cdef int64_t count = call.tensors[lookup.unpooled].count
+    own.action = action if count and (call.tensors[INDEX].count or not gathers) else NOTHING
+    if own.action == NOTHING:
+        return GRADOPS_OK
+    own.bands = cut_bands(lookup, call.reusable)
+    count = min(count, <int64_t>MOST_TABLE_CELLS) if call.reusable else (
+        own.bands.channels * own.bands.cells
+    )
+    own.table_size = 0 if action == STORE else round_up(count, LINE // sizeof(double))
+    plan.workspace_bytes = own.bands.size + <double>lookup.threads * own.table_size * sizeof(double)
+    return GRADOPS_OK
+
+
+cdef int plan_pool_backward(const Call *call, Plan *plan) noexcept nogil:
+    cdef bint is_real = call.tensors[POOLED].dtype in (GRADOPS_FLOAT32, GRADOPS_FLOAT64)
+    return plan_action(call, plan, ADD_IN_PLACE if is_real and not call.accumulate else ADD, False)
+
+
+cdef int plan_unpool(const Call *call, Plan *plan) noexcept nogil:
+    return plan_action(call, plan, STORE, False)
+
+
+cdef int plan_unpool_backward(const Call *call, Plan *plan) noexcept nogil:
     cdef int64_t duplicates = (<const LookupParameters *>call.parameters).duplicates
     if duplicates not in (GRADOPS_DUPLICATES_ALL, GRADOPS_DUPLICATES_LAST):
         return fail(
             GRADOPS_ERROR_VALUE, "duplicates is %jd, expected a gradops_duplicates", duplicates
         )
-    cdef int status = read_lookup(lookup, call, gathers)
-    own.seen_bytes = 0
-    if status or not call.tensors[lookup.unpooled].count:
-        return status
-    cdef bint channels_first = lookup.planes.channels_first
-    cdef int64_t most = min(32 * KIB, call.tensors[INDEX].count // lookup.threads)
-    own.cells = cells_in(&lookup.planes.views[lookup.unpooled])
-    own.tilings[1] = tile_planes(&lookup.planes.views[INDEX], channels_first, most)
-    own.tilings[0] = cut_bands(lookup, 32 * KIB if channels_first else 4 * MIB)
-    if duplicates == GRADOPS_DUPLICATES_LAST and call.tensors[INDEX].count:
-        own.seen_bytes = round_up(ceil_div(lookup.cells, 8), LINE)
-    plan.workspace_bytes = <double>lookup.threads * own.seen_bytes
-    return GRADOPS_OK
-
-
-cdef int plan_unpool(const Call *call, Plan *plan) noexcept nogil:
-    return plan_either(call, plan, False)
-
-
-cdef int plan_unpool_backward(const Call *call, Plan *plan) noexcept nogil:
-    return plan_either(call, plan, True)
+    return plan_action(call, plan, DROP_REPEATS if duplicates else NOTHING, True)

@@ -15,7 +15,12 @@ typedef enum {
     INTERPOLATE,
     INTERPOLATE_BACKWARD,
     INTERPOLATE_WEIGHT,
+    GROUP,
+    GROUP_BACKWARD,
     THREE_NN,
+    KNN,
+    BALL_QUERY,
+    SAMPLE,
     OPERATORS
 } Operator;
 
@@ -31,7 +36,9 @@ typedef struct {
     Array *indices; /* that the caller gives, if any */
     gradops_conv_desc conv;
     gradops_pad_desc pad;
+    gradops_padding padding; /* which replication does without */
     gradops_pool_desc pool;
+    gradops_ball_desc ball;
     gradops_options options;
     int64_t later_option; /* where a later header would put it */
 } Problem;
@@ -58,8 +65,12 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
     case CONV_BIAS:
         return PHASE(conv_backward_bias, &p->conv, t[0], t[1]);
     case PAD:
+        if (p->padding.count)
+            return PHASE(pad, &p->padding, t[0], t[1]);
         return PHASE(replication_pad, &p->pad, t[0], t[1]);
     case PAD_BACKWARD:
+        if (p->padding.count)
+            return PHASE(pad_backward, &p->padding, t[0], t[1]);
         return PHASE(replication_pad_backward, &p->pad, t[0], t[1]);
     case POOL:
         return PHASE(max_pool, &p->pool, t[0], t[1], t[2]);
@@ -75,6 +86,16 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
         return PHASE(three_interpolate_backward, t[0], t[1], t[2], t[3]);
     case INTERPOLATE_WEIGHT:
         return PHASE(three_interpolate_backward_weight, t[0], t[1], t[2], t[3]);
+    case GROUP:
+        return PHASE(group_points, t[0], t[1], t[2]);
+    case GROUP_BACKWARD:
+        return PHASE(group_points_backward, t[0], t[1], t[2]);
+    case KNN:
+        return PHASE(knn, t[0], t[1], t[2], t[3]);
+    case BALL_QUERY:
+        return PHASE(ball_query, &p->ball, t[0], t[1], t[2]);
+    case SAMPLE:
+        return PHASE(farthest_point_sample, t[0], t[1]);
     default:
         return PHASE(three_nn, t[0], t[1], t[2], t[3]);
     }
@@ -185,6 +206,20 @@ static void make_conv(Problem *p, int dtype) {
     }
 }
 
+static int64_t padded_from(int64_t cell, int64_t size, int64_t mode) {
+    if (mode == GRADOPS_PAD_EDGE || size == 1)
+        return (int64_t)fmin(fmax(cell, 0), size - 1);
+    while (cell < 0 || cell >= size) {
+        if (mode == GRADOPS_PAD_WRAP)
+            cell += cell < 0 ? size : -size;
+        else if (cell < 0)
+            cell = -cell - (mode == GRADOPS_PAD_SYMMETRIC);
+        else
+            cell = 2 * (size - 1) - cell + (mode == GRADOPS_PAD_SYMMETRIC);
+    }
+    return cell;
+}
+
 static void make_pad(Problem *p, int dtype) {
     int64_t xs[] = {PICK(1, 5, 40), 1 + below(30), 1 + below(30)}, ys[3] = {xs[0]}, at[3];
     p->pad = (gradops_pad_desc){sizeof p->pad, 2, {0}, {0}};
@@ -193,6 +228,13 @@ static void make_pad(Problem *p, int dtype) {
             p->pad.low[axis] = PICK(0, 1, 3, 20, -2);
             p->pad.high[axis] = PICK(0, 1, 3, 20, -2);
         } while ((ys[1 + axis] = xs[1 + axis] + p->pad.low[axis] + p->pad.high[axis]) < 1);
+    if (below(4))
+        p->padding = (gradops_padding){sizeof p->padding,
+                                       below(4),
+                                       2,
+                                       {1, 2},
+                                       {p->pad.low[0], p->pad.low[1]},
+                                       {p->pad.high[0], p->pad.high[1]}};
     double complex *given = add(p, dtype, 3, p->kind == PAD ? xs : ys, 0);
     double complex *result = add(p, dtype, 3, p->kind == PAD ? ys : xs, OUTPUT);
     for (int64_t padded = 0; padded < product(3, ys); padded++) {
@@ -200,7 +242,7 @@ static void make_pad(Problem *p, int dtype) {
         int64_t cell = at[0];
         for (int axis = 1; axis < 3; axis++)
             cell = cell * xs[axis] +
-                   (int64_t)fmin(fmax(at[axis] - p->pad.low[axis - 1], 0), xs[axis] - 1);
+                   padded_from(at[axis] - p->pad.low[axis - 1], xs[axis], p->padding.mode);
         result[p->kind == PAD ? padded : cell] += given[p->kind == PAD ? cell : padded];
     }
 }
@@ -231,7 +273,7 @@ static void make_pool(Problem *p, int dtype) {
 }
 
 static void make_lookup(Problem *p, int dtype) {
-    int64_t large[] = {PICK(1, 5, 40), 1 + below(40), 1 + below(40)},
+    int64_t large[] = {PICK(1, 5, 40), 1 + below(PICK(40, 40, 200)), 1 + below(40)},
             small[] = {large[0], 1 + below(25), 1 + below(25)};
     int64_t cells = large[1] * large[2], count = small[1] * small[2];
     int gathers = p->kind == UNPOOL_BACKWARD;
@@ -272,27 +314,66 @@ static void make_interpolation(Problem *p, int dtype) {
         }
 }
 
+static void make_group(Problem *p, int dtype) {
+    int64_t fs[] = {1 + below(2), PICK(1, 3, 16, 37), PICK(1, 9, 150)};
+    int64_t vs[] = {fs[0], fs[1], PICK(1, 30, 70), PICK(1, 17)}, is[] = {fs[0], vs[2], vs[3]};
+    int gathers = p->kind == GROUP;
+    double complex *given = add(p, dtype, 4 - gathers, gathers ? fs : vs, 0);
+    double complex *idx = add(p, PICK(GRADOPS_INT32, GRADOPS_INT64), 3, is, fs[2]);
+    double complex *result = add(p, dtype, 3 + gathers, gathers ? vs : fs, OUTPUT);
+    for (int64_t at = 0, points = vs[2] * vs[3]; at < product(4, vs); at++) {
+        int64_t cell =
+            at / points * fs[2] + (int64_t)idx[at / points / fs[1] * points + at % points];
+        result[gathers ? at : cell] += given[gathers ? cell : at];
+    }
+}
+
+static int64_t squared_distance(const double complex *a, const double complex *b) {
+    double complex x = a[0] - b[0], y = a[1] - b[1], z = a[2] - b[2];
+    return (int64_t)(x * x + y * y + z * z);
+}
+
 static void make_neighbours(Problem *p, int dtype) {
+    int in_ball = p->kind == BALL_QUERY;
     int64_t ts[] = {1 + below(2), PICK(1, 70, 200), 3}, ss[] = {ts[0], PICK(3, 13, 130), 3};
+    int64_t k = p->kind == THREE_NN ? 3 : PICK(1, 4, 20), is[] = {ts[0], ts[1], k};
     double complex *target = add(p, dtype, 3, ts, 0), *source = add(p, dtype, 3, ss, 0);
-    double complex *distance = add(p, dtype, 3, ts, OUTPUT),
-                   *idx = add(p, GRADOPS_INT32, 3, ts, OUTPUT);
+    double complex *distance = in_ball ? NULL : add(p, dtype, 3, is, OUTPUT);
+    double complex *idx = add(p, GRADOPS_INT32, 3, is, OUTPUT);
+    p->ball = (gradops_ball_desc){sizeof p->ball, 3, PICK(0, 2)};
     int64_t last = -1;
-    for (int64_t slot = 0; slot < product(3, ts); slot++) {
+    for (int64_t slot = 0; slot < product(3, is); slot++) {
         int64_t best = INT64_MAX; /* the squared distance and the index, as one number */
         for (int64_t point = 0; point < ss[1]; point++) {
-            int64_t squared = 0;
-            for (int axis = 0; axis < 3; axis++) {
-                int64_t gap = (int64_t)(target[slot / 3 * 3 + axis] -
-                                        source[(slot / 3 / ts[1] * ss[1] + point) * 3 + axis]);
-                squared += gap * gap;
-            }
-            int64_t rank = squared * ss[1] + point;
-            best = rank < best && (slot % 3 == 0 || rank > last) ? rank : best;
+            int64_t squared = squared_distance(&target[slot / k * 3],
+                                               &source[(slot / k / ts[1] * ss[1] + point) * 3]);
+            if (in_ball && squared && (squared >= 9 || sqrt((double)squared) < p->ball.min_radius))
+                continue;
+            int64_t rank = !in_ball * squared * ss[1] + point;
+            best = rank < best && (slot % k == 0 || rank > last) ? rank : best;
         }
         last = best;
-        distance[slot] = sqrt((double)(best / ss[1]));
-        idx[slot] = best % ss[1];
+        idx[slot] = best < INT64_MAX ? best % ss[1] : in_ball * idx[slot - slot % k];
+        if (!in_ball)
+            distance[slot] = best < INT64_MAX ? sqrt((double)(best / ss[1])) : INFINITY;
+    }
+}
+
+static void make_sample(Problem *p, int dtype) {
+    int64_t ps[] = {1 + below(2), PICK(1, 13, 130), 3}, is[] = {ps[0], 1 + below(ps[1])};
+    double complex *points = add(p, dtype, 3, ps, 0), *idx = add(p, GRADOPS_INT32, 2, is, OUTPUT);
+    for (int64_t slot = 0; slot < product(2, is); slot++) {
+        const double complex *cloud = &points[slot / is[1] * ps[1] * 3];
+        for (int64_t point = 0, farthest = 0; slot % is[1] && point < ps[1]; point++) {
+            int64_t nearest = INT64_MAX;
+            for (int64_t before = slot - slot % is[1]; before < slot; before++) {
+                int64_t squared =
+                    squared_distance(&cloud[3 * point], &cloud[3 * (int64_t)idx[before]]);
+                nearest = squared < nearest ? squared : nearest;
+            }
+            idx[slot] = nearest > farthest ? point : idx[slot];
+            farthest = nearest > farthest ? nearest : farthest;
+        }
     }
 }
 
@@ -315,6 +396,10 @@ static void make_problem(Problem *p, int problem_seed) {
         make_lookup(p, dtype);
     else if (p->kind <= INTERPOLATE_WEIGHT)
         make_interpolation(p, dtype);
+    else if (p->kind <= GROUP_BACKWARD)
+        make_group(p, dtype);
+    else if (p->kind == SAMPLE)
+        make_sample(p, real_dtype(dtype));
     else
         make_neighbours(p, real_dtype(dtype));
 }
@@ -325,10 +410,11 @@ static void check_answer(const Problem *p) {
     for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++) {
         double rounding = itemsize(a) == 2 ? 0x1p-8 : 0x1p-24, largest = 16;
         for (int64_t flat = 0; flat < a->count; flat++)
-            largest = fmax(largest, cabs(a->values[flat]));
+            largest = fmax(largest, tiled ? cabs(a->values[flat]) : 0);
         for (int64_t flat = 0; flat < a->count; flat++)
-            REQUIRE(cabs(get(a, flat) - a->values[flat]) <=
-                    rounding * cabs(a->values[flat]) + tiled * 5e-6 * largest);
+            REQUIRE(get(a, flat) == a->values[flat] ||
+                    cabs(get(a, flat) - a->values[flat]) <=
+                        rounding * cabs(a->values[flat]) + tiled * 5e-6 * largest);
     }
 }
 

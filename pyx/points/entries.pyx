@@ -1,0 +1,151 @@
+# In every view here, the points are (Z, Y). They may have more axes than that in a tensor, so a
+# chunk is what is left of a row of the last, or whole rows.
+
+from gradops.capi cimport GRADOPS_MAX_DIMS
+from pyx.base.boxes cimport pack_box
+from pyx.base.copy cimport load_view
+from pyx.base.dtypes cimport is_complex, part_dtype
+from pyx.base.indices cimport list_rows
+from pyx.base.numbers cimport ceil_div
+from pyx.base.planes cimport order_for_loops
+from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape
+from pyx.base.threads cimport threads_for
+from pyx.base.view cimport CHANNEL, X, Y, Z, crop, part_of, scalar_view, set_axis
+
+
+cdef int read_interpolation(
+    Interpolation *sizes, const Call *call, int values, int features, int idx, int weights
+) noexcept nogil:
+    """The first tensor is the values or the features, and gives B and C."""
+    cdef const Tensor *tensors = &call.tensors[0]
+    cdef bint groups = weights == NO_WEIGHTS
+    cdef int status = (
+        expect_axes(&tensors[idx], 1, GRADOPS_MAX_DIMS - 1, "(B, ...)") if groups
+        else expect_axes(&tensors[idx], 3, 3, "(B, N, 3)")
+    )
+    cdef int axis, axes = tensors[idx].ndim + 1 if groups else 3
+    status = status or values == 0 and expect_axes(
+        tensors, axes, axes, "(B, C, ...), one more than idx" if groups else "(B, C, N)"
+    ) or expect_axes(&tensors[features], 3, 3, "(B, C, M)")
+    if status:
+        return status
+    cdef int64_t shape[GRADOPS_MAX_DIMS + 1]  # of the values, and then a triple
+    cdef int64_t batches = tensors.shape[0], channels = tensors.shape[1], points = 1
+    cdef int64_t sources = tensors[features].shape[2]
+    for axis in range(2, axes):
+        shape[axis] = tensors.shape[axis] if values == 0 else tensors[idx].shape[axis - 1]
+        points *= shape[axis]
+    shape[1], shape[axes] = batches, 3
+    status = expect_shape(&tensors[idx], axes - groups, &shape[1]) or (
+        not groups and expect_shape(&tensors[weights], 3, &shape[1])
+    )
+    shape[0], shape[1] = batches, channels
+    status = status or expect_shape(&tensors[values], axes, shape)
+    shape[2] = sources
+    cdef double cycles = batches * (channels + 16.0) * (points + 0.5 * sources)
+    sizes[0] = Interpolation(
+        values, features, idx, weights, batches, channels, points, sources, 1 if groups else 3,
+        cycles, threads_for(call.threads, cycles),
+    )
+    return (
+        status or expect_shape(&tensors[features], 3, shape)
+        or expect_dtype(&tensors[features], tensors[values].dtype)
+    )
+
+
+cdef int64_t lanes_in_place(
+    const Call *call, const Interpolation *sizes, const Kernels *kernels
+) noexcept nogil:
+    """The channels in a row, if the features can be the table themselves. Else 0."""
+    cdef const Tensor *features = &call.tensors[sizes.features]
+    if part_dtype(features.dtype) != kernels.dtype or features.strides[2] < 0:
+        return 0
+    return ROW_BYTES // kernels.itemsize if features.strides[1] == kernels.itemsize else 1
+
+
+cdef Blocks cut_channels(
+    const Call *call, const Interpolation *sizes, const Kernels *kernels, int64_t lanes
+) noexcept nogil:
+    cdef int parts = 1 + is_complex(call.tensors[sizes.values].dtype)
+    cdef int64_t per_cloud = parts * ceil_div(sizes.channels, lanes)
+    return Blocks(kernels, min(lanes, sizes.channels), per_cloud, sizes.batches * per_cloud, parts)
+
+
+cdef Rows rows_at(const Interpolation *sizes, const Blocks *blocks, int64_t block) noexcept nogil:
+    """They still lack their table."""
+    cdef int64_t channel = block % blocks.per_cloud // blocks.parts * blocks.lanes
+    cdef int64_t width = min(blocks.lanes, sizes.channels - channel)
+    return Rows(
+        blocks.kernels, block // blocks.per_cloud, channel, width, block % blocks.parts, NULL, width
+    )
+
+
+cdef void use_features(Rows *rows, const Tensor *features) noexcept nogil:
+    rows.table = values_of(features, rows, 0, 1).data
+    rows.pitch = features.strides[2] // rows.kernels.itemsize
+
+
+cdef View points_of(
+    const Tensor *tensor, int first_axis, int last, int64_t batch, int64_t first, int64_t most
+) noexcept nogil:
+    """The chunk that starts at a point, where the points have these axes."""
+    cdef View view = scalar_view(tensor.data + batch * tensor.strides[0], tensor.dtype)
+    cdef int64_t at
+    cdef int axis
+    for axis in range(last, first_axis - 1, -1):
+        at, first = first % tensor.shape[axis], first // tensor.shape[axis]
+        view.data += at * tensor.strides[axis]
+        if axis >= last - 1:
+            set_axis(
+                &view, Y + axis - last, min(most, tensor.shape[axis] - at), tensor.strides[axis]
+            )
+            most = 1 if at else max(most // tensor.shape[axis], 1)
+    return view
+
+
+cdef View values_of(
+    const Tensor *tensor, const Rows *rows, int64_t first, int64_t most
+) noexcept nogil:
+    """A chunk of the values or the features. The channels are X."""
+    cdef View view = points_of(tensor, 2, tensor.ndim - 1, rows.batch, first, most)
+    view.strides[X] = tensor.strides[1]
+    crop(&view, X, rows.channel, rows.width)
+    return part_of(&view, rows.part)
+
+
+cdef View slots_of(
+    const Tensor *tensor, int64_t fan, int64_t batch, int64_t first, int64_t most
+) noexcept nogil:
+    """A chunk of the indices or the weights. A point's triple is X."""
+    cdef View view = points_of(tensor, 1, tensor.ndim - 1 - (fan > 1), batch, first, most)
+    set_axis(&view, X, fan, tensor.strides[tensor.ndim - 1])
+    return view
+
+
+cdef View packed_like(const Kernels *kernels, const View *chunk, char *memory) noexcept nogil:
+    cdef View view = scalar_view(memory, kernels.dtype)
+    pack_box(&view, chunk.shape, CHANNEL, kernels.itemsize)
+    return view
+
+
+cdef Entries take_entries(
+    const Call *call, const Interpolation *sizes, const Rows *rows, int64_t first, int64_t end,
+    char *scratch, bint with_weights,
+) noexcept nogil:
+    """Lays the next chunk of points out in CHUNK_BYTES of scratch, with room for their values."""
+    cdef int64_t most = CHUNK * (2 if 2 * rows.width * rows.kernels.itemsize <= ROW_BYTES else 1)
+    most = min(end - first, most)
+    cdef int64_t *named = <int64_t *>(scratch + VALUES_BYTES)
+    cdef char *weights = <char *>(named + 2 * 3 * CHUNK)
+    cdef View packed, given = slots_of(&call.tensors[sizes.idx], sizes.fan, rows.batch, first, most)
+    cdef int64_t count = given.shape[Z] * given.shape[Y]
+    order_for_loops(&given, 1, True)
+    list_rows(named, &given, sizes.sources - 1)
+    if with_weights and sizes.fan > 1:
+        given = slots_of(&call.tensors[sizes.weights], sizes.fan, rows.batch, first, most)
+        packed = packed_like(rows.kernels, &given, weights)
+        load_view(rows.kernels, &packed, &given)
+    return Entries(
+        rows.table, scratch, named, weights, sizes.sources, count, sizes.fan, rows.width,
+        rows.pitch, next=NULL, next_stride=0,
+    )

@@ -1,0 +1,174 @@
+# Farthest point sampling, exactly.
+#
+# Each point knows its distance to the nearest sample, and each node of the k-d tree its farthest
+# point. A new sample changes only the nodes that it is nearer to than that, which soon are few.
+# Samples depend on each other, so once the trees are built a cloud is one task.
+
+from cython.parallel cimport prange
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t, uint8_t
+
+from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK
+from pyx.base.borrow cimport borrow_grid, borrow_scratch
+from pyx.base.call cimport room_for
+from pyx.base.isa cimport kernels_for
+from pyx.base.numbers cimport LINE, round_up, trailing_zeros
+from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
+from pyx.base.threads cimport team_for
+from pyx.base.view cimport View, X, Y, scalar_view, set_axis
+from pyx.headers cimport MOST_DISTANCES, Distances, Kernels, fail
+from pyx.points.forest cimport Forest, expect_cloud, grow_forest, load_points, plan_forest, tree_of
+from pyx.points.kd_tree cimport Tree, Twig, is_leaf, precedes, squared_gap, twig_at
+
+
+cdef enum:
+    POINTS  # the tensors
+    IDX
+
+cdef struct Farthest:
+    double squared
+    int32_t index
+    int32_t apart  # from its x to its y
+    const double *x
+
+cdef struct Sampler:
+    const Kernels *kernels
+    const Tree *tree
+    Farthest *farthest  # of each node
+    double *nearest  # the squared distance of each point
+    double sample[3]
+
+cdef struct SamplingPlan:
+    Forest forest
+    int64_t sampler_bytes
+
+
+cdef inline bint is_farther(const Farthest *a, const Farthest *b) noexcept nogil:
+    return precedes(b.squared, a.index, a.squared, b.index)
+
+
+cdef void find_farthest(const Sampler *s, int64_t node) noexcept nogil:
+    """In a leaf. An index and a place are one number, so that neither loop has a branch."""
+    cdef Farthest best
+    cdef int64_t at, key, place, first = s.tree.nodes[node].first
+    cdef const double *nearest
+    cdef Twig twig
+    s.farthest[node] = Farthest(-1, 0, 0, &s.sample[0])
+    while first < s.tree.nodes[node].end:
+        twig, nearest = twig_at(s.tree, first, s.tree.nodes[node].end), &s.nearest[first]
+        best.squared, key = 0, INT64_MAX
+        for at in range(twig.count):
+            best.squared = max(best.squared, nearest[at])
+        for at in range(twig.count):
+            place = <int64_t>twig.indices[at] << 8 | at
+            key = min(key, place | <int64_t>(nearest[at] < best.squared) << 62)
+        best.index, best.apart, best.x = key >> 8, twig.count, twig.coordinates + key % 256
+        if is_farther(&best, &s.farthest[node]):
+            s.farthest[node] = best
+        first += twig.count
+
+
+cdef void update_leaf(const Sampler *s, int64_t node) noexcept nogil:
+    cdef double squared[MOST_DISTANCES]
+    cdef Distances distances = Distances(NULL, &s.sample[0], 0, 0, NULL, &squared[0])
+    cdef int64_t at, first = s.tree.nodes[node].first
+    cdef bint is_stale = False
+    cdef uint64_t nearer
+    cdef Twig twig
+    while first < s.tree.nodes[node].end:
+        twig = twig_at(s.tree, first, s.tree.nodes[node].end)
+        distances.points, distances.count = twig.coordinates, twig.count
+        distances.bounds = &s.nearest[first]
+        nearer = s.kernels.measure_points(&distances)
+        while nearer:
+            at, nearer = trailing_zeros(nearer), nearer & nearer - 1
+            s.nearest[first + at] = squared[at]
+            is_stale |= twig.indices[at] == s.farthest[node].index
+        first += twig.count
+    if is_stale:
+        find_farthest(s, node)
+
+
+cdef void visit(const Sampler *s, int64_t node, bint starts) noexcept nogil:
+    """Adds the sample, or else starts with no sample at all."""
+    if is_leaf(s.tree, node):
+        (find_farthest if starts else update_leaf)(s, node)
+        return
+    cdef int64_t child
+    for child in range(2 * node, 2 * node + 2):
+        if starts or squared_gap(&s.tree.nodes[child], s.sample) < s.farthest[child].squared:
+            visit(s, child, starts)
+    child = 2 * node + is_farther(&s.farthest[2 * node + 1], &s.farthest[2 * node])
+    s.farthest[node] = s.farthest[child]
+
+
+cdef void sample_cloud(
+    const Call *call, const Forest *forest, int64_t batch, int32_t[:] idx, uint8_t[::1] memory
+) noexcept nogil:
+    cdef Sampler s
+    s.tree, s.farthest = tree_of(call, forest, batch), <Farthest *>&memory[0]
+    s.nearest = <double *>(s.farthest + (<int64_t>2 << forest.depth))
+    s.kernels = kernels_for(GRADOPS_FLOAT64)
+    cdef int64_t number, axis
+    for number in range(s.tree.count):
+        s.nearest[number] = INFINITY
+    visit(&s, 1, True)
+    load_points(s.sample, 0, &call.tensors[POINTS], batch, 0, 1)
+    idx[0] = 0
+    for number in range(1, idx.shape[0]):
+        if s.farthest[1].squared > 0:
+            visit(&s, 1, False)
+        idx[number] = s.farthest[1].index
+        for axis in range(3):
+            s.sample[axis] = s.farthest[1].x[axis * s.farthest[1].apart]
+
+
+cdef int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
+    cdef const SamplingPlan *own = <const SamplingPlan *>plan.room
+    cdef const Forest *forest = &own.forest
+    cdef const Tensor *samples = &call.tensors[IDX]
+    cdef View view = scalar_view(samples.data, GRADOPS_INT32)
+    set_axis(&view, Y, samples.shape[0], samples.strides[0])
+    set_axis(&view, X, samples.shape[1], samples.strides[1])
+    cdef int32_t[:, :, :, :] idx = borrow_grid(<int32_t *>NULL, &view)
+    cdef uint8_t[:, ::1] memory = borrow_scratch(
+        <uint8_t *>tree_of(call, forest, forest.batches), forest.batches, own.sampler_bytes
+    )
+    cdef int64_t batch
+    grow_forest(call, forest)
+    if team_for(forest.threads) == 1 or forest.batches <= 1:
+        for batch in range(forest.batches):
+            sample_cloud(call, forest, batch, idx[0, 0, batch], memory[batch])
+    else:
+        for batch in prange(forest.batches, num_threads=forest.threads, schedule="dynamic"):
+            sample_cloud(call, forest, batch, idx[0, 0, batch], memory[batch])
+    return GRADOPS_OK
+
+
+cdef int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
+    cdef SamplingPlan *own = <SamplingPlan *>room_for(plan.room, sizeof(SamplingPlan))
+    cdef const Tensor *points = &call.tensors[POINTS]
+    cdef const Tensor *idx = &call.tensors[IDX]
+    cdef int status = (
+        expect_cloud(points, points.shape[0], "(B, M, 3)") or expect_axes(idx, 2, 2, "(B, count)")
+    )
+    if status:
+        return status
+    cdef int64_t shape[2]
+    shape[:] = [points.shape[0], idx.shape[1]]
+    if idx.shape[1] > points.shape[1]:
+        return fail(
+            GRADOPS_ERROR_VALUE, "count is %jd, expected at most the %jd points of a cloud",
+            idx.shape[1], points.shape[1],
+        )
+    status = (
+        expect_shape(idx, 2, shape) or expect_dtype(idx, GRADOPS_INT32)
+        or plan_forest(&own.forest, call, POINTS, 1000.0 * idx.count)
+    )
+    if status:
+        return status
+    own.sampler_bytes = round_up(
+        (sizeof(Farthest) << own.forest.depth + 1) + points.shape[1] * sizeof(double), LINE
+    )
+    plan.workspace_bytes = <double>own.forest.batches * (own.forest.tree_bytes + own.sampler_bytes)
+    return GRADOPS_OK

@@ -1,0 +1,24 @@
+from libc.stdint cimport int32_t, int64_t
+
+from pyx.headers cimport Kernels
+from pyx.points.kd_tree cimport Tree
+
+
+cdef struct Found:
+    double squared
+    int32_t index
+
+# The best points so far, by distance and then index.
+cdef struct Search:
+    const Kernels *kernels
+    const Tree *tree
+    const double *target
+    Found *found  # `count` of them. A slot that no point fills has the index INT32_MAX.
+    int64_t count
+    double inner, outer  # of a ball: the squared distances from one up to the other count
+    Found worst
+    int64_t filled
+
+
+cdef extern void find_nearest(Search *) noexcept nogil
+cdef extern void find_in_ball(Search *) noexcept nogil
