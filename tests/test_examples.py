@@ -13,9 +13,10 @@ PAGES = [
 ]
 
 
-def figures(name, folder, *labels):
+def figures(command, folder, *labels):
     """Runs an example, and returns the number after each label."""
-    printed = run(sys.executable, ROOT / "examples" / name, cwd=folder)
+    name, *arguments = command.split()
+    printed = run(sys.executable, ROOT / "examples" / name, *arguments, cwd=folder)
     return [float(re.findall(rf"{label}: ([\d.e+-]+)", printed)[0]) for label in labels]
 
 
@@ -29,8 +30,11 @@ def test_train_digits(tmp_path):
     assert (tmp_path / "train_digits.png").exists()
 
 
-def test_propagate_features(tmp_path):
-    assert figures("propagate_features.py", tmp_path, "finite difference") < [1e-8]
+def test_segment_shapes(tmp_path):
+    """A short run. A guess is right for one point in four."""
+    pytest.importorskip("torch")
+    assert figures("segment_shapes.py --steps 200", tmp_path, "in new clouds") > [90]
+    assert (tmp_path / "segment_shapes.png").exists()
 
 
 def test_dask_gradient(tmp_path):

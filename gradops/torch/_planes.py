@@ -32,10 +32,6 @@ def _unfit(axes: int, *tensors: Tensor) -> str | None:
     return unfit(*tensors) if fits else REFUSED
 
 
-def _is_planar(tensor: Tensor) -> bool:
-    return tensor.stride(-1) == 1
-
-
 def _padding(
     mode: str, axes: int, input: Tensor, pads: Sequence[int]
 ) -> tuple[dict[str, Any], list[int]]:
@@ -58,7 +54,7 @@ def pad(mode: str, axes: int, setting: Setting, input: Tensor, pads: Sequence[in
     parameters, shape = _padding(mode, axes, input, pads)
     if not shape:
         return REFUSED
-    if not (setting.always or _is_planar(input)):
+    if not (setting.always or input.stride(-1) == 1):
         return SLOWER
     result = Layout.new(input.dtype, shape, _order(axes, input))
     step = Step(Operation("pad", **parameters), [input], [result])
@@ -106,8 +102,6 @@ def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | s
         return reason
     if not (pooling := _pooling(axes, input, *window)):
         return REFUSED
-    if not (setting.always or _is_planar(input)):
-        return SLOWER
     operation, shape = pooling
     results = [
         Layout.new(dtype, shape, _order(axes, input)) for dtype in (input.dtype, torch.int64)

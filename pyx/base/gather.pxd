@@ -13,6 +13,7 @@ cdef struct Gather:
     Tiling tiling
     int64_t tasks
     int threads
+    bint streams  # through large planes that each have their own indices
 
 
 cdef extern Gather plan_gather(const Planes *, int64_t count, int threads) noexcept nogil

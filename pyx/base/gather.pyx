@@ -8,11 +8,11 @@ from pyx.base.borrow cimport borrow_grid
 from pyx.base.boxes cimport Box, box_at, count_boxes, crop_to_box
 from pyx.base.dtypes cimport Bits128, bits, index, itemsize_of
 from pyx.base.indices cimport cell_offset, cells_in, check_early, check_indices
-from pyx.base.numbers cimport KIB, prefetch
+from pyx.base.numbers cimport KIB, is_rare, prefetch
 from pyx.base.planes cimport batch_view, order_for_loops, tile_planes
 from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport team_for
-from pyx.base.view cimport CHANNEL, View, X, Z
+from pyx.base.view cimport CHANNEL, View, X, Y, Z, swap_axes
 
 
 cdef enum:
@@ -26,23 +26,26 @@ cdef enum:
 
 
 cdef inline bint gather_run(
-    bits *values, const index *indices, const bits *plane, Py_ssize_t count, uint64_t cells
+    bits *values, const index *indices, const bits *plane, Py_ssize_t count, uint64_t cells,
+    bint prefetches,
 ) noexcept nogil:
-    """The usual case, where everything is contiguous. Real indices move steadily through their
-    plane, but too unevenly for the hardware's prefetching."""
+    """The usual case, where everything is contiguous. A pool's indices move steadily through
+    their plane, but too unevenly for the hardware's prefetching."""
     cdef Py_ssize_t at
     cdef uint64_t cell
     for at in range(count):
         cell = <uint64_t><int64_t>indices[at]
-        if cell >= cells:
+        if is_rare(cell >= cells):
             return True
-        prefetch(<const char *>&plane[cell] + BYTES_AHEAD)
+        if prefetches:
+            prefetch(<const char *>&plane[cell] + BYTES_AHEAD)
         values[at] = plane[cell]
     return False
 
 
 cdef bint gather(
-    bits[:, :, :, :] values, index[:, :, :, :] indices, bits[:, :, :, :] starts, Cells cells
+    bits[:, :, :, :] values, index[:, :, :, :] indices, bits[:, :, :, :] starts, Cells cells,
+    bint prefetches,
 ) noexcept nogil:
     cdef Py_ssize_t a, b, c, d
     cdef int64_t cell
@@ -56,7 +59,7 @@ cdef bint gather(
                 if contiguous:
                     if gather_run(
                         &values[a, b, c, 0], &indices[a, b, c, 0], &starts[a, b, c, 0],
-                        indices.shape[3], cells.count
+                        indices.shape[3], cells.count, prefetches,
                     ):
                         return True
                     continue
@@ -70,12 +73,13 @@ cdef bint gather(
     return False
 
 
-cdef inline bint gather_as(bits *like, const View *views, Cells cells) noexcept nogil:
+cdef inline bint gather_as(bits *like, const View *views, const Gather *own) noexcept nogil:
     cdef bits[:, :, :, :] values = borrow_grid(like, &views[VALUES])
     cdef bits[:, :, :, :] starts = borrow_grid(like, &views[PLANES])
-    if views[INDEX].dtype == GRADOPS_INT32:
-        return gather(values, borrow_grid(<int32_t *>NULL, &views[INDEX]), starts, cells)
-    return gather(values, borrow_grid(<int64_t *>NULL, &views[INDEX]), starts, cells)
+    cdef const View *indices = &views[INDEX]
+    if indices.dtype == GRADOPS_INT32:
+        return gather(values, borrow_grid(<int32_t *>NULL, indices), starts, own.cells, own.streams)
+    return gather(values, borrow_grid(<int64_t *>NULL, indices), starts, own.cells, own.streams)
 
 
 cdef bint gather_box(const Call *call, const Gather *own, int64_t task) noexcept nogil:
@@ -91,17 +95,20 @@ cdef bint gather_box(const Call *call, const Gather *own, int64_t task) noexcept
                 views[PLANES].strides[axis] = 0
         crop_to_box(&views[operand], &box, CHANNEL, X)
     order_for_loops(views, 3, own.planes.channels_first)
+    if views[VALUES].shape[Z] == views[VALUES].shape[Y] == 1:  # short runs then share one loop
+        for operand in range(3):
+            swap_axes(&views[operand], CHANNEL, Y)
 
     cdef int64_t itemsize = itemsize_of(views[VALUES].dtype)
     if itemsize == 1:
-        return gather_as(<uint8_t *>NULL, views, own.cells)
+        return gather_as(<uint8_t *>NULL, views, own)
     if itemsize == 2:
-        return gather_as(<uint16_t *>NULL, views, own.cells)
+        return gather_as(<uint16_t *>NULL, views, own)
     if itemsize == 4:
-        return gather_as(<uint32_t *>NULL, views, own.cells)
+        return gather_as(<uint32_t *>NULL, views, own)
     if itemsize == 8:
-        return gather_as(<uint64_t *>NULL, views, own.cells)
-    return gather_as(<Bits128 *>NULL, views, own.cells)
+        return gather_as(<uint64_t *>NULL, views, own)
+    return gather_as(<Bits128 *>NULL, views, own)
 
 
 cdef int run_gather(const Call *call, const Gather *own) noexcept nogil:
@@ -123,6 +130,10 @@ cdef Gather plan_gather(const Planes *planes, int64_t count, int threads) noexce
     """For so many values."""
     cdef Gather own
     own.planes, own.cells, own.threads, own.tasks = planes[0], cells_in(planes.views), threads, 0
+    cdef const View *indices = &planes.views[INDEX]
+    own.streams = own.cells.count > 64 and (
+        indices.strides[CHANNEL] != 0 or indices.shape[CHANNEL] == 1
+    )
     if count:
         own.tiling = tile_planes(
             &planes.views[VALUES], planes.channels_first, min(

@@ -1,7 +1,7 @@
 # Checks a caller's indices, and turns them into cells or rows.
 
 from cython.parallel cimport prange
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport INT32_MAX, int32_t, uint32_t
 
 from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS
 from pyx.base.borrow cimport borrow_grid
@@ -29,17 +29,23 @@ cdef Cells cells_in(const View *view) noexcept nogil:
 
 cdef bint any_outside(index[:, :, :, :] indices, int64_t bound) noexcept nogil:
     cdef uint64_t signs = 0
+    cdef uint32_t words = 0, last_word = <uint32_t>min(bound - 1, INT32_MAX)
     cdef Py_ssize_t a, b, c, d
     for a in range(indices.shape[0]):
         for b in range(indices.shape[1]):
             for c in range(indices.shape[2]):
-                if indices.strides[3] == sizeof(index):  # this loop vectorizes
+                if sizeof(index) == indices.strides[3] == 4:  # these loops vectorize
+                    for d in range(indices.shape[3]):
+                        words |= <uint32_t>(&indices[a, b, c, 0])[d] | (
+                            last_word - <uint32_t>(&indices[a, b, c, 0])[d]
+                        )
+                elif indices.strides[3] == sizeof(index):
                     for d in range(indices.shape[3]):
                         signs |= sign_if_outside((&indices[a, b, c, 0])[d], bound - 1)
                 else:
                     for d in range(indices.shape[3]):
                         signs |= sign_if_outside(indices[a, b, c, d], bound - 1)
-    return signs >> 63
+    return signs >> 63 | words >> 31
 
 
 cdef bint box_is_bad(

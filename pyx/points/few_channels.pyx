@@ -6,13 +6,18 @@ from libc.stdint cimport int32_t, uint64_t
 from gradops.capi cimport GRADOPS_INT32
 from pyx.base.borrow cimport borrow_grid, borrow_rows
 from pyx.base.dtypes cimport index
+from pyx.base.numbers cimport MIB, is_rare, prefetch
 from pyx.base.view cimport View, Y, Z
 from pyx.points.entries cimport FEW_CHANNELS, slots_of, values_of
 
 
-cdef inline void add_singles(
+cdef enum:
+    POINTS_AHEAD = 16
+
+
+cdef inline void add_points(
     double[:, ::1] table, float[:, :, :, :] gradient, index[:, :, :, :] idx,
-    float[:, :, :, :] weights, int64_t fan, int64_t width,
+    float[:, :, :, :] weights, int64_t fan, int64_t width, bint is_large,
 ) noexcept nogil:
     cdef Py_ssize_t z, y, slot, channel
     cdef uint64_t row, last = table.shape[0] - 1
@@ -23,10 +28,31 @@ cdef inline void add_singles(
             for channel in range(width):
                 values[channel] = gradient[0, z, y, channel]
             for slot in range(fan):
-                row = min(<uint64_t><int64_t>idx[0, z, y, slot], last)
+                if is_large and y + POINTS_AHEAD < idx.shape[2]:
+                    prefetch(&table[min(<uint64_t>idx[0, z, y + POINTS_AHEAD, slot], last), 0])
+                row = <uint64_t><int64_t>idx[0, z, y, slot]
+                if is_rare(row > last):  # another thread has changed it since the check
+                    continue
                 weight = weights[0, z, y, slot] if fan > 1 else 1
                 for channel in range(width):
                     table[row, channel] += weight * values[channel]
+
+
+cdef inline void add_singles(
+    double[:, ::1] table, float[:, :, :, :] gradient, index[:, :, :, :] idx,
+    float[:, :, :, :] weights, int64_t fan, int64_t width,
+) noexcept nogil:
+    """Restates as constants what is known of arrays without gaps."""
+    cdef bint is_large = table.shape[0] * width > MIB // 8
+    if is_large or gradient.strides[2] != 4 or idx.strides[2] != fan * sizeof(index) or (
+        fan > 1
+        and (idx.strides[3] != sizeof(index) or weights.strides[2] != 12 or weights.strides[3] != 4)
+    ):
+        add_points(table, gradient, idx, weights, fan, width, is_large)
+        return
+    gradient.strides[2], weights.strides[2], weights.strides[3] = 4, 12, 4
+    idx.strides[2], idx.strides[3] = fan * sizeof(index), sizeof(index)
+    add_points(table, gradient, idx, weights, fan, width, False)
 
 
 cdef inline void add_by_width(

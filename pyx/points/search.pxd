@@ -1,8 +1,12 @@
 from libc.stdint cimport int32_t, int64_t
 
-from pyx.headers cimport Kernels
+from pyx.headers cimport MOST_DISTANCES, Kernels
 from pyx.points.kd_tree cimport Tree
 
+
+cdef enum:
+    FEW = 96
+    SPARE_LISTED = 16
 
 cdef struct Found:
     double squared
@@ -18,6 +22,7 @@ cdef struct Search:
     double inner, outer  # of a ball: the squared distances from one up to the other count
     Found worst
     int64_t filled
+    int32_t listed[FEW + SPARE_LISTED + MOST_DISTANCES + 1]
 
 
 cdef extern void find_nearest(Search *) noexcept nogil

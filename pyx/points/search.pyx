@@ -1,20 +1,17 @@
 # Finds the nearest points of a k-d tree, or the lowest indices in a ball, exactly.
 #
 # The two are one search, in which all points of a ball tie. A node that cannot beat the worst of
-# the best so far is skipped. Those are kept in order if they are few, and else as a heap.
+# the best so far is skipped. Those are kept in order if they are few, and else as a heap. A few of
+# a ball are only listed, and sorted when the list is full.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, uint64_t
 
 from pyx.base.numbers cimport trailing_zeros
-from pyx.headers cimport MOST_DISTANCES, Distances
+from pyx.headers cimport Distances
 from pyx.points.kd_tree cimport (
     Node, Twig, is_leaf, precedes, squared_distance, squared_gap, twig_at,
 )
-
-
-cdef enum:
-    FEW = 96
 
 
 cdef inline bint is_better(Found a, Found b) noexcept nogil:
@@ -62,6 +59,20 @@ cdef void sort_found(Search *s) noexcept nogil:
         sift_down(s.found, end, last)
 
 
+cdef void sort_listed(Search *s) noexcept nogil:
+    """Keeps the lowest. Counting the lower ones of each has no branch, and vectorizes."""
+    cdef int32_t at, other, rank, index, filled = <int32_t>s.filled
+    for at in range(filled):
+        rank, index = 0, s.listed[at]
+        for other in range(filled):
+            rank += s.listed[other] < index
+        if rank < s.count:
+            s.found[rank].index = index
+    s.filled, s.worst.index = min(s.filled, s.count), s.found[s.count - 1].index
+    for at in range(s.filled):
+        s.listed[at] = s.found[at].index
+
+
 cdef inline void search_leaf(Search *s, const Node *leaf, bint in_ball) noexcept nogil:
     cdef double squared[MOST_DISTANCES]
     cdef Distances distances = Distances(NULL, s.target, 0, 0, NULL, &squared[0])
@@ -77,8 +88,15 @@ cdef inline void search_leaf(Search *s, const Node *leaf, bint in_ball) noexcept
             at, near = trailing_zeros(near), near & near - 1
             if not in_ball:
                 offer(s, Found(squared[at], twig.indices[at]))
-            elif s.inner <= squared[at] < s.outer or not squared[at]:
+            elif not s.inner <= squared[at] < s.outer and squared[at]:
+                continue
+            elif s.count > FEW:
                 offer(s, Found(0, twig.indices[at]))
+            else:
+                s.listed[s.filled] = twig.indices[at]
+                s.filled += twig.indices[at] < s.worst.index
+        if in_ball and s.filled > s.count + SPARE_LISTED:
+            sort_listed(s)
         first += twig.count
 
 
@@ -131,4 +149,6 @@ cdef void visit_ball(Search *s, int64_t node) noexcept nogil:
 cdef void find_in_ball(Search *s) noexcept nogil:
     start_search(s)
     visit_ball(s, 1)
+    if s.count <= FEW:
+        sort_listed(s)
     sort_found(s)

@@ -57,6 +57,7 @@ cdef enum:
     CROWDED_CELL = 2
 
 cdef enum:
+    INDICES_AT_ONCE = 4  # that are read ahead of their stores
     FEW_TERMS = 255  # what a counter holds
     BYTES_AHEAD = 16 * KIB
 
@@ -100,7 +101,8 @@ cdef inline int follow(
         target[0] += value[0]
         if band.counts:
             (<uint8_t *>band.table)[word] += 1
-            return CROWDED_CELL * is_rare(not (<uint8_t *>band.table)[word])
+            if is_rare(not (<uint8_t *>band.table)[word]):
+                return CROWDED_CELL
     elif band.action == STORE:
         prefetch_far(<char *>target + BYTES_AHEAD)
         target[0] = value[0]
@@ -111,30 +113,43 @@ cdef inline int follow(
     return 0
 
 
+cdef inline int follow_line(
+    Band band, pooled_value[:] values, index[:] indices, int64_t channel, bint along_channels
+) noexcept nogil:
+    cdef int64_t numbers[INDICES_AT_ONCE]
+    cdef int64_t slot, at = 0
+    cdef int met
+    while at + INDICES_AT_ONCE <= indices.shape[0]:
+        for slot in range(INDICES_AT_ONCE):
+            numbers[slot] = indices[at + slot]
+        for slot in range(INDICES_AT_ONCE):
+            met = follow(band, &values[at], numbers[slot], at if along_channels else channel)
+            if is_rare(met):
+                return met
+            at += 1
+    for at in range(at, indices.shape[0]):
+        met = follow(band, &values[at], indices[at], at if along_channels else channel)
+        if is_rare(met):
+            return met
+    return 0
+
+
 cdef inline int follow_runs(
     Band band, Visit visit, pooled_value[:, :, :, :] values, index[:, :, :, :] indices
 ) noexcept nogil:
-    cdef int64_t channel, x, z, y
-    cdef int met
-    while next_run(&visit):
-        z, y = visit.z, visit.y
+    cdef int64_t at, z, y, x, end
+    cdef int met = 0
+    while not met and next_run(&visit):
+        z, y, x, end = visit.z, visit.y, visit.x, visit.x + visit.length
         if band.is_planar:
-            for channel in range(indices.shape[0]):
-                for x in range(visit.x, visit.x + visit.length):
-                    met = follow(
-                        band, &values[channel, z, y, x], indices[channel, z, y, x], channel
-                    )
-                    if is_rare(met):
-                        return met
+            for at in range(indices.shape[0]):
+                met |= follow_line(
+                    band, values[at, z, y, x:end], indices[at, z, y, x:end], at, False
+                )
         else:
-            for x in range(visit.x, visit.x + visit.length):
-                for channel in range(indices.shape[0]):
-                    met = follow(
-                        band, &values[channel, z, y, x], indices[channel, z, y, x], channel
-                    )
-                    if is_rare(met):
-                        return met
-    return 0
+            for at in range(x, end):
+                met |= follow_line(band, values[:, z, y, at], indices[:, z, y, at], 0, True)
+    return met
 
 
 cdef inline int follow_dense(
