@@ -4,7 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import BFLOAT16, FLOATS, normal, pick, random_layer
+import reference
+from reference import Layer
+from support import (
+    BFLOAT16,
+    FLOATS,
+    assert_exact,
+    normal,
+    pick,
+    random_layer,
+    relaid,
+    small_integers,
+)
 
 import gradops
 from gradops import ConvPlan
@@ -94,3 +105,28 @@ def test_arrays_and_workspaces_must_fit_the_plan():
     ):
         with pytest.raises(error, match=message):
             plan.backward_weights(*arguments, workspace=workspace)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_workspace_holds_where_padding_leaves_winograd_one_tap(seed):
+    """A direct method then stands in, and the strides choose which."""
+    rng, channels = np.random.default_rng(seed), [3, 8, 35]
+    layer = Layer(
+        pick(rng, [3, 700]),
+        pick(rng, channels),
+        pick(rng, channels),
+        (30, 1),
+        (1, 3),
+        padding=((0, 0), (1, 1)),
+    )
+    plan = ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry)
+    x, w = (
+        relaid(rng, small_integers(rng, shape)) for shape in (layer.input_shape, layer.weight_shape)
+    )
+    size = plan._forward[2].operation.workspace_size(
+        [(x.dtype, x.shape), (w.dtype, w.shape), None, (x.dtype, layer.output_shape)], 2
+    )
+    memory = np.zeros(size + 2**20, np.uint8)
+    output = plan.forward(x, w, algorithm="winograd", workspace=memory[:size], num_threads=2)
+    assert_exact(output, reference.conv(layer, x, w), np.float32)
+    assert not memory[size:].any()

@@ -136,6 +136,8 @@ cdef double most_bytes(
     suppose_adjacent(&worst_case, NO_AXIS)
     cdef Choice worst = cheapest(&worst_case, algorithm, forced)
     cdef double size = 0
+    if not is_allowed(worst.method, algorithm, forced):  # then any direct one may stand in
+        size = most_bytes(real, GRADOPS_DIRECT, NULL, threads)
     cdef int adjacent, fewer, index = 0
     while method_at(index):
         schedule.method = method_at(index)
@@ -170,7 +172,9 @@ cdef void make_schedule(
     lay_out(schedule, &form, call.threads)
     schedule.cycles = choice.cycles
     if call.reusable:
-        schedule.workspace_bytes = most_bytes(&real, algorithm, forced, call.threads)
+        schedule.workspace_bytes = max(
+            schedule.workspace_bytes, most_bytes(&real, algorithm, forced, call.threads)
+        )
 
 
 cdef void run_phases(
