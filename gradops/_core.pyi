@@ -22,7 +22,7 @@ class _ConvInfo(TypedDict):
     weight_strides: _Shape
 
 class Operation:
-    def __init__(self, name: str, /, **parameters: int | _Shape) -> None: ...
+    def __init__(self, name: str, /, **parameters: float | _Shape) -> None: ...
     def run(
         self,
         tensors: _Tensors,

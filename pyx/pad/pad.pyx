@@ -68,6 +68,11 @@ cdef void fill_regions(
     cdef View region, cells
     while left:
         cell = box.start[axis] if cell == end else cell
+        length = min(left, end - cell) // along.period * along.period
+        if not pad.backward and along.mode != GRADOPS_PAD_EDGE and length > 2 * along.period:
+            copy_periods(pad, box[0], target[0], source[0], segments, axis, cell, length)
+            cell, left = cell + length, left - length
+            continue
         segment[0] = (summed_segment if pad.backward else copied_segment)(along, cell)
         length = min(segment.length, left, end - cell)
         if segment.strands[1].terms and (axis < X or pad.has_channel_runs):
@@ -79,6 +84,18 @@ cdef void fill_regions(
             cells.strides[axis] *= segment.strands[0].step
         fill_regions(pad, box, &region, &cells, segments, axis + 1)
         cell, left = cell + length, left - length
+
+
+cdef void copy_periods(
+    const PadPlan *pad, Box box, View target, View source, Segment *segments, int axis,
+    int64_t start, int64_t length,
+) noexcept nogil:
+    """All at once, as one period with an axis of repeats, so that short ones cost no more."""
+    cdef int64_t period = pad.axes[axis].period
+    box.start[axis], box.size[axis] = start, period
+    set_axis(&target, axis - Z, length // period, period * target.strides[axis])
+    set_axis(&source, axis - Z, length // period, 0)
+    fill_regions(pad, &box, &target, &source, segments, axis)
 
 
 cdef void fill_box(const Call *call, const PadPlan *pad, int64_t task) noexcept nogil:

@@ -1,4 +1,4 @@
-# Copies and sums between two (channel, z, y, x) views of one shape.
+# Copies and sums between two views of one shape. Sums have only the axes (channel, z, y, x).
 
 from libc.stdint cimport uint16_t, uint8_t
 from libc.string cimport memcpy
@@ -6,7 +6,8 @@ from libc.string cimport memcpy
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32, GRADOPS_FLOAT64
 from pyx.base.borrow cimport borrow_grid
 from pyx.base.copy cimport (
-    Loops, Walk, clear_view, inner_move, nest_loops, start_walk, step_walk, store_view,
+    Loops, Walk, clear_view, inner_move, make_innermost, nest_loops, start_walk, step_walk,
+    store_view,
 )
 from pyx.base.dtypes cimport (
     Bfloat, Half, is_complex, itemsize_of, narrow, part_dtype, real, stored, widen,
@@ -44,13 +45,23 @@ cdef View as_reals(const View *view, int dtype) noexcept nogil:
     return reals
 
 
-cdef void copy_cells(narrow_bits[:, :, :, :] target, narrow_bits[:, :, :, :] source) noexcept nogil:
-    cdef Py_ssize_t a, b, c, d
-    for a in range(target.shape[0]):
-        for b in range(target.shape[1]):
-            for c in range(target.shape[2]):
-                for d in range(target.shape[3]):
-                    target[a, b, c, d] = source[a, b, c, d]
+cdef void copy_cells(narrow_bits *like, const View *target, const View *source) noexcept nogil:
+    cdef Loops loops
+    nest_loops(&loops, target, source)
+    cdef int axis, last = loops.count - 1, longest = last
+    for axis in range(last):  # the cells are in the cache already
+        longest = axis if loops.shape[axis] > loops.shape[longest] else longest
+    make_innermost(&loops, longest, last)
+    cdef Walk walk = start_walk()
+    cdef int64_t at, count = loops.shape[last], step = loops.lead[last], other = loops.other[last]
+    cdef char *to
+    cdef char *from_
+    while True:
+        to, from_ = target.data + walk.lead, source.data + walk.other
+        for at in range(count):
+            (<narrow_bits *>(to + at * step))[0] = (<narrow_bits *>(from_ + at * other))[0]
+        if not step_walk(&walk, &loops, last):
+            return
 
 
 cdef bint copy_runs(const View *target, const View *source) noexcept nogil:
@@ -79,11 +90,10 @@ cdef void copy_region(const View *target, const View *source) noexcept nogil:
         to, from_ = as_reals(target, real_dtype), as_reals(source, real_dtype)
         store_view(kernels_for(real_dtype), &to, &from_)
     elif not copy_runs(target, source):
-        make_longest_innermost(&to, &from_)
         if itemsize == 1:
-            copy_cells(borrow_grid(<uint8_t *>NULL, &to), borrow_grid(<uint8_t *>NULL, &from_))
+            copy_cells(<uint8_t *>NULL, target, source)
         else:
-            copy_cells(borrow_grid(<uint16_t *>NULL, &to), borrow_grid(<uint16_t *>NULL, &from_))
+            copy_cells(<uint16_t *>NULL, target, source)
 
 
 cdef inline stored shifted(const stored *cell, int64_t offset) noexcept nogil:

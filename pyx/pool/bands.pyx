@@ -41,9 +41,11 @@ cdef struct Sorter:
 
 
 cdef Bands cut_bands(const Lookup *lookup, bint any_strides) noexcept nogil:
+    """For any strides, the size is a bound: an item for each index, and a little for the rest."""
     cdef const View *unpooled = &lookup.planes.views[lookup.unpooled]
     cdef const View *indices = &lookup.planes.views[INDEX]
     cdef int64_t most = UNIT_CHANNELS
+    cdef int64_t planes = lookup.planes.batches * unpooled.shape[CHANNEL]
     cdef Bands b
     if lookup.planes.channels_first:
         most = clip(unpooled.shape[CHANNEL] // lookup.threads, 1, UNIT_CELLS // lookup.cells)
@@ -54,6 +56,9 @@ cdef Bands cut_bands(const Lookup *lookup, bint any_strides) noexcept nogil:
     b.groups = ceil_div(unpooled.shape[CHANNEL], b.channels)
     b.units, b.positions = lookup.planes.batches * b.groups, cells_of(indices)
     b.count, b.cells, b.size = 1, lookup.cells, 0
+    if <double>planes * b.positions > 2.0 ** 52:  # broadcast indices; nothing has room for them
+        b.size = <int64_t>1 << 53
+        return b
     if b.channels * lookup.cells > (
         MOST_TABLE_CELLS if b.units >= lookup.threads else 2 * BAND_CELLS
     ):
@@ -74,11 +79,8 @@ cdef Bands cut_bands(const Lookup *lookup, bint any_strides) noexcept nogil:
         b.reaches_at = claim(&b.size, b.units * b.chunks * sizeof(Reach))
         b.ends_at = claim(&b.size, b.units * b.pieces * round_up(b.count * sizeof(int64_t), LINE))
         b.items_at = claim(&b.size, b.most_items * sizeof(int64_t))
-    cdef int64_t planes = lookup.planes.batches * unpooled.shape[CHANNEL]
-    if any_strides and planes * lookup.cells > 2 * BAND_CELLS and lookup.cells * UNIT_CHANNELS > (
-        2 * BAND_CELLS
-    ):
-        b.size = max(b.size, 17 * planes * b.positions + planes * lookup.cells // 8 + 64 * KIB)
+    if any_strides and min(planes, <int64_t>UNIT_CHANNELS) * lookup.cells > 2 * BAND_CELLS:
+        b.size = round_up(9 * planes * b.positions + planes * lookup.cells // 8, LINE) + 64 * KIB
     return b
 
 

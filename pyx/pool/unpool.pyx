@@ -23,7 +23,7 @@ from pyx.base.dtypes cimport Bfloat, Bits128, Half, index, is_complex, itemsize_
 from pyx.base.gather cimport Gather, plan_gather, run_gather
 from pyx.base.indices cimport Cells, cell_offset, cells_in, check_early, check_indices
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport KIB, LINE, is_rare, prefetch_far, round_up
+from pyx.base.numbers cimport KIB, LINE, is_rare, prefetch, prefetch_far, round_up
 from pyx.base.threads cimport team_for
 from pyx.base.view cimport CHANNEL, View, X, cells_of, part_of, scalar_view
 from pyx.headers cimport fail
@@ -58,6 +58,7 @@ cdef enum:
 
 cdef enum:
     INDICES_AT_ONCE = 4  # that are read ahead of their stores
+    ITEMS_AHEAD = 12
     FEW_TERMS = 255  # what a counter holds
     BYTES_AHEAD = 16 * KIB
 
@@ -141,6 +142,10 @@ cdef inline int follow_runs(
     cdef int met = 0
     while not met and next_run(&visit):
         z, y, x, end = visit.z, visit.y, visit.x, visit.x + visit.length
+        if visit.last_item - visit.item > ITEMS_AHEAD and visit.width == visit.positions:
+            at = min(<uint64_t>visit.item[ITEMS_AHEAD] >> 1, <uint64_t>visit.positions - 1)
+            prefetch(&indices[0, 0, 0, at])
+            prefetch(&values[0, 0, 0, at])
         if band.is_planar:
             for at in range(indices.shape[0]):
                 met |= follow_line(
