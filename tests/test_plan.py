@@ -123,10 +123,12 @@ def test_a_workspace_holds_where_padding_leaves_winograd_one_tap(seed):
     x, w = (
         relaid(rng, small_integers(rng, shape)) for shape in (layer.input_shape, layer.weight_shape)
     )
-    size = plan._forward[2].operation.workspace_size(
-        [(x.dtype, x.shape), (w.dtype, w.shape), None, (x.dtype, layer.output_shape)], 2
-    )
+    operation, output = plan._forward[2].operation, plan.empty_output()
+    tensors = [x, w, None, output]
+    shapes = [array if array is None else (array.dtype, array.shape) for array in tensors]
+    size = operation.workspace_size(shapes, 2)
+    assert size >= plan._forward[0].operation.workspace_size(shapes, 2)
     memory = np.zeros(size + 2**20, np.uint8)
-    output = plan.forward(x, w, algorithm="winograd", workspace=memory[:size], num_threads=2)
+    operation.run(tensors, 2, False, False, memory[:size])
     assert_exact(output, reference.conv(layer, x, w), np.float32)
     assert not memory[size:].any()

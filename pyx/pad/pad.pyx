@@ -23,7 +23,7 @@ from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape, tup
 from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport AXES, CHANNEL, View, X, Z, crop, set_axis
 from pyx.headers cimport fail
-from pyx.pad.regions cimport Row, copy_region, list_ends, sum_region, sum_whole_rows
+from pyx.pad.regions cimport RowFold, copy_region, list_ends, sum_region, sum_whole_rows
 from pyx.pad.segments cimport PadAxis, Segment, copied_segment, pad_axis, summed_segment
 
 
@@ -39,7 +39,7 @@ cdef struct PadPlan:
     Planes planes
     Tiling tiling
     PadAxis axes[AXES]
-    Row row
+    RowFold row
     bint backward, accumulate
     bint has_channel_runs  # that are long enough for vectors
     int threads

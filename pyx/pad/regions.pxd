@@ -6,7 +6,7 @@ from pyx.pad.segments cimport PadAxis, Segment
 
 
 # How a dense row of the gradient is summed in one pass, if it `folds`.
-cdef struct Row:
+cdef struct RowFold:
     bint folds
     int64_t low, count, most_terms
     FoldEnd ends[MOST_FOLD_ENDS]
@@ -14,7 +14,7 @@ cdef struct Row:
 
 cdef extern void copy_region(const View *target, const View *source) noexcept nogil
 cdef extern void sum_region(const View *, const View *, const Segment *, bint) noexcept nogil
-cdef extern void list_ends(Row *, const PadAxis *, int dtype) noexcept nogil
+cdef extern void list_ends(RowFold *, const PadAxis *, int dtype) noexcept nogil
 cdef extern bint sum_whole_rows(
-    const View *target, const View *source, const Segment *, const Row *, bint accumulate
+    const View *target, const View *source, const Segment *, const RowFold *, bint accumulate
 ) noexcept nogil

@@ -245,7 +245,7 @@ cdef void sum_region(
         sum_singly(part_of(target, part), part_of(source, part), &addends, accumulate)
 
 
-cdef void list_ends(Row *row, const PadAxis *axis, int dtype) noexcept nogil:
+cdef void list_ends(RowFold *row, const PadAxis *axis, int dtype) noexcept nogil:
     """A row folds if it is not cropped, and few of its cells have more than one term."""
     cdef int64_t itemsize = itemsize_of(dtype), parts = 1 + is_complex(dtype)
     cdef int64_t part, term, terms, cell = 0
@@ -268,7 +268,8 @@ cdef void list_ends(Row *row, const PadAxis *axis, int dtype) noexcept nogil:
 
 
 cdef bint sum_whole_rows(
-    const View *target, const View *source, const Segment *segments, const Row *row, bint accumulate
+    const View *target, const View *source, const Segment *segments, const RowFold *row,
+    bint accumulate,
 ) noexcept nogil:
     """As sum_region for all the regions along x at once.
 

@@ -31,7 +31,7 @@ cdef struct Rows:
     int64_t pitch  # in reals
 
 # How the channels are cut into rows.
-cdef struct Blocks:
+cdef struct ChannelCut:
     const Kernels *kernels
     int64_t lanes, per_cloud, count
     int parts
@@ -43,10 +43,10 @@ cdef extern int read_interpolation(
 cdef extern int64_t lanes_in_place(
     const Call *, const Interpolation *, const Kernels *
 ) noexcept nogil
-cdef extern Blocks cut_channels(
+cdef extern ChannelCut cut_channels(
     const Call *, const Interpolation *, const Kernels *, int64_t lanes
 ) noexcept nogil
-cdef extern Rows rows_at(const Interpolation *, const Blocks *, int64_t block) noexcept nogil
+cdef extern Rows rows_at(const Interpolation *, const ChannelCut *, int64_t block) noexcept nogil
 cdef extern void use_features(Rows *, const Tensor *features) noexcept nogil
 cdef extern View values_of(const Tensor *, const Rows *, int64_t first, int64_t most) noexcept nogil
 cdef extern View packed_like(const Kernels *, const View *, char *memory) noexcept nogil

@@ -63,15 +63,19 @@ cdef int64_t lanes_in_place(
     return ROW_BYTES // kernels.itemsize if features.strides[1] == kernels.itemsize else 1
 
 
-cdef Blocks cut_channels(
+cdef ChannelCut cut_channels(
     const Call *call, const Interpolation *sizes, const Kernels *kernels, int64_t lanes
 ) noexcept nogil:
     cdef int parts = 1 + is_complex(call.tensors[sizes.values].dtype)
     cdef int64_t per_cloud = parts * ceil_div(sizes.channels, lanes)
-    return Blocks(kernels, min(lanes, sizes.channels), per_cloud, sizes.batches * per_cloud, parts)
+    return ChannelCut(
+        kernels, min(lanes, sizes.channels), per_cloud, sizes.batches * per_cloud, parts
+    )
 
 
-cdef Rows rows_at(const Interpolation *sizes, const Blocks *blocks, int64_t block) noexcept nogil:
+cdef Rows rows_at(
+    const Interpolation *sizes, const ChannelCut *blocks, int64_t block
+) noexcept nogil:
     """They still lack their table."""
     cdef int64_t channel = block % blocks.per_cloud // blocks.parts * blocks.lanes
     cdef int64_t width = min(blocks.lanes, sizes.channels - channel)

@@ -26,7 +26,7 @@ from pyx.base.threads cimport team_for
 from pyx.base.view cimport View, X, Y, Z, count_of, scalar_view, set_axis
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
 from pyx.points.entries cimport (
-    CHUNK, CHUNK_BYTES, FEW_CHANNELS, NO_WEIGHTS, Blocks, Interpolation, Rows, cut_channels,
+    CHUNK, CHUNK_BYTES, FEW_CHANNELS, NO_WEIGHTS, ChannelCut, Interpolation, Rows, cut_channels,
     is_thin, lanes_in_place, packed_like, read_interpolation, rows_at, take_entries, use_features,
     values_of,
 )
@@ -45,7 +45,7 @@ cdef enum:
 
 # The tables, in one precision.
 cdef struct Tables:
-    Blocks blocks
+    ChannelCut blocks
     Reduction reduction  # with no bytes of sums if they are the result
     int64_t tables
     bint reads_in_place  # few channels of float32, for which no copy pays

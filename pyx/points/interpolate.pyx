@@ -21,7 +21,7 @@ from pyx.base.threads cimport team_for
 from pyx.base.view cimport View, Y
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
 from pyx.points.entries cimport (
-    CHUNK, CHUNK_BYTES, FEW_CHANNELS, Blocks, Interpolation, Rows, cut_channels, is_thin,
+    CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Interpolation, Rows, cut_channels, is_thin,
     lanes_in_place, packed_like, read_interpolation, rows_at, slots_of, take_entries, use_features,
     values_of,
 )
@@ -37,7 +37,7 @@ cdef enum Stage:
 
 cdef struct InterpolatePlan:
     Interpolation sizes
-    Blocks blocks
+    ChannelCut blocks
     Stage stage
     int64_t piece, tables_bytes, scratch_bytes  # no bytes of tables if they are the features
 

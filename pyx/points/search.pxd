@@ -5,7 +5,7 @@ from pyx.points.kd_tree cimport Tree
 
 
 cdef enum:
-    FEW = 96
+    FEW_FOUND = 96
     SPARE_LISTED = 16
 
 cdef struct Found:
@@ -22,7 +22,7 @@ cdef struct Search:
     double inner, outer  # of a ball: the squared distances from one up to the other count
     Found worst
     int64_t filled
-    int32_t listed[FEW + SPARE_LISTED + MOST_DISTANCES + 1]
+    int32_t listed[FEW_FOUND + SPARE_LISTED + MOST_DISTANCES + 1]
 
 
 cdef extern void find_nearest(Search *) noexcept nogil

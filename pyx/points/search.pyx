@@ -33,7 +33,7 @@ cdef inline void offer(Search *s, Found point) noexcept nogil:
     cdef int64_t slot = min(s.filled, s.count - 1)
     if not is_better(point, s.worst):
         return
-    if s.count > FEW:
+    if s.count > FEW_FOUND:
         sift_down(found, s.count, point)
         s.worst = found[0]
         return
@@ -54,7 +54,7 @@ cdef void start_search(Search *s) noexcept nogil:
 cdef void sort_found(Search *s) noexcept nogil:
     cdef int64_t end
     cdef Found last
-    for end in range(s.count - 1 if s.count > FEW else 0, 0, -1):
+    for end in range(s.count - 1 if s.count > FEW_FOUND else 0, 0, -1):
         last, s.found[end] = s.found[end], s.found[0]
         sift_down(s.found, end, last)
 
@@ -90,7 +90,7 @@ cdef inline void search_leaf(Search *s, const Node *leaf, bint in_ball) noexcept
                 offer(s, Found(squared[at], twig.indices[at]))
             elif not s.inner <= squared[at] < s.outer and squared[at]:
                 continue
-            elif s.count > FEW:
+            elif s.count > FEW_FOUND:
                 offer(s, Found(0, twig.indices[at]))
             else:
                 s.listed[s.filled] = twig.indices[at]
@@ -149,6 +149,6 @@ cdef void visit_ball(Search *s, int64_t node) noexcept nogil:
 cdef void find_in_ball(Search *s) noexcept nogil:
     start_search(s)
     visit_ball(s, 1)
-    if s.count <= FEW:
+    if s.count <= FEW_FOUND:
         sort_listed(s)
     sort_found(s)

@@ -10,7 +10,7 @@ cdef struct StencilPlan:
     int64_t columns_at, weights_at  # in a thread's scratch
 
 # An axis of a correlation, by what its i and j mean.
-cdef struct Reach:
+cdef struct StencilAxis:
     int64_t taps, dilation, positions, stride
 
 
@@ -20,14 +20,14 @@ cdef extern void sum_stencil(
 cdef extern View view_stencil(const Job *, const Block *, char *sums) noexcept nogil
 
 
-cdef inline Reach reach_of(const Correlation *c, int axis) noexcept nogil:
+cdef inline StencilAxis axis_of(const Correlation *c, int axis) noexcept nogil:
     cdef int64_t results = c.result.shape[axis], filters = c.filter.shape[axis]
     if c.results_are_taps:
-        return Reach(results, c.result_step[axis], filters, c.filter_step[axis])
-    return Reach(filters, c.filter_step[axis], results, c.result_step[axis])
+        return StencilAxis(results, c.result_step[axis], filters, c.filter_step[axis])
+    return StencilAxis(filters, c.filter_step[axis], results, c.result_step[axis])
 
 
 cdef inline int64_t positions_per_column(const Correlation *c, bint lanewise) noexcept nogil:
     if lanewise:
         return 1
-    return c.kernels.lanes * c.source_step[X] - (reach_of(c, X).stride == 2)
+    return c.kernels.lanes * c.source_step[X] - (axis_of(c, X).stride == 2)

@@ -43,7 +43,7 @@ cdef int64_t list_positions(
     StencilColumn *column, const Stencil *s, const Correlation *c, int64_t first_tap
 ) noexcept nogil:
     """Columns whose lanes are neighbouring positions. Returns their number."""
-    cdef Reach x = reach_of(c, X)
+    cdef StencilAxis x = axis_of(c, X)
     cdef int64_t lanes = c.kernels.lanes, width = positions_per_column(c, False)
     cdef int64_t size = c.source.shape[X], origin = c.origin[X] + first_tap * x.dilation
     cdef int64_t number, at, cell, tap, end, before = origin & 1 if s.spreads else 0
@@ -68,7 +68,7 @@ cdef int64_t list_groups(
     int64_t first_tap,
 ) noexcept nogil:
     """Columns whose lanes are groups, in the order of memory. Returns their number."""
-    cdef Reach x = reach_of(c, X)
+    cdef StencilAxis x = axis_of(c, X)
     cdef int64_t lanes = c.kernels.lanes, groups = c.source.shape[GROUP]
     cdef int64_t at, cell, tap, vector, offset, vectors = ceil_div(groups, lanes)
     cdef StencilColumn first
@@ -96,7 +96,7 @@ cdef void slide_down(
     Stencil s, const Correlation *c, const Operands *operands, bint has_source
 ) noexcept nogil:
     """Runs one plane's tiles of the same columns of taps. `s` points at the plane's first row."""
-    cdef Reach y = reach_of(c, Y)
+    cdef StencilAxis y = axis_of(c, Y)
     cdef int64_t stride = 1 if s.skips else y.stride, gap = stride * y.dilation
     cdef int64_t pitch = operands.source.strides[Y], size = c.source.shape[Y] if has_source else 0
     cdef int64_t phase, tile, tiles, taps, first_tap, row, origin, reached
@@ -189,7 +189,7 @@ cdef void start_results(Stencil *s, const Correlation *c) noexcept nogil:
 cdef void sum_chunk(const Job *job, const Correlation *c, char *sums, char *scratch) noexcept nogil:
     cdef const StencilPlan *own = <const StencilPlan *>job.layout.room
     cdef StencilColumn *columns = <StencilColumn *>(scratch + own.columns_at)
-    cdef Reach x = reach_of(c, X)
+    cdef StencilAxis x = axis_of(c, X)
     cdef Stencil s
     memset(&s, 0, sizeof(s))
     s.lanewise, s.sums_taps = own.lanewise, c.results_are_taps
@@ -212,9 +212,9 @@ cdef void sum_chunk(const Job *job, const Correlation *c, char *sums, char *scra
     s.ahead[0] = s.ahead[1] = LANEWISE_AHEAD
     if not s.lanewise:  # to the next box of positions, be it beside this one or below
         s.ahead[1] = x.positions * c.kernels.itemsize
-        if x.positions == reach_of(&job.whole, X).positions:
+        if x.positions == axis_of(&job.whole, X).positions:
             s.ahead[1] = max(
-                reach_of(c, Y).positions * operands.positions.strides[Y], <int64_t>PLANAR_AHEAD
+                axis_of(c, Y).positions * operands.positions.strides[Y], <int64_t>PLANAR_AHEAD
             )
             s.ahead[0] = s.ahead[1] * (4 if s.skips else 1) // (4 if s.spreads else 1)
         else:

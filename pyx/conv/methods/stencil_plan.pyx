@@ -13,7 +13,7 @@ from pyx.base.numbers cimport KIB, LINE, ceil_div, claim, clip, round_up
 from pyx.base.reduction cimport choose_slabs
 from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Y, Z, cells_of, count_of
 from pyx.conv.method cimport count_tasks
-from pyx.conv.methods.stencil cimport Reach, StencilPlan, positions_per_column, reach_of
+from pyx.conv.methods.stencil cimport StencilAxis, StencilPlan, axis_of, positions_per_column
 from pyx.headers cimport Costs, Kernels, StencilColumn
 
 
@@ -35,7 +35,7 @@ cdef enum:
 
 cdef bint takes_groups(Correlation *c) noexcept nogil:
     """Copying another dtype would lose the gain."""
-    cdef Reach y = reach_of(c, Y), x = reach_of(c, X)
+    cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
     cdef int axis
     for axis in range(Z, X + 1):
         if max(c.result_step[axis], c.filter_step[axis]) > c.source.shape[axis] + 1:
@@ -48,7 +48,7 @@ cdef bint takes_groups(Correlation *c) noexcept nogil:
 
 
 cdef bint takes_rows(Correlation *c) noexcept nogil:
-    cdef Reach y = reach_of(c, Y), x = reach_of(c, X)
+    cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
     if not takes_groups(c) or c.source_step[Z] > 1:
         return False
     if x.stride == c.source_step[X] == c.source_step[Y] == 1:
@@ -70,7 +70,7 @@ cdef void cut_positions(Tiling *tiling, const Correlation *c, bint lanewise) noe
         )
     fit_axis(tiling, X, width)
     tiling.step[X] = round_up(tiling.step[X], positions_per_column(c, lanewise))
-    fit_axis(tiling, Y, rows * min(reach_of(c, Y).dilation, <int64_t>PLANAR_ROWS))
+    fit_axis(tiling, Y, rows * min(axis_of(c, Y).dilation, <int64_t>PLANAR_ROWS))
 
 
 cdef double estimate_stencil(const Correlation *c, bint lanewise) noexcept nogil:
@@ -79,7 +79,7 @@ cdef double estimate_stencil(const Correlation *c, bint lanewise) noexcept nogil
     cdef int lane_axis = GROUP if lanewise else X
     if not c.source.strides[lane_axis] == positions.strides[lane_axis] == kernels.itemsize:
         return INFINITY
-    cdef Reach y = reach_of(c, Y), x = reach_of(c, X)
+    cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
     cdef Tiling boxes = tiling_of(positions, Y)
     cut_positions(&boxes, c, lanewise)
     cdef bint is_strided = not lanewise and x.stride * c.source_step[X] == 2
