@@ -26,7 +26,9 @@ def draw_rates(axes: Any, rows: Rows, peak: float) -> None:
         axes.bar(places, rates, width, label=library, color=colours[library])
     axes.axhline(peak / 1e9, color="black", linestyle=":", linewidth=1, label="FMA peak")
     label_cases(axes, rows, 0.4 - width / 2)
-    axes.set(title="Weight gradient", ylabel="GFLOP/s of the direct algorithm")
+    axes.set(
+        title="Weight gradient, on dense random data", ylabel="GFLOP/s of the direct algorithm"
+    )
     axes.legend(frameon=False)
 
 

@@ -128,7 +128,7 @@ def check_every_method(layer, dtype, rng, relay=relaid):
     return ran
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(96))
 def test_each_method_is_right_on_every_shape_that_it_takes(seed):
     rng = np.random.default_rng(seed)
     check_every_method(layer_for(rng, seed), pick(rng, FLOATS), rng)

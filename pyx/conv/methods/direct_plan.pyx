@@ -30,6 +30,7 @@ cdef enum:
     WIDE_COLUMN_BYTES = 2048
     WIDE_ROWS = 224
     FEWEST_TERMS = 128
+    FEWEST_HIDDEN_CHANNELS = 16
     CHUNK_TERMS = 512  # also the most that are summed in registers
 
     # Lanewise, a planar source is best read as one vector of long planes, and an interleaved one
@@ -52,8 +53,10 @@ cdef bint takes_any(Correlation *c) noexcept nogil:
 
 
 cdef bint takes_sparse(Correlation *c) noexcept nogil:
-    """A row's tile needs enough vectors to hide the latency."""
-    return 2 * c.result.shape[COLUMN] >= SPARSE_VECTORS * c.kernels.lanes
+    """A row's tile needs enough vectors to hide the latency. A first layer follows no ReLU."""
+    return 2 * c.result.shape[COLUMN] >= SPARSE_VECTORS * c.kernels.lanes and (
+        c.source.shape[ROW if c.results_are_taps else TERM] >= FEWEST_HIDDEN_CHANNELS
+    )
 
 
 cdef bint takes_exchanged(Correlation *c) noexcept nogil:

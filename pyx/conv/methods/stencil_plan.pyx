@@ -98,11 +98,12 @@ cdef double estimate_stencil(const Correlation *c, bint lanewise) noexcept nogil
 
     cdef const Costs *cost = &tuning().cycles
     cdef double taps = y.taps * x.taps / down / across
-    cdef double loads = 6 if is_strided else x.taps / across + (2 if down * across > 1 else 1)
-    cdef double step = max(taps * cost.multiply_add, loads * cost.shifted_load) + cost.stencil_row
-    if not lanewise and not c.results_are_taps and x.positions < kernels.lanes and (
+    cdef bint adds = not c.results_are_taps and (
         down * across * c.filter.shape[TERM] * c.filter.shape[Z] > 1
-    ):
+    )
+    cdef double loads = 6 if is_strided else x.taps / across + (3 if adds else 1)
+    cdef double step = max(taps * cost.multiply_add, loads * cost.shifted_load) + cost.stencil_row
+    if adds and not lanewise and x.positions < kernels.lanes:
         step += 2 * cost.latency  # a row's load waits for the store of the row that it overlaps
     if not lanewise and x.positions * kernels.itemsize > KIB:  # a column leaves the first cache
         step = max(step, (1.3 if c.results_are_taps else 2.2) * cost.latency)
