@@ -33,7 +33,7 @@ def test_train_digits(tmp_path):
 def test_segment_shapes(tmp_path):
     """A short run. A guess is right for one point in four."""
     pytest.importorskip("torch")
-    assert figures("segment_shapes.py --steps 200", tmp_path, "in new clouds") > [90]
+    assert figures("segment_shapes.py --steps 80", tmp_path, "in new clouds") > [90]
     assert (tmp_path / "segment_shapes.png").exists()
 
 
