@@ -18,6 +18,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 
 def test_sanitizers(tmp_path):
     flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    flags += " --param=asan-instrumentation-with-call-threshold=0"  # compiles a third faster
     fuzz = build_program(
         "fuzz.c", build_library("sanitized", CFLAGS=flags), tmp_path / "fuzz", *flags.split()
     )
