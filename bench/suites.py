@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from bench import clouds, training, workloads
+from bench import clouds, inference, training, workloads
 from bench.layers import Layer, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
@@ -181,6 +181,23 @@ SUITES = {
         )
         for order, layout in zip(("first", "last"), LAYOUTS, strict=True)
     },
+    "inference": Suite(
+        "A prepared layer with bias and ReLU, batch 1, channels-last, auto",
+        on_layers(inference.layer, read_layers("inference.csv")),
+        [
+            Target(("ncnn", "PyTorch last"), 1.15, 0.85),
+            *(
+                Target(("ncnn", "PyTorch last"), kinds=(kind,))
+                for kind in ("3x3", "1x1", "depthwise")
+            ),
+        ],
+        also=("gradops first",),
+    ),
+    "classify": Suite(
+        "examples/classify.c: ResNet-18 at batch 1",
+        [Case("ResNet-18", partial(inference.classify))],
+        [Target(("ncnn", "ONNX Runtime"), 1.1)],
+    ),
     "long-filters": Suite(
         "Output and weight gradient of one long filter, auto",
         on_sizes(

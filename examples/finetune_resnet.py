@@ -57,8 +57,12 @@ def pretrained() -> nn.Module:
         nn.Linear(512, 1000),
     )
     model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-    model.fc = nn.Linear(512, len(PHOTOGRAPHS))
     return model
+
+
+def as_batch(images: np.ndarray) -> Tensor:
+    pixels = (images / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    return torch.tensor(pixels).float().permute(0, 3, 1, 2).contiguous()
 
 
 def random_crops(rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -66,8 +70,7 @@ def random_crops(rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     for label in labels:
         top, left = rng.integers(np.subtract(photos[label].shape[:2], 224))
         crops.append(photos[label][top : top + 224, left : left + 224])
-    pixels = (np.stack(crops) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-    return torch.tensor(pixels).float().permute(0, 3, 1, 2).contiguous(), torch.tensor(labels)
+    return as_batch(np.stack(crops)), torch.tensor(labels)
 
 
 def fine_tune(
@@ -91,6 +94,7 @@ def fine_tune(
 def main() -> None:
     torch.manual_seed(0)
     rng, model = np.random.default_rng(0), pretrained()
+    model.fc = nn.Linear(512, len(PHOTOGRAPHS))
     batches = [random_crops(rng) for _ in range(6)]
     plain = fine_tune(copy.deepcopy(model), batches)
     with gradops.torch.enable():

@@ -50,10 +50,12 @@ from gradops._pool import (
     max_unpool3d,
     max_unpool3d_backward,
 )
+from gradops._prepared import PreparedConv
 from gradops._runtime import get_include, get_library_dir, info
 
 __all__ = [
     "ConvPlan",
+    "PreparedConv",
     "ball_query",
     "conv",
     "conv_backward_bias",

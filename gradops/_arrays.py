@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradops import _arguments, _dlpack
+from gradops import _arguments, _core, _dlpack
 from gradops._arguments import Shape
 from gradops._dlpack import RAW_BFLOAT16
 
@@ -133,6 +133,21 @@ def floats(**values: Any) -> list[Array]:
     if not is_float(dtype):
         dtype = FLOAT64
     return [array if array.dtype == dtype else converted(array, dtype) for array in arrays]
+
+
+def promoted(value: Any, name: str, dtype: DType) -> Array:
+    """An array of a plan's dtype, which has to hold the value's."""
+    array = numbers(value, name)
+    if array.dtype == dtype:
+        return array
+    if _promote(array.dtype, dtype) != dtype:
+        raise TypeError(f"{name} has dtype {array.dtype}, expected the plan's {dtype}")
+    return converted(array, dtype)
+
+
+def aligned(memory: Array, alignment: int) -> Array:
+    """Bytes, from the first at such an address."""
+    return memory[-_core.address_of(memory) % alignment :]
 
 
 def indices(value: Any, name: str) -> Array:

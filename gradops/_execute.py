@@ -8,7 +8,7 @@ import numpy as np
 
 from gradops import _arguments, _core, _dlpack
 from gradops._arguments import Shape
-from gradops._arrays import INT64, Array, DType, to_numpy
+from gradops._arrays import INT64, Array, DType, aligned, to_numpy
 from gradops._core import Operation
 
 # A shape, a dtype, and maybe an array whose memory order to follow.
@@ -65,6 +65,17 @@ def _check_outs(out: Any, results: Sequence[Result]) -> list[Array]:
     if len(out) != len(results):
         raise ValueError(f"out has {len(out)} entries, expected a pair of arrays")
     return [_check_out(out[at], f"out[{at}]", *results[at][:2]) for at in range(len(out))]
+
+
+def check_workspace(workspace: Any, needed: int) -> Array:
+    if not isinstance(workspace, np.ndarray) or workspace.dtype != np.uint8:
+        given = getattr(workspace, "dtype", type(workspace).__name__)
+        raise TypeError(f"workspace is of type {given}, expected a uint8 array")
+    if not workspace.flags.carray:
+        raise ValueError("workspace is strided or read-only, expected it contiguous and writable")
+    if workspace.size < needed:
+        raise ValueError(f"workspace has {workspace.size} bytes, expected at least {needed}")
+    return aligned(workspace.ravel(), _core.WORKSPACE_ALIGNMENT)
 
 
 def _overlaps_itself(array: Array) -> bool:

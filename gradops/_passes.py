@@ -12,7 +12,7 @@ from gradops._execute import Options, Result, execute, execute_all
 from gradops._geometry import Spelling, kernel_in, kernel_of, read_geometry
 
 
-class Prepared(NamedTuple):
+class Pass(NamedTuple):
     """A pass whose arguments have been read, and the shape of its result."""
 
     operation: Operation
@@ -20,7 +20,7 @@ class Prepared(NamedTuple):
     bias_shape: Shape = ()
 
 
-def prepare_forward(spelling: Spelling, input: Shape, weight: Shape, dtype: DType) -> Prepared:
+def prepare_forward(spelling: Spelling, input: Shape, weight: Shape, dtype: DType) -> Pass:
     last, transposed = spelling.channels_last, spelling.transposed
     geometry = read_geometry(kernel_in(weight, last), spelling)
     operation = geometry.operation("conv_transpose" if transposed else "conv")
@@ -28,39 +28,39 @@ def prepare_forward(spelling: Spelling, input: Shape, weight: Shape, dtype: DTyp
     if transposed:
         channels = min(weight[-2 if last else 1] * max(geometry.groups, 0), 2**63 - 1)
     info = operation.describe_conv((dtype, input), channels, transposed)
-    return Prepared(operation, info["output_shape"])
+    return Pass(operation, info["output_shape"])
 
 
-def prepare_input(spelling: Spelling, input: Shape, weight: Shape) -> Prepared:
+def prepare_input(spelling: Spelling, input: Shape, weight: Shape) -> Pass:
     geometry = read_geometry(kernel_in(weight, spelling.channels_last), spelling)
     geometry.channels(input, "input_shape")
-    return Prepared(geometry.operation("conv_backward_input"), input)
+    return Pass(geometry.operation("conv_backward_input"), input)
 
 
-def prepare_transposed_input(spelling: Spelling, output: Shape, weight: Shape) -> Prepared:
+def prepare_transposed_input(spelling: Spelling, output: Shape, weight: Shape) -> Pass:
     geometry = read_geometry(kernel_in(weight, spelling.channels_last), spelling)
     shape = geometry.transposed_input(output, weight[-1 if spelling.channels_last else 0])
-    return Prepared(geometry.operation("conv_transpose_backward_input"), shape)
+    return Pass(geometry.operation("conv_transpose_backward_input"), shape)
 
 
 def prepare_weights(
     spelling: Spelling, input: Shape, output: Shape, dtype: DType, per_sample: bool
-) -> Prepared:
+) -> Pass:
     kernel, transposed = kernel_of(spelling.kernel_size, input, "input"), spelling.transposed
     geometry = read_geometry(kernel, spelling)._replace(per_sample=per_sample)
     operation = geometry.operation(f"conv{'_transpose' * transposed}_backward_weights")
     channels = geometry.channels(output, "grad_output")
     shape = operation.describe_conv((dtype, input), channels, transposed)["weight_shape"]
     samples = (geometry.samples(input),) if per_sample else ()
-    return Prepared(operation, samples + shape, (*samples, channels))
+    return Pass(operation, samples + shape, (*samples, channels))
 
 
 @functools.lru_cache(256)
-def _recall(prepare: Callable[..., Prepared], *arguments: Any) -> Prepared:
+def _recall(prepare: Callable[..., Pass], *arguments: Any) -> Pass:
     return prepare(*arguments)
 
 
-def recall(prepare: Callable[..., Prepared], spelling: Spelling, *arguments: Any) -> Prepared:
+def recall(prepare: Callable[..., Pass], spelling: Spelling, *arguments: Any) -> Pass:
     """Reading the arguments and planning take longer than a small convolution does."""
     if _core.is_plain(spelling[2:]):
         return _recall(prepare, spelling, *arguments)
@@ -75,12 +75,12 @@ def forward_arrays(
 
 
 def run_activation(
-    prepared: Prepared, inputs: Sequence[Array | None], options: Options, like: Array | None = None
+    known: Pass, inputs: Sequence[Array | None], options: Options, like: Array | None = None
 ) -> Array:
     """The forward pass or the input gradient. By default the result is like the first input."""
     first: Any = inputs[0]
-    result = prepared.shape, first.dtype, first if like is None else like
-    return execute(prepared.operation, inputs, result, options)
+    result = known.shape, first.dtype, first if like is None else like
+    return execute(known.operation, inputs, result, options)
 
 
 def _gradient_dtype(dtype: Any, data: DType) -> DType:
@@ -92,10 +92,10 @@ def _gradient_dtype(dtype: Any, data: DType) -> DType:
 
 
 def run_weights(
-    prepared: Prepared, grad_output: Array, input: Array, bias: bool, dtype: Any, options: Options
+    known: Pass, grad_output: Array, input: Array, bias: bool, dtype: Any, options: Options
 ) -> Any:
     dtype = input.dtype if dtype is None else _gradient_dtype(dtype, input.dtype)
-    results: list[Result | None] = [(prepared.shape, dtype, None), None]
+    results: list[Result | None] = [(known.shape, dtype, None), None]
     if flag(bias, "bias"):
-        results[1] = prepared.bias_shape, dtype, None
-    return execute_all(prepared.operation, (grad_output, input), results, options)
+        results[1] = known.bias_shape, dtype, None
+    return execute_all(known.operation, (grad_output, input), results, options)

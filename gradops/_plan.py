@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from gradops import _arguments, _core
 from gradops._arguments import Integers, PerAxis, Shape
-from gradops._arrays import Array, Data, DType, float_dtype, floats
-from gradops._execute import Options
+from gradops._arrays import Array, Data, DType, aligned, float_dtype, floats, promoted
+from gradops._execute import Options, check_workspace
 from gradops._geometry import (
     ALGORITHMS,
     DATA_ALGORITHMS,
@@ -20,13 +20,10 @@ from gradops._geometry import (
     kernel_of,
     read_geometry,
 )
-from gradops._passes import Prepared, forward_arrays, run_activation, run_weights
+from gradops._passes import Pass, forward_arrays, run_activation, run_weights
+from gradops._prepared import PreparedConv, read_clip
 
 _CACHE_LINE = 64
-
-
-def _aligned(memory: Array, alignment: int) -> Array:
-    return memory[-memory.ctypes.data % alignment :]
 
 
 class _WeightOptions(TypedDict, total=False):
@@ -63,9 +60,9 @@ class ConvPlan:
     weight_shape: Shape
     algorithm: str
     """What the weight gradient runs: "direct", "winograd" or "fft"."""
-    _forward: list[Prepared]  # by algorithm
-    _input_gradient: list[Prepared]
-    _weight_gradient: Prepared
+    _forward: list[Pass]  # by algorithm
+    _input_gradient: list[Pass]
+    _weight_gradient: Pass
     _dtype: DType
     _geometry: Geometry
     _strides: tuple[Shape, ...]
@@ -102,11 +99,9 @@ class ConvPlan:
             "algorithm": ALGORITHMS[info["algorithm"]],
             "_dtype": dtype,
             "_geometry": geometry,
-            "_forward": [Prepared(g.operation("conv"), info["output_shape"]) for g in variants],
-            "_input_gradient": [
-                Prepared(g.operation("conv_backward_input"), shape) for g in variants
-            ],
-            "_weight_gradient": Prepared(weights, info["weight_shape"], (channels,)),
+            "_forward": [Pass(g.operation("conv"), info["output_shape"]) for g in variants],
+            "_input_gradient": [Pass(g.operation("conv_backward_input"), shape) for g in variants],
+            "_weight_gradient": Pass(weights, info["weight_shape"], (channels,)),
             "_strides": (info["input_strides"], info["output_strides"], info["weight_strides"]),
             "_workspace_sizes": {},
         }
@@ -173,9 +168,7 @@ class ConvPlan:
 
     def _empty(self, shape: Shape, strides: Shape) -> Array:
         itemsize = self._dtype.itemsize
-        memory = _aligned(
-            np.empty(math.prod(shape) * itemsize + _CACHE_LINE, np.uint8), _CACHE_LINE
-        )
+        memory = aligned(np.empty(math.prod(shape) * itemsize + _CACHE_LINE, np.uint8), _CACHE_LINE)
         return np.ndarray(
             shape, self._dtype, memory.data, 0, [stride * itemsize for stride in strides]
         )
@@ -203,17 +196,7 @@ class ConvPlan:
     def _workspace(self, workspace: Any, num_threads: SupportsIndex | None) -> Array | None:
         if workspace is None:
             return None
-        if not isinstance(workspace, np.ndarray) or workspace.dtype != np.uint8:
-            given = getattr(workspace, "dtype", type(workspace).__name__)
-            raise TypeError(f"workspace is of type {given}, expected a uint8 array")
-        if not (workspace.flags.c_contiguous and workspace.flags.writeable):
-            raise ValueError(
-                "workspace is strided or read-only, expected it contiguous and writable"
-            )
-        needed = self.workspace_size(num_threads)
-        if workspace.size < needed:
-            raise ValueError(f"workspace has {workspace.size} bytes, expected at least {needed}")
-        return _aligned(workspace.reshape(-1), _core.WORKSPACE_ALIGNMENT)
+        return check_workspace(workspace, self.workspace_size(num_threads))
 
     @overload
     def backward_weights(
@@ -282,6 +265,24 @@ class ConvPlan:
         options = Options(out, num_threads, False, self._workspace(workspace, num_threads))
         at = _arguments.choice(algorithm, DATA_ALGORITHMS, "algorithm")
         return run_activation(self._forward[at], arrays, options)
+
+    def prepare(
+        self,
+        weight: Data,
+        bias: Data | None = None,
+        *,
+        algorithm: str = "direct",
+        clip: tuple[float | None, float | None] | None = None,
+    ) -> PreparedConv:
+        """A layer for inference, with its own packed copy of the weights. It clips last."""
+        weight = promoted(weight, "weight", self._dtype)
+        bias = None if bias is None else promoted(bias, "bias", self._dtype)
+        self._expect(weight, "weight", self.weight_shape)
+        forward = self._forward[_arguments.choice(algorithm, DATA_ALGORITHMS, "algorithm")]
+        operation = forward.operation.prepare_conv(
+            (self._dtype, self.input_shape), weight, bias, read_clip(clip)
+        )
+        return PreparedConv(operation, self._dtype, self.input_shape, self.output_shape)
 
     def backward_input(
         self,

@@ -118,7 +118,8 @@ typedef struct gradops_options {
     size_t struct_size;
     /* 0 is gradops_max_threads(). 1 starts no thread. */
     int32_t num_threads;
-    /* Nonzero adds to the outputs. Only the gradients take it, max unpooling's aside. */
+    /* Nonzero adds to the outputs. A prepared layer takes it, and every gradient but max
+     * unpooling's. */
     int32_t accumulate;
     /* Nonzero lets a call that fails on a bad index leave its output half written. That
      * saves a pass over the indices. */
@@ -258,6 +259,30 @@ gradops_status gradops_conv_backward_bias(const gradops_conv_desc *desc,
                                           const gradops_tensor *grad_bias,
                                           const gradops_options *options, void *workspace,
                                           size_t size);
+
+/* ---- A prepared convolution -------------------------------------------------------------
+ *
+ * For inference. A layer has its own copy of the weights and the bias, packed or transformed for
+ * this CPU by desc's data_algorithm. Any number of threads may run one layer at once. */
+typedef struct gradops_conv_layer gradops_conv_layer;
+
+/* Reads only the dtype and shape of `input`. bias may be NULL. clip is NULL or, for a real dtype,
+ * a low and a high end, which may be infinite. Sets *layer only if it succeeds. */
+gradops_status gradops_conv_layer_create(const gradops_conv_desc *desc, const gradops_tensor *input,
+                                         const gradops_tensor *weight, const gradops_tensor *bias,
+                                         const double *clip, gradops_conv_layer **layer);
+
+/* output = clip(convolution + bias + what output holds, if options accumulate). A NaN stays. */
+gradops_status gradops_conv_layer_workspace_size(const gradops_conv_layer *layer,
+                                                 const gradops_tensor *input,
+                                                 const gradops_tensor *output,
+                                                 const gradops_options *options, size_t *size);
+gradops_status gradops_conv_layer_run(const gradops_conv_layer *layer, const gradops_tensor *input,
+                                      const gradops_tensor *output, const gradops_options *options,
+                                      void *workspace, size_t size);
+
+/* Takes NULL too. */
+void gradops_conv_layer_destroy(gradops_conv_layer *layer);
 
 /* ---- Transposed convolution -------------------------------------------------------------
  *

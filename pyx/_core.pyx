@@ -119,6 +119,7 @@ cdef class Operation:
     cdef Descriptor descriptor
     cdef KeptPlan *kept
     cdef bint busy  # a thread is using the kept plan, so others make their own
+    cdef capi.gradops_conv_layer *layer  # which it owns, if prepare_conv made it
 
     def __cinit__(self, str name, /, **parameters):
         self.row = row_of(name)
@@ -134,6 +135,7 @@ cdef class Operation:
 
     def __dealloc__(self):
         PyMem_Free(self.kept)
+        capi.gradops_conv_layer_destroy(self.layer)
 
     cdef Py_ssize_t call(
         self, tensors, gradops_options options, workspace, bint sizing, list addresses=None
@@ -211,6 +213,32 @@ cdef class Operation:
             "weight_strides": as_tuple(info.weight_strides, weight_ndim),
         }
 
+    def prepare_conv(self, tuple input, weight, bias, tuple clip):
+        """The operation that runs this convolution with these weights."""
+        cdef Operation prepared = Operation("conv_layer", layer=0)
+        cdef const gradops_tensor *tensors[3]
+        cdef Slot slots[3]
+        cdef double ends[2]
+        cdef const double *bounds = NULL
+        cdef gradops_status status
+        if clip:
+            ends, bounds = clip, &ends[0]
+        memset(slots, 0, sizeof(slots))
+        try:
+            for at, tensor in enumerate((input, weight, bias)):
+                tensors[at] = describe(&slots[at], tensor)
+            with nogil:
+                status = capi.gradops_conv_layer_create(
+                    &self.descriptor.conv, tensors[0], tensors[1], tensors[2], bounds,
+                    &prepared.layer,
+                )
+            check(status)
+        finally:
+            for at in range(3):
+                PyBuffer_Release(&slots[at].buffer)
+        prepared.descriptor.prepared.layer = <uintptr_t>prepared.layer
+        return prepared
+
     def pooled_shape(self, tuple input):
         cdef Slot slot
         cdef int64_t shape[capi.GRADOPS_MAX_DIMS]
@@ -265,6 +293,14 @@ def read_dlpack(capsule):
         "strides": as_tuple(tensor.strides, tensor.ndim) if tensor.strides else None,
         "flags": versioned.flags if versioned else None,
     }
+
+
+def address_of(array):
+    """NumPy's own ways take microseconds."""
+    cdef Slot slot
+    cdef uintptr_t address = <uintptr_t>describe(&slot, array).data
+    PyBuffer_Release(&slot.buffer)
+    return address
 
 
 def version():

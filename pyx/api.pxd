@@ -2,8 +2,19 @@ from gradops.capi cimport (
     gradops_ball_desc, gradops_conv_desc, gradops_pad_desc, gradops_padding, gradops_pool_desc,
 )
 from pyx.base.operator cimport Operator
+from pyx.conv.prepared cimport PreparedParameters
 from pyx.pool.lookup cimport LookupParameters
 
+
+# Each struct's size in the first release that had it. These never change.
+cdef enum:
+    FIRST_CONV_SIZE = 152
+    FIRST_CONV_INFO_SIZE = 216
+    FIRST_PAD_SIZE = 64
+    FIRST_PADDING_SIZE = 96
+    FIRST_POOL_SIZE = 112
+    FIRST_BALL_SIZE = 24
+    ONE_INTEGER_SIZE = 16
 
 # Each struct of parameters that an operator can have. Python fills them in by these names.
 cdef union Descriptor:
@@ -13,6 +24,7 @@ cdef union Descriptor:
     gradops_pool_desc pool
     gradops_ball_desc ball
     LookupParameters lookup
+    PreparedParameters prepared
 
 
 cdef extern const Operator *find_operator "gradops_private_operator"(const char *) noexcept nogil

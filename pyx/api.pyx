@@ -21,6 +21,7 @@ from pyx.conv.operators cimport (
     describe_conv, plan_conv, plan_conv_bias, plan_conv_input, plan_conv_weights, plan_transposed,
     plan_transposed_input, plan_transposed_weights, run_conv,
 )
+from pyx.conv.prepared cimport plan_prepared, run_prepared
 from pyx.headers cimport Request, fail
 from pyx.pad.pad cimport (
     plan_pad, plan_pad_backward, plan_replication, plan_replication_backward, run_pad,
@@ -42,16 +43,6 @@ from pyx.pool.unpool cimport (
 cdef enum:
     MOST_OPERATORS = 64
 
-# Each struct's size in the first release that had it. These never change.
-cdef enum:
-    FIRST_CONV_SIZE = 152
-    FIRST_CONV_INFO_SIZE = 216
-    FIRST_PAD_SIZE = 64
-    FIRST_PADDING_SIZE = 96
-    FIRST_POOL_SIZE = 112
-    FIRST_BALL_SIZE = 24
-    ONE_INTEGER_SIZE = 16
-
 cdef Operator operators[MOST_OPERATORS]
 
 
@@ -62,6 +53,7 @@ cdef void list_operators() noexcept nogil:
     cdef Parameters padding = Parameters("padding", FIRST_PADDING_SIZE, sizeof(gradops_padding))
     cdef Parameters ball = Parameters("ball", FIRST_BALL_SIZE, sizeof(gradops_ball_desc))
     cdef Parameters lookup = Parameters("lookup", ONE_INTEGER_SIZE, sizeof(LookupParameters))
+    cdef Parameters prepared = Parameters("prepared", ONE_INTEGER_SIZE, sizeof(PreparedParameters))
     cdef Parameters none = Parameters("", 0, 0)
     cdef Argument gradient = read("grad_output"), indices = read("indices", INDICES)
     cdef Argument idx = read("idx", INDICES), end = read(NULL)
@@ -79,6 +71,9 @@ cdef void list_operators() noexcept nogil:
     ])
     add_row("conv_backward_bias", conv, plan_conv_bias, run_conv, [
         gradient, summed("grad_bias"), end,
+    ])
+    add_row("conv_layer", prepared, plan_prepared, run_prepared, [
+        read("input"), summed("output"), end,
     ])
     add_row("conv_transpose", conv, plan_transposed, run_conv, [
         read("input"), read("weight"), optional(read("bias")), written("output"), end,

@@ -42,6 +42,9 @@ def declarations(*headers: str) -> str:
         for kind, inside, name in re.findall(r"typedef (\w+) \w* ?{(.*?)} (\w+);", text, re.DOTALL):
             fields = re.findall(r"(\w+) =", inside) if kind == "enum" else members(inside)
             body += [f"ctypedef {kind} {name}:", *(f"    {field}" for field in fields)]
+        body += [
+            f"ctypedef struct {name}" for name in re.findall(r"typedef struct \w+ (\w+);", text)
+        ]
         body += re.findall(r"^extern (\w.*);", text, re.MULTILINE)
         body += [f"{result} {name}({', '.join(given)})" for result, name, given in functions(text)]
         lines += [f'cdef extern from "{header}" nogil:', *(f"    {line}" for line in body)]
@@ -52,8 +55,8 @@ def entry_points() -> str:
     """Both phases of each operator in C. They hand their arguments to its row in pyx/api.pyx."""
     lines = ['#include "glue/private.h"']
     for _, function, parameters in functions(read("gradops.h")):
-        if "const gradops_options *options" not in parameters:
-            continue
+        if "const gradops_options *options" not in parameters or "_layer_" in function:
+            continue  # pyx/conv/handle.pyx has a prepared layer's
         names = [re.findall(r"\w+", parameter)[-1] for parameter in parameters]
         tensors = [name for name in names if f"const gradops_tensor *{name}" in parameters]
         leading = names[: names.index(tensors[0])]

@@ -42,6 +42,7 @@ const Kernels TABLE = {
     .find_maxima = find_maxima,
     .measure_points = REAL_BYTES == 8 ? measure_points : NULL,
     .add = add,
+    .finish = finish,
     .is_within = is_within,
     .add_runs = IN_TABLE(add_runs),
     .scatter_add = IN_TABLE(scatter_add),

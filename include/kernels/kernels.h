@@ -22,6 +22,15 @@ typedef struct {
     int64_t shape[3];
 } Move;
 
+/* to = clip(sign * sums + addend), over planes of rows of adjacent reals. The addend may repeat one
+ * along a row, or have NULL data. `bounds`, here and below, is NULL or a low and a high real. */
+typedef struct {
+    MoveSide to, sums, addend;
+    int64_t shape[3];
+    int sign;
+    const char *bounds;
+} Finish;
+
 /* A real of a row that is the sum of a few of the source's row, and not only of its own. */
 enum { MOST_END_TERMS = 8, MOST_FOLD_ENDS = 16 };
 typedef struct {
@@ -55,6 +64,8 @@ typedef struct {
     int64_t sums_stride;    /* between rows */
     const int64_t *targets; /* NULL, or instead where each row of the sums is */
     int overwrite;
+    const char *bias;   /* NULL, or a real for each column to add */
+    const char *bounds; /* to clip to, last */
     int unsigned_zeros; /* a sum that underflows is +0, whether or not zeros were skipped */
     const char *ahead;  /* memory to prefetch meanwhile, at these offsets */
     const int64_t *ahead_offsets; /* entry 0 is readable even if there are none */
@@ -113,7 +124,7 @@ typedef struct {
  * covers two vectors of it, and the last lane is unused. If it `spreads`, the positions are:
  * `wanted` covers two vectors of them, and the first meets the taps 0 and 2 of a row. */
 typedef struct {
-    const char *source, *bias;
+    const char *source, *bias, *bounds;
     char *positions, *taps;
     const StencilColumn *columns;
     int64_t planes, count, height, top, rows;
@@ -126,7 +137,7 @@ typedef struct {
 } Stencil;
 
 /* Winograd tiles of `vectors` vectors of channels. Along each of two axes a tile has `size`
- * cells and 5 or 6 points, or, where size is 1, is left as it is. */
+ * cells and 4 to 6 points, or, where size is 1, is left as it is. */
 typedef struct {
     char *cells;
     const int64_t *origins; /* of each tile, from cells */
@@ -228,8 +239,8 @@ typedef struct {
     /* A bit for each point that is within its bound. Only the tables of doubles have it. */
     uint64_t (*measure_points)(const Distances *);
 
-    /* sums = sign * sums + more, over so many reals. */
-    void (*add)(char *sums, const char *more, int64_t count, int sign);
+    void (*add)(char *sums, const char *more, int64_t count); /* over so many reals */
+    void (*finish)(const Finish *);
     /* Whether no real on the `to` side, whose columns are adjacent, is NaN or beyond the limit. */
     int (*is_within)(const Move *, double limit);
 

@@ -84,6 +84,22 @@ INLINE uint64_t sign_bits(vec value) {
 }
 #endif
 
+/* To a low and a high real, unless `bounds` is NULL. A NaN stays. */
+INLINE vec clip(vec value, const char *bounds) {
+    if (!bounds)
+        return value;
+    vec low = broadcast(bounds), high = broadcast(bounds + REAL_BYTES);
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+    return FOR_REALS(_mm512_min, )(high, FOR_REALS(_mm512_max, )(low, value));
+#elif VECTOR_BYTES == 32
+    return FOR_REALS(_mm256_min, )(high, FOR_REALS(_mm256_max, )(low, value));
+#else
+    lane_integers below = value<low, above = value> high;
+    return (vec)((below & (lane_integers)low) | (above & (lane_integers)high) |
+                 (~(below | above) & (lane_integers)value));
+#endif
+}
+
 INLINE uint64_t nonzero_lanes(vec value) { return COMPARE(value, !=, (vec){0}, _CMP_NEQ_UQ); }
 INLINE uint64_t lanes_at_most(vec value, vec bound) {
     return COMPARE(value, <=, bound, _CMP_LE_OQ);

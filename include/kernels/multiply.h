@@ -7,7 +7,7 @@
 #define GRADOPS_MULTIPLY_H
 
 #include "kernels.h"
-#include "vector.h"
+#include "masks.h"
 
 /* Rows are limited by the integer registers, which hold one pointer each. A tile of half the
  * width takes more of them, or it would have too few sums to hide the latency. */
@@ -17,15 +17,17 @@ enum { UNROLLED_TERMS = 4, FRACTION_BITS = 16 };
 /* A position in Strip.ahead_offsets, in fixed point. */
 typedef struct {
     int64_t at, step;
-    int every_term; /* and else once in a turn, which is too seldom for a product of few channels */
+    int64_t per_turn; /* one, or a multiple of UNROLLED_TERMS for few channels or few rows */
 } Cursor;
 
 INLINE Cursor spread_prefetches(const Strip *s, int64_t tiles) {
     int64_t turns = tiles * (s->term_count / UNROLLED_TERMS);
-    int every_term = s->ahead_count > turns;
-    turns *= every_term ? UNROLLED_TERMS : 1;
+    int64_t per_turn = s->ahead_count <= turns                    ? 1
+                       : s->ahead_count <= UNROLLED_TERMS * turns ? UNROLLED_TERMS
+                                                                  : 2 * UNROLLED_TERMS;
+    turns *= per_turn;
     return (Cursor){0, turns && s->ahead_count ? (s->ahead_count << FRACTION_BITS) / turns : 0,
-                    every_term};
+                    per_turn};
 }
 
 INLINE void add_term(vec sums[][TILE_VECTORS], const char *const *sources, int64_t offset,
@@ -63,8 +65,8 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
     const int64_t *whole_turns = end - s->term_count % UNROLLED_TERMS;
     int64_t at = cursor->at;
     for (; term != whole_turns; term += UNROLLED_TERMS) {
-        FOR_UNROLLED (i, UNROLLED_TERMS) {
-            if (lanewise || (i == 1 && !cursor->every_term))
+        FOR_UNROLLED (i, 2 * UNROLLED_TERMS) {
+            if (lanewise || ((i == 1 || i == UNROLLED_TERMS) && i == cursor->per_turn))
                 break;
             __builtin_prefetch(s->ahead + s->ahead_offsets[at >> FRACTION_BITS], 0, 2);
             at += cursor->step;
@@ -84,10 +86,20 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
             FOR_UNROLLED (v, vectors)
                 sums[row][v] += 0;
     }
+    if (!lanewise && s->bias) {
+        FOR_UNROLLED (row, rows)
+            FOR_UNROLLED (v, vectors)
+                sums[row][v] += load(s->bias + (target - s->sums) + v * VECTOR_BYTES);
+    }
     if (!s->overwrite) {
         FOR_UNROLLED (row, rows)
             FOR_UNROLLED (v, vectors)
                 sums[row][v] += load(sums_of(s, target, row) + v * VECTOR_BYTES);
+    }
+    if (!lanewise && s->bounds) {
+        FOR_UNROLLED (row, rows)
+            FOR_UNROLLED (v, vectors)
+                sums[row][v] = clip(sums[row][v], s->bounds);
     }
     FOR_UNROLLED (row, rows) {
         char *start = sums_of(s, target, row);

@@ -50,8 +50,11 @@ INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
                                                v % TILE_VECTORS * VECTOR_BYTES);
         }
         if (pass.is_last)
-            FOR_UNROLLED (v, vectors)
-                sums[v] = sums[v] + 0 + (s.overwrite ? (vec){0} : load(target + v * VECTOR_BYTES));
+            FOR_UNROLLED (v, vectors) {
+                sums[v] = sums[v] + 0 + (s.bias ? load(s.bias + v * VECTOR_BYTES) : (vec){0});
+                sums[v] += s.overwrite ? (vec){0} : load(target + v * VECTOR_BYTES);
+                sums[v] = clip(sums[v], s.bounds);
+            }
         FOR_UNROLLED (v, vectors)
             store(target + v * VECTOR_BYTES, sums[v]);
     }

@@ -33,8 +33,8 @@ INLINE vec load_bias(const Stencil *s, int64_t plane, const StencilColumn *colum
                        : broadcast(s->bias + plane * s->bias_stride);
 }
 
-INLINE void store_result(char *to, Mask wanted, vec value, int overwrite) {
-    store_lanes(to, wanted, overwrite ? value : value + load_lanes(to, wanted));
+INLINE void store_result(char *to, Mask wanted, vec value, const Stencil *s) {
+    store_lanes(to, wanted, clip(s->overwrite ? value : value + load_lanes(to, wanted), s->bounds));
 }
 
 /* A kernel's constant arguments. */
@@ -77,7 +77,8 @@ INLINE void meet_row(Slide *at, const Stencil *s, Variant v, int phase) {
 /* Starts one row of positions and ends an earlier one. Away from the edges, all rows exist. */
 INLINE void take_step(Slide *at, const Stencil *s, Variant v, int64_t step, int at_edge) {
     int last = (v.rows - 1) / v.stride;
-    __builtin_prefetch(at->position + s->ahead[1], 0, 2);
+    if (v.sums_taps || !at_edge || step >= last)
+        __builtin_prefetch(at->position + s->ahead[1], 0, 2);
     FOR_UNROLLED (y, last)
         at->rolling[last - y] = at->rolling[last - 1 - y];
     at->rolling[0] = at->fresh;
@@ -92,7 +93,7 @@ INLINE void take_step(Slide *at, const Stencil *s, Variant v, int64_t step, int 
         at->source += s->pitches[0];
     }
     if (!v.sums_taps && (!at_edge || step >= last))
-        store_result(at->position, at->wanted, at->rolling[last], s->overwrite);
+        store_result(at->position, at->wanted, at->rolling[last], s);
     at->position += s->pitches[1];
 }
 
@@ -162,9 +163,9 @@ INLINE void spread(const Stencil *s, int64_t plane, const StencilColumn *column)
                 __builtin_prefetch(row + x * VECTOR_BYTES + s->ahead[1], 0, 2);
             vec low = SHUFFLE(sums[y][0], sums[y][1], EACH_LANE(LOW_HALVES));
             vec high = SHUFFLE(sums[y][0], sums[y][1], EACH_LANE(HIGH_HALVES));
-            store_result(row, wanted[0], low, s->overwrite);
+            store_result(row, wanted[0], low, s);
             if (column->wanted[1])
-                store_result(row + VECTOR_BYTES, wanted[1], high, s->overwrite);
+                store_result(row + VECTOR_BYTES, wanted[1], high, s);
         }
     }
 }

@@ -2,14 +2,38 @@
 #ifndef GRADOPS_SUMS_H
 #define GRADOPS_SUMS_H
 
+#include "masks.h"
 #include "move.h"
 
-static void add(char *sums, const char *more, int64_t count, int sign) {
+static void add(char *sums, const char *more, int64_t count) {
     int64_t at = 0;
     for (; at + VECTOR_BYTES <= count * REAL_BYTES; at += VECTOR_BYTES)
-        store(sums + at, (real)sign * load(sums + at) + load(more + at));
+        store(sums + at, load(sums + at) + load(more + at));
     for (; at < count * REAL_BYTES; at += REAL_BYTES)
-        *(real *)(sums + at) = (real)sign * *(real *)(sums + at) + *(const real *)(more + at);
+        *(real *)(sums + at) += *(const real *)(more + at);
+}
+
+static void finish(const Finish *given) {
+    Finish f = *given;
+    int64_t whole = f.shape[2] / LANES * VECTOR_BYTES;
+    Mask rest = mask_of((1 << f.shape[2] % LANES) - 1);
+    for (int64_t plane = 0; plane < f.shape[0]; plane++)
+        for (int64_t row = 0; row < f.shape[1]; row++) {
+            char *to = row_of(&f.to, plane, row);
+            const char *sums = row_of(&f.sums, plane, row);
+            const char *addend = f.addend.data ? row_of(&f.addend, plane, row) : NULL;
+            vec repeated = addend ? broadcast(addend) : -(vec){0};
+            int varies = addend && f.addend.strides[2];
+            for (int64_t at = 0; at < whole; at += VECTOR_BYTES) {
+                vec more = varies ? load(addend + at) : repeated;
+                store(to + at, clip((real)f.sign * load(sums + at) + more, f.bounds));
+            }
+            if (f.shape[2] % LANES) {
+                vec more = varies ? load_lanes(addend + whole, rest) : repeated;
+                vec value = (real)f.sign * load_lanes(sums + whole, rest) + more;
+                store_lanes(to + whole, rest, clip(value, f.bounds));
+            }
+        }
 }
 
 static int is_within(const Move *m, double limit) {

@@ -22,7 +22,8 @@ enum { KIB = 1024 };
      .butterfly = 1,                                                                               \
      .stencil_pass = 30,                                                                           \
      .stencil_row = 2.64,                                                                          \
-     .streamed_byte = 0.142}
+     .streamed_byte = 0.142,                                                                       \
+     .fetched_byte = 0.2}
 
 #if defined(__x86_64__)
 extern const Kernels baseline_4, baseline_8, avx2_4, avx2_8, avx512_4, avx512_8;
@@ -49,7 +50,8 @@ InstructionSet instruction_sets[] = {
        .butterfly = 0.73,
        .stencil_pass = 21.3,
        .stencil_row = 4.2,
-       .streamed_byte = 0.073},
+       .streamed_byte = 0.073,
+       .fetched_byte = 0.2},
       {8 * KIB, 128 * KIB, 256 * KIB}}},
     {"avx512",
      &avx512_4,
@@ -71,7 +73,8 @@ InstructionSet instruction_sets[] = {
        .butterfly = 1.16,
        .stencil_pass = 32.8,
        .stencil_row = 3.22,
-       .streamed_byte = 0.0681},
+       .streamed_byte = 0.0681,
+       .fetched_byte = 0.2},
       {8 * KIB, 128 * KIB, 256 * KIB}}},
 };
 #else

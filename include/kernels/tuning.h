@@ -26,6 +26,7 @@ typedef struct {
     double stencil_pass;  /* to start a pass down a vector of columns */
     double stencil_row;   /* one row of that pass, beside its loads and products */
     double streamed_byte; /* that a kernel reads or writes where it lies */
+    double fetched_byte;  /* of a prepared filter, which the other layers have pushed out */
 } Costs;
 
 /* In bytes. They follow from the caches that `lscpu --caches` lists, for the smallest in use. */

@@ -5,7 +5,8 @@
  * source meets the coefficients of each point's Lagrange numerator, whatever m is. The
  * denominators are left to the last transform, which runs least often.
  *
- * Five points, without -b, give one result fewer, which wastes less on some small planes.
+ * Five points, without -b, give one result fewer, which wastes less on some small planes. Four,
+ * without b either, keep a transformed filter small.
  *
  * a = 5/8 and b = 3/2 are exact in binary and give a quarter of the error of 1 and 2. */
 #ifndef GRADOPS_WINOGRAD_H
@@ -17,6 +18,13 @@
 enum { POINTS = 6 };
 enum { SOURCE, FILTER, SUMS };
 static const real A = 0.625, B = 1.5;
+
+INLINE void source_to_four(const vec *x, vec *y) {
+    y[0] = x[2] - A * A * x[0];
+    y[1] = x[2] + A * x[1];
+    y[2] = x[2] - A * x[1];
+    y[3] = x[3] - A * A * x[1];
+}
 
 INLINE void source_to_five(const vec *x, vec *y) {
     vec even = x[3] - B * x[2], odd = x[2] - B * x[1];
@@ -56,6 +64,16 @@ INLINE void filter_to_points(const vec *x, int size, int points, vec *y) {
     evaluate_pair(x, size, A, y + 1);
     evaluate_pair(x, size, B, y + 3);
     y[points - 1] = x[size - 1];
+}
+
+INLINE void four_to_sums(const vec *x, int size, vec *y) {
+    real scale = 1 / (2 * A * A);
+    FOR_UNROLLED (k, size) {
+        y[k] = scale * (k % 2 ? x[1] - x[2] : x[1] + x[2]);
+        scale *= A;
+    }
+    y[0] -= 1 / (A * A) * x[0];
+    y[size - 1] += x[3];
 }
 
 INLINE void five_to_sums(const vec *x, int size, vec *y) {
@@ -98,6 +116,8 @@ INLINE void transform_lines(int kind, int size, int points, int count, TileLines
             x[i] = load(from.data + i * from.along);
         if (kind == FILTER)
             filter_to_points(x, size, points, y);
+        else if (points == 4)
+            kind == SOURCE ? source_to_four(x, y) : four_to_sums(x, size, y);
         else if (kind == SOURCE)
             points == POINTS ? source_to_six(x, y) : source_to_five(x, y);
         else
@@ -112,7 +132,7 @@ INLINE void transform_sized(int kind, int size, int points, int count, TileLines
                             TileLines from) {
     if (kind == SOURCE)
         transform_lines(kind, points, points, count, to, from);
-    else if (size == 4)
+    else if (size == 4 && points > 4)
         transform_lines(kind, 4, points, count, to, from);
     else if (size == 3)
         transform_lines(kind, 3, points, count, to, from);
@@ -126,8 +146,10 @@ INLINE void transform_axis(int kind, const Tiles *t, int axis, int64_t count, Ti
                            TileLines from) {
     if (t->point_counts[axis] == POINTS)
         transform_sized(kind, (int)t->size[axis], POINTS, (int)count, to, from);
-    else
+    else if (t->point_counts[axis] == POINTS - 1)
         transform_sized(kind, (int)t->size[axis], POINTS - 1, (int)count, to, from);
+    else
+        transform_sized(kind, (int)t->size[axis], POINTS - 2, (int)count, to, from);
 }
 
 INLINE void transform_tile(int kind, const Tiles *t, char *cells, char *points) {

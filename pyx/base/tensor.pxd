@@ -57,3 +57,10 @@ cdef extern int expect_shape(const Tensor *, int ndim, const int64_t *shape) noe
 cdef extern int expect_axes(const Tensor *, int fewest, int most, const char *axes) noexcept nogil
 cdef extern int expect_dtype(const Tensor *, int dtype) noexcept nogil
 cdef extern Text tuple_text(int count, const int64_t *values) noexcept nogil
+
+
+cdef inline const Tensor *present(const Tensor *tensor) noexcept nogil:
+    """NULL if it is an optional one that was not given."""
+    if tensor.dtype:
+        return tensor
+    return NULL

@@ -31,6 +31,11 @@ cdef struct Correlation:
     View addend  # added to the result, if `adds`
     bint adds
     bint subtracts  # the sum is taken from the addend
+    bint accumulates  # what the result holds is added too, after an addend that is a bias
+    const char *bounds  # NULL, or a low and a high real to clip to, last
+    bint is_prepared  # so its plan is kept, and it runs among other layers
+    bint is_packed  # a method that packs its filter finds that done
+    char *packed[2]  # the filter's real and imaginary parts, in that method's layout
     bint conjugates_source, conjugates_filter
     bint results_are_taps  # of one filter, so a NaN may reach every i of its row and column
     int64_t origin[AXES]
@@ -42,6 +47,7 @@ cdef struct Correlation:
 cdef extern Correlation correlation_of(View source, View filter, View result) noexcept nogil
 cdef extern void crop_results(Correlation *, const Box *) noexcept nogil
 cdef extern void crop_terms(Correlation *, const Box *) noexcept nogil
+cdef extern int64_t trim_results(Correlation *, int axis) noexcept nogil
 cdef extern bint trim(Correlation *) noexcept nogil
 cdef extern int64_t last_source_cell(const Correlation *, int axis) noexcept nogil
 cdef extern void crop_unread_source(Correlation *) noexcept nogil
@@ -49,3 +55,4 @@ cdef extern int64_t count_phases(const Correlation *, int axis) noexcept nogil
 cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nogil
 cdef extern void take_real_product(Correlation *, int part, int turn) noexcept nogil
 cdef extern void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil
+cdef extern void swap_spatial(Correlation *, int a, int b) noexcept nogil

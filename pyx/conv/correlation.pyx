@@ -4,7 +4,7 @@ from pyx.base.boxes cimport crop_to_box
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport ceil_div, clip, gcd
 from pyx.base.view cimport (
-    COLUMN, GROUP, ROW, SAMPLE, TERM, X, Z, count_of, crop, part_of, subsample,
+    COLUMN, GROUP, ROW, SAMPLE, TERM, X, Z, count_of, crop, part_of, subsample, swap_axes,
 )
 
 
@@ -14,6 +14,8 @@ cdef Correlation correlation_of(View source, View filter, View result) noexcept 
     c.kernels = kernels_for(filter.dtype)
     c.source, c.filter, c.result, c.addend = source, filter, result, result
     c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
+    c.accumulates = c.is_prepared = c.is_packed = False
+    c.bounds = c.packed[0] = c.packed[1] = NULL
     for axis in range(AXES):
         c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
     return c
@@ -57,24 +59,36 @@ cdef inline int64_t keep_reaching(
     return first
 
 
+cdef int64_t trim_results(Correlation *c, int axis) noexcept nogil:
+    """Drops those along an axis that meet only padding. Returns how many lay before the rest."""
+    cdef int64_t last = last_source_cell(c, axis)
+    cdef int64_t reach = (c.filter.shape[axis] - 1) * c.filter_step[axis]
+    cdef int64_t first = keep_reaching(
+        &c.result, axis, c.origin[axis], c.result_step[axis], reach, last
+    )
+    if last < 0:
+        c.result.shape[axis] = 0
+    crop(&c.addend, axis, first, c.result.shape[axis])
+    c.origin[axis] += first * c.result_step[axis]
+    return first
+
+
 cdef bint trim(Correlation *c) noexcept nogil:
     """Drops the results and the taps that meet only padding. True if any result goes."""
-    cdef int64_t first, last, reach, results = count_of(&c.result)
+    cdef int64_t first, reach, results = count_of(&c.result)
     cdef int axis
     if not results or not count_of(&c.filter):
         return False
     for axis in range(Z, X + 1):
-        last = last_source_cell(c, axis)
-        reach = (c.filter.shape[axis] - 1) * c.filter_step[axis]
-        first = keep_reaching(&c.result, axis, c.origin[axis], c.result_step[axis], reach, last)
-        if last < 0 or not c.result.shape[axis]:
-            c.result.shape[axis] = 0
+        trim_results(c, axis)
+        if not c.result.shape[axis]:
             break
-        crop(&c.addend, axis, first, c.result.shape[axis])
-        c.origin[axis] += first * c.result_step[axis]
         if not c.results_are_taps:  # else a NaN anywhere in the gradient has to show
             reach = (c.result.shape[axis] - 1) * c.result_step[axis]
-            first = keep_reaching(&c.filter, axis, c.origin[axis], c.filter_step[axis], reach, last)
+            first = keep_reaching(
+                &c.filter, axis, c.origin[axis], c.filter_step[axis], reach,
+                last_source_cell(c, axis),
+            )
             c.origin[axis] += first * c.filter_step[axis]
     return count_of(&c.result) < results
 
@@ -122,6 +136,8 @@ cdef void take_real_product(Correlation *c, int part, int turn) noexcept nogil:
     c.result = part_of(&c.result, part)
     c.addend = c.result if turn else part_of(&c.addend, part)
     c.adds |= turn
+    c.accumulates &= not turn
+    c.packed[0] = c.packed[filter_part]
     c.subtracts = (
         (source_part & filter_part)
         ^ (source_part & c.conjugates_source)
@@ -136,3 +152,14 @@ cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
         c.source.strides[axis] = c.filter.strides[axis] = c.result.strides[axis] = (
             c.kernels.itemsize if adjacent in (axis, EVERY_AXIS) else 0
         )
+
+
+cdef void swap_spatial(Correlation *c, int a, int b) noexcept nogil:
+    swap_axes(&c.source, a, b)
+    swap_axes(&c.filter, a, b)
+    swap_axes(&c.result, a, b)
+    swap_axes(&c.addend, a, b)
+    c.origin[a], c.origin[b] = c.origin[b], c.origin[a]
+    c.result_step[a], c.result_step[b] = c.result_step[b], c.result_step[a]
+    c.filter_step[a], c.filter_step[b] = c.filter_step[b], c.filter_step[a]
+    c.source_step[a], c.source_step[b] = c.source_step[b], c.source_step[a]

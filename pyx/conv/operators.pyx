@@ -6,19 +6,16 @@ from gradops.capi cimport (
     GRADOPS_AUTO, GRADOPS_DATA_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE,
     GRADOPS_FFT, GRADOPS_FLOAT32, GRADOPS_OK,
 )
-from pyx.base.call cimport Summary, room_for
+from pyx.base.call cimport room_for
 from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows
-from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape
+from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape, present
 from pyx.base.view cimport X, Z
-from pyx.conv.correlation cimport Correlation
-from pyx.conv.geometry cimport (
-    Geometry, Shape, bias_shape, output_shape, read_geometry, read_layout, weight_shape,
-)
-from pyx.conv.method cimport Method, count_tasks
+from pyx.conv.geometry cimport bias_shape, output_shape, read_geometry, read_layout, weight_shape
+from pyx.conv.method cimport Method
 from pyx.conv.methods.table cimport forced_method
-from pyx.conv.passes cimport Layer, Pass, bias_pass, forward_pass, input_pass, weight_pass
-from pyx.conv.schedule cimport Schedule, choose_algorithm, correlate, make_schedule
+from pyx.conv.passes cimport Pass, bias_pass, forward_pass, input_pass, weight_pass
+from pyx.conv.schedule cimport Schedule, choose_algorithm, correlate, make_schedule, summary_of
 from pyx.headers cimport fail
 
 
@@ -38,9 +35,9 @@ cdef struct LayerPlan:
 
 
 cdef inline const Tensor *tensor_at(const Call *call, int place) noexcept nogil:
-    if place == ABSENT or not call.tensors[place].dtype:
+    if place == ABSENT:
         return NULL
-    return &call.tensors[place]
+    return present(&call.tensors[place])
 
 
 cdef Layer layer_of(const Call *call, const LayerPlan *own) noexcept nogil:
@@ -102,7 +99,7 @@ cdef int check_layer(
     )
 
 
-cdef inline int data_algorithm(const gradops_conv_desc *desc) noexcept nogil:
+cdef int data_algorithm(const gradops_conv_desc *desc) noexcept nogil:
     """As a gradops_algorithm."""
     if desc.data_algorithm == GRADOPS_DATA_AUTO:
         return GRADOPS_AUTO
@@ -143,11 +140,8 @@ cdef void add_pass(
     cdef Schedule *schedule = &own.schedules[own.count]
     make_schedule(schedule, c, algorithm, forced, call)
     plan.workspace_bytes = max(plan.workspace_bytes, schedule.workspace_bytes)
-    if schedule.method and not own.count:
-        plan.summary = Summary(
-            schedule.method.name, schedule.cycles, count_tasks(&schedule.layout),
-            schedule.layout.reduction.slabs, schedule.layout.blocks, schedule.layout.chunks,
-        )
+    if not own.count:
+        plan.summary = summary_of(schedule)
     own.passes[own.count] = make
     own.count += 1
 

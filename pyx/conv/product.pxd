@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from pyx.base.view cimport AXES, View
+from pyx.conv.method cimport Block, Job
 from pyx.headers cimport Kernels, Strip
 
 
@@ -25,6 +26,9 @@ cdef struct Lookahead:
 
 cdef extern void reset_lookahead(Lookahead *) noexcept nogil
 cdef extern void look_ahead_to(Lines *, const View *) noexcept nogil
+cdef extern void look_ahead_to_panels(
+    Lines *, const Job *, const Block *, const char *packed, int64_t size
+) noexcept nogil
 cdef extern void pace_lookahead(Lookahead *, int64_t strips) noexcept nogil
 cdef extern void take_lines(Strip *, Lookahead *) noexcept nogil
 cdef extern int64_t repeat_offsets(

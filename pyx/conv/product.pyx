@@ -6,7 +6,8 @@ from libc.string cimport memcmp, memcpy
 from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div
-from pyx.base.view cimport ROW, X, count_of
+from pyx.base.view cimport COLUMN, ROW, X, count_of, scalar_view, set_axis
+from pyx.conv.method cimport between_panels
 from pyx.headers cimport Costs
 
 
@@ -42,6 +43,19 @@ cdef void look_ahead_to(Lines *lines, const View *view) noexcept nogil:
         memcpy(lines.strides, view.strides, sizeof(lines.strides))
         list_lines(lines, view)
     lines.data, lines.taken = view.data, 0
+
+
+cdef void look_ahead_to_panels(
+    Lines *lines, const Job *job, const Block *block, const char *packed, int64_t size
+) noexcept nogil:
+    """To so many bytes in each of a block's panels of a prepared filter."""
+    cdef View panels = scalar_view(packed, 0)
+    set_axis(&panels, X, size // LINE, LINE)
+    set_axis(
+        &panels, COLUMN, ceil_div(block.part.result.shape[COLUMN], job.layout.panel_columns),
+        between_panels(&job.layout),
+    )
+    look_ahead_to(lines, &panels)
 
 
 cdef inline int64_t lines_left(const Lines *lines) noexcept nogil:

@@ -1,4 +1,4 @@
-from pyx.base.call cimport Call
+from pyx.base.call cimport Call, Summary
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport Layout, Method
 
@@ -15,4 +15,5 @@ cdef extern int choose_algorithm(const Correlation *, int algorithm) noexcept no
 cdef extern void make_schedule(
     Schedule *, const Correlation *, int algorithm, const Method *forced, const Call *
 ) noexcept nogil
+cdef extern Summary summary_of(const Schedule *) noexcept nogil
 cdef extern void correlate(const Schedule *, const Correlation *, const Call *) noexcept nogil

@@ -17,10 +17,15 @@ from pyx.conv.correlation cimport (
     EVERY_AXIS, NO_AXIS, count_phases, crop_unread_source, suppose_adjacent, take_phase,
     take_real_product, trim,
 )
-from pyx.conv.method cimport Job, uncut_layout
+from pyx.conv.finish cimport finish_padding
+from pyx.conv.method cimport Job, count_tasks, uncut_layout
 from pyx.conv.methods.table cimport forced_method, method_at
+from pyx.conv.shares cimport cut_shares
 from pyx.conv.tasks cimport run_job
 
+
+cdef enum:
+    BRIEF_CYCLES = 10000000  # for each thread
 
 cdef struct Choice:
     const Method *method
@@ -45,6 +50,7 @@ cdef double take_form(Correlation *form, const Method *method, const Correlation
     cdef double times = 1, taps, phases
     cdef int axis
     form[0] = c[0]
+    form.is_packed &= method.pack != NULL
     for axis in range(Z, X + 1):
         if method.takes_phases and c.source_step[axis] > 1 and c.filter.shape[axis]:
             form.origin[axis], phases = 0, count_phases(c, axis)
@@ -109,16 +115,22 @@ cdef void lay_out_method(
 cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noexcept nogil:
     """Blocks are cut for a power of two of threads, so that there are few ways to size for."""
     cdef Reduction *reduction = &schedule.layout.reduction
-    cdef Correlation ideal = form[0]
+    cdef Correlation ideal = form[0], unpacked = form[0]
     cdef int cut_for = 1
     suppose_adjacent(&ideal, EVERY_AXIS)
     cdef double cycles = schedule.method.estimate(&ideal)
     schedule.threads = threads_for(threads, cycles)
     while cut_for < schedule.threads:
         cut_for *= 2
-    lay_out_method(&schedule.layout, schedule.method, form, cycles, cut_for)
+    cdef bint is_brief = form.is_prepared and cycles < BRIEF_CYCLES * <double>threads
+    if is_brief:
+        lay_out_method(&schedule.layout, schedule.method, form, cycles, 1)
+        schedule.layout.in_shares = reduction.slabs == 1 and schedule.layout.units[X] != 0
+    if not (is_brief and schedule.layout.in_shares):
+        lay_out_method(&schedule.layout, schedule.method, form, cycles, cut_for)
     if schedule.method.algorithm != GRADOPS_DIRECT:
-        lay_out_method(&schedule.fallback, method_at(0), form, 0, 1)
+        unpacked.is_packed = False
+        lay_out_method(&schedule.fallback, method_at(0), &unpacked, 0, 1)
         reduction.scratch_bytes = max(
             reduction.scratch_bytes,
             <int64_t>reduction_bytes(&schedule.fallback.reduction, 1) + reduction.sums_bytes,
@@ -170,11 +182,25 @@ cdef void make_schedule(
     schedule.method = choice.method
     take_form(&form, schedule.method, &real)
     lay_out(schedule, &form, call.threads)
+    if schedule.layout.in_shares:
+        cut_shares(&schedule.layout, schedule.method, &form, schedule.threads)
     schedule.cycles = choice.cycles
     if call.reusable:
         schedule.workspace_bytes = max(
             schedule.workspace_bytes, most_bytes(&real, algorithm, forced, call.threads)
         )
+
+
+cdef Summary summary_of(const Schedule *schedule) noexcept nogil:
+    cdef const Layout *layout = &schedule.layout
+    cdef Summary summary
+    summary.method = NULL
+    if not schedule.method:
+        return summary
+    return Summary(
+        schedule.method.name, schedule.cycles, count_tasks(layout), layout.reduction.slabs,
+        layout.blocks, layout.chunks,
+    )
 
 
 cdef void run_phases(
@@ -188,6 +214,7 @@ cdef void run_phases(
         axis += 1
     if axis > X:
         job.whole, job.layout = c[0], schedule.layout
+        job.whole.is_packed &= method.pack != NULL
         job.fallback = NULL
         if method.algorithm != GRADOPS_DIRECT:
             job.fallback = &schedule.fallback
@@ -211,12 +238,15 @@ cdef void correlate(
     for axis in range(Z, X + 1):
         if not gaps and schedule.method.takes_phases:
             gaps = count_phases(&trimmed, axis) < whole.source_step[axis]
-    if gaps and not whole.adds:
+    cdef bint is_plain = not whole.accumulates and not whole.bounds  # as any with phases is
+    if gaps and is_plain and not whole.adds:
         clear_in_parallel(&whole.result, team_for(call.threads))
     for part in range(1 + is_complex(whole.result.dtype) if count_of(&whole.result) else 0):
-        if gaps and whole.adds and whole.addend.data != whole.result.data:
-            real = whole[0]
-            take_real_product(&real, part, 0)
+        real = whole[0]
+        take_real_product(&real, part, 0)
+        if gaps and not is_plain:
+            finish_padding(&real, not schedule.method)
+        elif gaps and whole.adds and whole.addend.data != whole.result.data:
             store_view(real.kernels, &real.result, &real.addend)
         for turn in range(1 + is_complex(whole.source.dtype) if schedule.method else 0):
             real = trimmed

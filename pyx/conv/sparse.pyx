@@ -152,5 +152,6 @@ cdef bint multiply_sparse(
             tile.vectors = min(whole.vectors - vector, <int64_t>SPARSE_VECTORS)
             tile.filter += vector // kernels.tile_vectors * whole.panel_stride
             tile.sums += vector * vector_bytes
+            tile.bias = whole.bias + vector * vector_bytes if whole.bias else NULL
             run_passes(kernels, &tile, run, passes, ahead, scratch)
     return True

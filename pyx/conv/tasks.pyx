@@ -11,17 +11,17 @@ from libc.string cimport memcpy, memset
 from gradops.capi cimport GRADOPS_FLOAT16, GRADOPS_FLOAT64
 from pyx.base.borrow cimport borrow_rows, borrow_scratch
 from pyx.base.boxes cimport count_boxes
-from pyx.base.copy cimport (
-    Loops, Walk, inner_move, load_view, nest_loops, start_walk, step_walk, store_view,
-)
+from pyx.base.copy cimport Loops, Walk, inner_move, nest_loops, start_walk, step_walk
 from pyx.base.dtypes cimport real
 from pyx.base.numbers cimport clip
 from pyx.base.reduction cimport Reduction, Slab, add_slabs, count_sums, slab_at
 from pyx.base.threads cimport team_for
 from pyx.base.view cimport AXES, SAMPLE, TERM, View
 from pyx.conv.correlation cimport Correlation
+from pyx.conv.finish cimport finish_sums
 from pyx.conv.method cimport Block, Layout, take_block
 from pyx.conv.methods.table cimport method_at
+from pyx.conv.shares cimport take_share
 from pyx.headers cimport Kernels, Move
 
 
@@ -55,10 +55,12 @@ cdef void mend_sums(
     if are_safe(block.part.kernels, finished, limit):
         return
     cdef real *direct = <real *>spare_in(job, scratch)
-    cdef Job again = Job(block.part, job.fallback[0], NULL)
+    cdef Job again
+    again.whole, again.layout, again.fallback = block.part, job.fallback[0], NULL
     again.whole.result = finished[0]
     again.whole.result.data = <char *>direct + (finished.data - <char *>&sums[0])
-    again.whole.adds = False
+    again.whole.adds = again.whole.accumulates = again.whole.is_packed = False
+    again.whole.bounds = NULL
     run_job(&again, method_at(0), 1, <char *>scratch)
     memset(scratch, 0, job.layout.state_bytes)
     cdef Py_ssize_t at
@@ -70,23 +72,14 @@ cdef void mend_sums(
 cdef void store_block(
     const Job *job, const Method *method, const Block *block, real[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
-    """Adds the addend at the precision of the sums, so that the result is rounded once."""
     cdef const Correlation *c = &block.part
-    cdef View finished = method.view_sums(job, block, <char *>&sums[0]), addend = finished
-    cdef int64_t count = 1
-    cdef int axis
+    cdef View finished = method.view_sums(job, block, <char *>&sums[0])
     if finished.data == c.result.data:
         return
     memcpy(finished.shape, c.result.shape, sizeof(finished.shape))
     if job.fallback:
         mend_sums(job, block, &finished, sums, &scratch[0])
-    if c.adds:
-        addend.data = spare_in(job, &scratch[0])
-        load_view(c.kernels, &addend, &c.addend)
-        for axis in range(AXES):
-            count += (c.result.shape[axis] - 1) * finished.strides[axis] // sizeof(real)
-        c.kernels.add(finished.data, addend.data, count, -1 if c.subtracts else 1)
-    store_view(c.kernels, &c.result, &finished)
+    finish_sums(c, &finished, spare_in(job, &scratch[0]))
 
 
 cdef inline char *spare_in(const Job *job, uint8_t *scratch) noexcept nogil:
@@ -112,10 +105,20 @@ cdef void sum_slab(
             <char *>&scratch[thread, 0],
         )
         if first > slab.first:
-            job.whole.kernels.add(total, spare, sums.shape[1], 1)
+            job.whole.kernels.add(total, spare, sums.shape[1])
         first = end
     if reduction.slabs == 1:
         store_block(job, method, &block, sums[slab.row], scratch[thread])
+
+
+cdef void sum_share(
+    const Job *job, const Method *method, int number, real[:, ::1] sums, uint8_t[:, ::1] scratch
+) noexcept nogil:
+    cdef Job share = job[0]
+    cdef int64_t task
+    take_share(&share, number)
+    for task in range(share.layout.reduction.blocks):
+        sum_slab(&share, method, task, sums, scratch, number)
 
 
 cdef void store_slabs(
@@ -134,7 +137,11 @@ cdef void sum_blocks(
     cdef int64_t task, tasks = reduction.blocks * reduction.slabs
     # A thread takes neighbouring tasks, so it can prefetch the next and reuse what it packed.
     cdef int64_t neighbours = clip(tasks // (8 * threads), 1, 32)
-    if threads == 1 or tasks == 1:
+    cdef int64_t shares = count_boxes(&job.layout.shares, SAMPLE) if job.layout.in_shares else 0
+    if threads > 1 and shares > 1:
+        for task in prange(shares, num_threads=threads, schedule="static"):
+            sum_share(job, method, task, sums, scratch)
+    elif threads == 1 or tasks == 1:
         for task in range(tasks):
             sum_slab(job, method, task, sums, scratch, 0)
     else:
@@ -157,7 +164,7 @@ cdef void run_job(Job *job, const Method *method, int threads, char *workspace) 
     cdef Reduction *r = &layout.reduction
     cdef int axis, thread
     for axis in range(AXES):
-        layout.blocks.size[axis] = job.whole.result.shape[axis]
+        layout.blocks.size[axis], job.start[axis] = job.whole.result.shape[axis], 0
         layout.chunks.size[axis] = job.whole.filter.shape[axis] if axis >= TERM else 1
     r.blocks, r.chunks = count_boxes(&layout.blocks, SAMPLE), count_boxes(&layout.chunks, TERM)
     r.slabs = min(r.slabs, r.chunks)

@@ -68,7 +68,7 @@ cdef void store_table(
         table.data = rows.table + first * table.strides[Y]
         if call.accumulate:
             load_view(rows.kernels, &old, &result)
-            rows.kernels.add(table.data, old.data, count_of(&result), 1)
+            rows.kernels.add(table.data, old.data, count_of(&result))
         store_view(rows.kernels, &result, &table)
         first += most
 

@@ -5,8 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
+
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#else
+#include <sys/mman.h>
+#endif
 
 #define REQUIRE(condition)                                                                         \
     if (!(condition)) {                                                                            \
@@ -32,12 +38,29 @@ typedef struct {
     size_t mapped, size;
 } Guarded;
 
+#ifdef _WIN32
+static size_t page_size(void) { return 4096; }
+static char *reserve(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE, PAGE_NOACCESS); }
+static int open_up(char *start, size_t size) {
+    return VirtualAlloc(start, size, MEM_COMMIT, PAGE_READWRITE) != NULL;
+}
+static void release(Guarded memory) { VirtualFree(memory.mapping, 0, MEM_RELEASE); }
+#else
+static size_t page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+static char *reserve(size_t size) {
+    return mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+static int open_up(char *start, size_t size) {
+    return !mprotect(start, size, PROT_READ | PROT_WRITE);
+}
+static void release(Guarded memory) { munmap(memory.mapping, memory.mapped); }
+#endif
+
 /* The bytes touch the guard page at their end, or else at their start. */
 static Guarded guarded(size_t size, int at_end) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = (size + page - 1) / page * page;
-    char *mapping = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    REQUIRE(mapping != MAP_FAILED &&
-            (!inner || !mprotect(mapping + page, inner, PROT_READ | PROT_WRITE)));
+    size_t page = page_size(), inner = (size + page - 1) / page * page;
+    char *mapping = reserve(inner + 2 * page);
+    REQUIRE(!inner || open_up(mapping + page, inner));
     memset(mapping + page, 0xff, inner);
     return (Guarded){mapping, mapping + page + (at_end ? inner - size : 0), inner + 2 * page, size};
 }
@@ -128,6 +151,6 @@ static void make_array(Array *array, int dtype, int ndim, const int64_t *shape, 
 }
 
 static void free_array(Array *array) {
-    munmap(array->memory.mapping, array->memory.mapped);
+    release(array->memory);
     free(array->values);
 }

@@ -103,15 +103,28 @@ static void force_each_method(Problem *p) {
         gradops_private_force_method(method);
         const char *name = gradops_private_method(method);
         p->forced = strcmp(name, "winograd") == 0 || strcmp(name, "fft") == 0;
-        if (call(p, &size, NULL, 0) != GRADOPS_OK)
+        if ((p->layer && create_layer(p)) || call(p, &size, NULL, 0))
             continue;
         Guarded workspace = guarded(size, 1);
         memset(output->memory.start, 0xff, output->memory.size);
         REQUIRE(call(p, NULL, workspace.start, size) == GRADOPS_OK);
         check_answer(p);
-        munmap(workspace.mapping, workspace.mapped);
+        release(workspace);
     }
     gradops_private_force_method(-1);
+}
+
+static void run_prepared(Problem *p) {
+    size_t size;
+    REQUIRE(call(p, &size, NULL, 0) == GRADOPS_OK);
+    Guarded workspace = guarded(size, 1);
+    spoil_tensor(p, 2);
+    REQUIRE(gradops_conv_layer_run(NULL, p->tensors[0], p->tensors[2], NULL, NULL, 0));
+    REQUIRE(gradops_conv_layer_create(&p->conv, p->tensors[0], NULL, NULL, NULL, &p->layer));
+    REQUIRE(call(p, NULL, workspace.start, size) == GRADOPS_OK);
+    check_answer(p);
+    release(workspace);
+    force_each_method(p);
 }
 
 int main(int count, char **arguments) {
@@ -130,7 +143,10 @@ int main(int count, char **arguments) {
         check_answer(&p);
         if (below(3) == 0)
             force_each_method(&p);
-        munmap(workspace.mapping, workspace.mapped);
+        p.forced = 0;
+        if (prepare_problem(&p))
+            run_prepared(&p);
+        release(workspace);
         free_problem(&p);
     }
     printf("%s problems on %s\n", arguments[2], gradops_isa());

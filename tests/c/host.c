@@ -42,6 +42,8 @@ static long solve(int number, int threads) {
     size_t size;
     make_problem(&p, number);
     p.options.num_threads = threads;
+    if (number % 2)
+        prepare_problem(&p);
     REQUIRE(call(&p, &size, NULL, 0) == GRADOPS_OK);
     void *workspace = malloc(size + 1);
     long before = allocations;
@@ -100,8 +102,10 @@ static void failed_allocation(void) {
         size_t size;
         make_problem(&p, number);
         p.options.num_threads = 1;
+        int is_prepared = number % 2 && prepare_problem(&p);
         REQUIRE(call(&p, &size, NULL, 0) == GRADOPS_OK);
         out_of_memory = 1;
+        REQUIRE(!is_prepared || create_layer(&p) == GRADOPS_ERROR_MEMORY);
         REQUIRE(call(&p, NULL, NULL, 0) == (size ? GRADOPS_ERROR_MEMORY : GRADOPS_OK));
         out_of_memory = 0;
         free_problem(&p);

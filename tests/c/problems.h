@@ -35,6 +35,9 @@ typedef struct {
     const gradops_tensor *tensors[4];
     Array *indices; /* that the caller gives, if any */
     gradops_conv_desc conv;
+    gradops_conv_layer *layer; /* runs the convolution instead, once it is prepared */
+    Array bias;
+    double largest; /* of the sums before they were clipped */
     gradops_pad_desc pad;
     gradops_padding padding; /* which replication does without */
     gradops_pool_desc pool;
@@ -49,6 +52,10 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
 #define PHASE(name, ...)                                                                           \
     size ? gradops_##name##_workspace_size(__VA_ARGS__, &p->options, size)                         \
          : gradops_##name(__VA_ARGS__, &p->options, workspace, capacity)
+    if (p->layer)
+        return size
+                   ? gradops_conv_layer_workspace_size(p->layer, t[0], t[2], &p->options, size)
+                   : gradops_conv_layer_run(p->layer, t[0], t[2], &p->options, workspace, capacity);
     if (p->transposed && p->kind == CONV_INPUT)
         return PHASE(conv_transpose, &p->conv, t[0], t[1], NULL, t[2]);
     if (p->transposed && p->kind == CONV)
@@ -204,6 +211,36 @@ static void make_conv(Problem *p, int dtype) {
                     *xi += *yi * (p->transposed ? *wi : conj(*wi));
             }
     }
+}
+
+static const double CLIP[] = {-3, 40};
+
+/* Replaces the problem's layer, if a new one can be made. */
+static gradops_status create_layer(Problem *p) {
+    gradops_conv_layer *old = p->layer;
+    int is_real = real_dtype(p->bias.tensor.dtype) == p->bias.tensor.dtype;
+    gradops_status status = gradops_conv_layer_create(
+        &p->conv, p->tensors[0], p->tensors[1], &p->bias.tensor, is_real ? CLIP : NULL, &p->layer);
+    REQUIRE((p->layer == old) == (status != GRADOPS_OK));
+    gradops_conv_layer_destroy(status ? NULL : old);
+    return status;
+}
+
+/* Turns a plain convolution into a prepared one, with a bias and a clip. */
+static int prepare_problem(Problem *p) {
+    Array *y = &p->arrays[2];
+    if (p->kind != CONV || p->transposed)
+        return 0;
+    make_array(&p->bias, y->tensor.dtype, 1, y->shape + 1, 0);
+    for (int64_t at = 0; at < y->count; at++) {
+        p->largest = fmax(p->largest, cabs(y->values[at]));
+        y->values[at] += p->bias.values[at / (y->count / y->shape[0] / y->shape[1]) % y->shape[1]];
+        if (real_dtype(y->tensor.dtype) == y->tensor.dtype)
+            y->values[at] = fmin(fmax(creal(y->values[at]), CLIP[0]), CLIP[1]);
+    }
+    memset(y->memory.start, 0xff, y->memory.size);
+    REQUIRE(create_layer(p) == GRADOPS_OK);
+    return 1;
 }
 
 static int64_t padded_from(int64_t cell, int64_t size, int64_t mode) {
@@ -408,7 +445,7 @@ static void make_problem(Problem *p, int problem_seed) {
 static void check_answer(const Problem *p) {
     int tiled = p->kind < CONV_BIAS && (p->conv.algorithm == GRADOPS_WINOGRAD || p->forced);
     for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++) {
-        double rounding = itemsize(a) == 2 ? 0x1p-8 : 0x1p-24, largest = 16;
+        double rounding = itemsize(a) == 2 ? 0x1p-8 : 0x1p-24, largest = fmax(p->largest, 16);
         for (int64_t flat = 0; flat < a->count; flat++)
             largest = fmax(largest, tiled ? cabs(a->values[flat]) : 0);
         for (int64_t flat = 0; flat < a->count; flat++)
@@ -421,4 +458,7 @@ static void check_answer(const Problem *p) {
 static void free_problem(Problem *p) {
     for (int at = 0; at < p->count; at++)
         free_array(&p->arrays[at]);
+    if (p->layer)
+        free_array(&p->bias);
+    gradops_conv_layer_destroy(p->layer);
 }

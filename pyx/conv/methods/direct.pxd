@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
 
 from pyx.base.view cimport AXES, View
+from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport Block, Job
 from pyx.conv.patch cimport Patch, PatchState
 
@@ -31,4 +32,5 @@ cdef struct DirectState:
 cdef extern void sum_direct(
     const Job *, const Block *, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil
+cdef extern void pack_direct(const Job *, const Correlation *, char *, char *) noexcept nogil
 cdef extern View view_direct(const Job *, const Block *, char *sums) noexcept nogil

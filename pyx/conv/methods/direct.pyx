@@ -10,36 +10,45 @@
 from libc.string cimport memcmp, memcpy, memset
 
 from pyx.base.boxes cimport pack_box, volume
-from pyx.base.copy cimport store_view
 from pyx.base.numbers cimport KIB, ceil_div, even_step, magnitude
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, scalar_view
-from pyx.conv.correlation cimport Correlation
+from pyx.conv.finish cimport store_addends
 from pyx.conv.method cimport take_block, take_chunk
 from pyx.conv.patch cimport (
     Windows, lies_inside, load_in_blocks, load_patch, source_span, windows_of,
 )
 from pyx.conv.product cimport (
-    Lookahead, count_strips, fill_offsets, look_ahead_to, multiply, new_strip, pace_lookahead,
-    reset_lookahead,
+    Lookahead, count_strips, fill_offsets, look_ahead_to, look_ahead_to_panels, multiply, new_strip,
+    pace_lookahead, reset_lookahead,
 )
 from pyx.conv.sparse cimport multiply_sparse
 from pyx.headers cimport Kernels, Strip
 
 
-cdef void pack_filter(
-    const Direct *own, const Correlation *chunk, char *panels, DirectState *state
+cdef void pack_direct(
+    const Job *job, const Correlation *chunk, char *panels, char *_scratch
 ) noexcept nogil:
     """Panels are [term][lane]. Lanewise, there is one for each column."""
+    cdef const Direct *own = <const Direct *>job.layout.room
     cdef View packed = scalar_view(panels, chunk.kernels.dtype)
+    pack_box(&packed, chunk.filter.shape, TERM, own.term_stride)
+    packed.strides[COLUMN] = own.panel_stride
+    load_in_blocks(
+        chunk.kernels, &packed, &chunk.filter, GROUP if own.lanewise else COLUMN, own.panel_lanes
+    )
+
+
+cdef void pack_filter(
+    const Job *job, const Correlation *chunk, char *panels, DirectState *state
+) noexcept nogil:
+    cdef const Direct *own = <const Direct *>job.layout.room
     cdef int lane_axis = GROUP if own.lanewise else COLUMN
     if chunk.filter.shape[lane_axis] % chunk.kernels.lanes and (
         own.keeps_filter or not state.panels_used
     ):
         memset(panels, 0, own.panels_size)  # subnormal litter in spare lanes would be slow
         state.panels_used = True
-    pack_box(&packed, chunk.filter.shape, TERM, own.term_stride)
-    packed.strides[COLUMN] = own.panel_stride
-    load_in_blocks(chunk.kernels, &packed, &chunk.filter, lane_axis, own.panel_lanes)
+    pack_direct(job, chunk, panels, NULL)
 
 
 cdef bint reads_in_place(const Direct *own, const Correlation *chunk) noexcept nogil:
@@ -121,7 +130,12 @@ cdef void look_ahead(
     cdef Windows windows = windows_of(&chunk)
     cdef View span = source_span(&chunk.source, &windows)
     look_ahead_to(&ahead.operands[0], &span)
-    if with_filter:
+    if block.packed:
+        look_ahead_to_panels(
+            &ahead.operands[1], job, block, block.packed + number * job.layout.panel_bytes,
+            job.layout.panel_bytes,
+        )
+    elif with_filter:
         look_ahead_to(&ahead.operands[1], &chunk.filter)
 
 
@@ -168,7 +182,7 @@ cdef void sum_direct(
     cdef const Kernels *kernels = job.whole.kernels
     cdef DirectState *state = <DirectState *>scratch
     cdef Lookahead *ahead = <Lookahead *>(scratch + own.ahead_at)
-    cdef bint packs = state.kept_filter != block.filter_number + 1
+    cdef bint packs = not block.packed and state.kept_filter != block.filter_number + 1
     cdef char *panels = scratch + own.panels_at
     if not state.started:
         reset_lookahead(ahead)
@@ -183,14 +197,19 @@ cdef void sum_direct(
     product.sums, product.sums_stride = sums, own.sums_stride
     product.unsigned_zeros = own.skips_zeros
     cdef const View *result = &block.part.result
+    cdef const View *addend = &block.part.addend
+    cdef const char *bias = NULL
     cdef bint adds = False
     if sums_in_place(job):
         product.sums, product.targets = result.data, <int64_t *>(scratch + own.targets_at)
         list_offsets(&state.listed_targets, scratch + own.targets_at, result.shape, result.strides)
         adds = block.part.adds
-        if adds and block.part.addend.data != result.data:
-            store_view(kernels, result, &block.part.addend)
-    if product.row_count <= kernels.tile_rows and cells_of(&job.whole.filter) == 1:
+        if adds and addend.data != result.data:
+            if addend.strides[COLUMN] == kernels.itemsize:
+                bias, adds = addend.data, block.part.accumulates
+            else:
+                store_addends(&block.part)
+    if packs and product.row_count <= kernels.tile_rows and cells_of(&job.whole.filter) == 1:
         if has_whole_vectors(job, &job.whole.filter):  # each is used once, so packing is a waste
             packs, panels = False, NULL
             product.term_stride = job.whole.filter.strides[TERM]
@@ -202,12 +221,16 @@ cdef void sum_direct(
         take_chunk(&chunk, job, block, number)
         if own.keeps_filter and panels:
             panels = scratch + own.panels_at + number * own.panels_size
-        if packs:
-            pack_filter(own, &chunk, panels, state)
+        if block.packed:
+            panels = <char *>block.packed + number * job.layout.panel_bytes
+        elif packs:
+            pack_filter(job, &chunk, panels, state)
         product.filter = panels if panels else chunk.filter.data
         product.source = prepare_source(own, &chunk, scratch)
         product.term_count = volume(chunk.filter.shape, TERM)
         product.overwrite = number == first and not adds
+        product.bias = bias if number == first else NULL
+        product.bounds = block.part.bounds if product.targets and number + 1 == end else NULL
         if own.lanewise:
             multiply_lanewise(own, &chunk, &product)
             continue

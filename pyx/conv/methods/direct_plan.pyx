@@ -14,7 +14,7 @@ from pyx.base.view cimport (
     AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, X, Y, Z, cells_of, count_of, set_axis, subsample,
     swap_axes,
 )
-from pyx.conv.method cimport count_tasks, move_cycles, uncut_layout
+from pyx.conv.method cimport between_panels, count_tasks, move_cycles, uncut_layout, with_fetching
 from pyx.conv.methods.direct cimport Direct, DirectState
 from pyx.conv.patch cimport Patch, Windows, lies_inside, shape_patch, windows_of
 from pyx.conv.product cimport Lookahead, product_cycles
@@ -32,6 +32,7 @@ cdef enum:
     FEWEST_TERMS = 128
     FEWEST_HIDDEN_CHANNELS = 16
     CHUNK_TERMS = 512  # also the most that are summed in registers
+    PACKED_TERMS = 576  # 64 channels of a 3x3 filter
 
     # Lanewise, a planar source is best read as one vector of long planes, and an interleaved one
     # as a few cells of many groups.
@@ -120,9 +121,10 @@ cdef void size_patch(Direct *own, const Layout *layout, const Correlation *c) no
 
 
 cdef void size_blocks(
-    Direct *own, Layout *layout, const Kernels *kernels, int64_t rows, int64_t lanes
+    Direct *own, Layout *layout, const Correlation *c, int64_t rows, int64_t lanes
 ) noexcept nogil:
     """Cuts even blocks of at most so many rows and lanes."""
+    cdef const Kernels *kernels = c.kernels
     cdef Tiling *blocks = &layout.blocks
     cdef int64_t panel = min(kernels.lanes * kernels.tile_vectors, round_up(lanes, kernels.lanes))
     fit_boxes(blocks, ROW, rows)
@@ -131,6 +133,8 @@ cdef void size_blocks(
         fit_axis(blocks, COLUMN, LANEWISE_COLUMNS)
         lanes = blocks.step[GROUP] * blocks.step[COLUMN]
     else:
+        if c.is_packed and lanes < blocks.size[COLUMN] and panel & (panel - 1):
+            lanes = panel = kernels.lanes  # so that no block straddles two panels
         lanes = min(round_up(even_step(blocks.size[COLUMN], lanes), panel), blocks.size[COLUMN])
         blocks.step[COLUMN] = lanes
     own.sums_stride = uncrowded(round_up(lanes, kernels.lanes) * kernels.itemsize)
@@ -145,6 +149,8 @@ cdef inline bint is_wide(const Correlation *c) noexcept nogil:
 
 cdef inline int64_t column_bytes(const Correlation *c) noexcept nogil:
     """A source that is read with a stride is costly to load too."""
+    if c.is_packed:
+        return COLUMN_BYTES
     return WIDE_COLUMN_BYTES if is_wide(c) or c.filter_step[X] > 1 else COLUMN_BYTES
 
 
@@ -164,6 +170,8 @@ cdef void cut_chunks(Direct *own, Layout *layout, const Correlation *c) noexcept
         own.pass_terms = INTERLEAVED_PASS_TERMS
     elif own.lanewise:
         terms = PLANAR_TERMS
+    elif c.is_packed:
+        terms = PACKED_TERMS
     elif own.interleaved and cells_of(&c.result) == 1:
         terms = budget.strip // LINE
     else:
@@ -180,7 +188,7 @@ cdef void cut_blocks(
 ) noexcept nogil:
     """Halves the largest blocks until their patch fits the cache and there are enough tasks."""
     cdef const Kernels *kernels = c.kernels
-    cdef int64_t rows = WIDE_ROWS if is_wide(c) else MOST_ROWS
+    cdef int64_t rows = WIDE_ROWS if is_wide(c) and not c.is_packed else MOST_ROWS
     cdef int64_t lanes = column_bytes(c) // kernels.itemsize
     cdef int64_t fewest_lanes = FEWEST_COLUMN_BYTES // kernels.itemsize
     if own.lanewise:
@@ -190,7 +198,10 @@ cdef void cut_blocks(
         lanes = INTERLEAVED_GROUP_BYTES // kernels.itemsize if own.interleaved else 0
         lanes = max(lanes // c.result.shape[COLUMN], fewest_lanes)
     # Blocks of few groups would each read a little of every interleaved cell, so slabs come first.
-    size_blocks(own, layout, kernels, FEWEST_ROWS, lanes if own.lanewise else fewest_lanes)
+    if c.is_packed:
+        size_blocks(own, layout, c, 2 * kernels.tile_rows, kernels.lanes)
+    else:
+        size_blocks(own, layout, c, FEWEST_ROWS, lanes if own.lanewise else fewest_lanes)
     cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE), most_slabs = min(
         count_boxes(&layout.chunks, TERM), volume(layout.chunks.size, TERM) // SLAB_TERMS
     )
@@ -200,7 +211,7 @@ cdef void cut_blocks(
 
     cdef bint too_large, too_few
     while True:
-        size_blocks(own, layout, kernels, rows, lanes)
+        size_blocks(own, layout, c, rows, lanes)
         size_patch(own, layout, c)
         rows = volume(layout.blocks.step, ROW)
         lanes = layout.blocks.step[GROUP if own.lanewise else COLUMN]
@@ -239,13 +250,20 @@ cdef void lay_out_direct(
         own.panel_lanes = layout.blocks.step[GROUP]
         own.term_stride = uncrowded(own.panel_lanes * kernels.itemsize)
     else:
-        own.panel_lanes = min(kernels.lanes * kernels.tile_vectors, round_up(panels, kernels.lanes))
+        own.panel_lanes = min(kernels.lanes * kernels.tile_vectors, round_up(
+            c.result.shape[COLUMN] if c.is_packed else panels, kernels.lanes
+        ))
         own.term_stride = own.panel_lanes * kernels.itemsize
         panels = ceil_div(panels, own.panel_lanes)
     own.panel_stride = odd_lines(terms * own.term_stride)
     own.panels_size = panels * own.panel_stride
+    layout.units[GROUP if lanewise else COLUMN] = kernels.lanes
+    layout.units[ROW] = layout.units[Z] = layout.units[Y] = layout.units[X] = 1
+    if c.is_packed:
+        layout.panel_columns, layout.panel_bytes = own.panel_lanes, own.panel_stride
+        own.panel_stride, own.panels_size = between_panels(layout), 0
     layout.span = max(SPAN_PASSES // ceil_div(terms, own.pass_terms), 1)
-    own.keeps_filter = (
+    own.keeps_filter = not c.is_packed and (
         layout.reduction.slabs == 1 and count_boxes(&layout.blocks, ROW) > 1
         and chunks <= layout.span and chunks * own.panels_size <= KEPT_FILTER_BYTES
     )
@@ -264,7 +282,8 @@ cdef void lay_out_direct(
 cdef void lay_out_product(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
-    lay_out_direct(layout, c, cycles, threads, False, c.source.strides[ROW] == c.kernels.itemsize)
+    cdef bint interleaved = c.source.strides[ROW] == c.kernels.itemsize and not c.is_packed
+    lay_out_direct(layout, c, cycles, threads, False, interleaved)
 
 
 cdef void lay_out_sparse(
@@ -306,6 +325,8 @@ cdef double estimate_direct(const Correlation *c, bint lanewise) noexcept nogil:
             c, &c.source, cells * min(lanes, layout.blocks.step[GROUP]), GROUP, lanes
         )
     cdef double packed = <double>count_of(&c.filter) * (1 if own.keeps_filter else down)
+    if c.is_packed:
+        products, packed = with_fetching(c, products, count_of(&c.filter)), 0
     return (
         products + turns * tuning().cycles.chunk + source
         + move_cycles(c, &c.filter, packed, lane_axis, lanes)

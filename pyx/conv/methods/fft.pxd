@@ -11,4 +11,5 @@ cdef extern void lay_out_fft(Layout *, const Correlation *, double, int threads)
 cdef extern void sum_fft(
     const Job *, const Block *, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil
+cdef extern void pack_fft(const Job *, const Correlation *, char *, char *) noexcept nogil
 cdef extern View view_fft(const Job *, const Block *, char *sums) noexcept nogil

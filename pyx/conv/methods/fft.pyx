@@ -20,7 +20,7 @@ from pyx.conv.correlation cimport suppose_adjacent
 from pyx.conv.fourier cimport (
     SHORTEST, Fourier, from_spectrum, list_roots, plan_fourier, to_spectrum,
 )
-from pyx.conv.method cimport move_cycles, take_chunk, uncut_layout
+from pyx.conv.method cimport between_panels, move_cycles, take_chunk, uncut_layout
 from pyx.conv.patch cimport Patch, PatchState, Windows, load_patch, shape_patch, windows_of
 from pyx.headers cimport Costs
 
@@ -99,7 +99,7 @@ cdef double fit_channels(Layout *layout, const Correlation *c, int64_t length) n
         1 + 0.25 * size / tuning().bytes.patch
     )
     cdef double transform = level * (log2_of(length) + 8) + cost.chunk / 4
-    cdef double filters = chunks * columns / (down if own.keeps_filter else 1)
+    cdef double filters = 0 if c.is_packed else chunks * columns / (down if own.keeps_filter else 1)
     return count_boxes(&layout.blocks, SAMPLE) * (
         (chunks * rows + filters + rows * columns) * transform + chunks * rows * columns * 6 * level
         + move_cycles(c, &c.source, chunks * rows * patch_cells(layout), X, c.source.shape[X])
@@ -154,7 +154,8 @@ cdef void lay_out_fft(
         cycles, blocks, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks),
         <double>blocks * r.sums_bytes,
     )
-    own.keeps_filter &= r.slabs == 1
+    own.keeps_filter &= r.slabs == 1 and not c.is_packed
+    layout.panel_columns, layout.panel_bytes = 1, own.fourier.size
 
     cdef int64_t used = round_up(sizeof(FftState), LINE)
     cdef int64_t columns_size = layout.blocks.step[COLUMN] * own.fourier.size
@@ -167,9 +168,18 @@ cdef void lay_out_fft(
     r.scratch_bytes = used
 
 
-cdef void transform_filters(
-    const Fft *own, const Correlation *chunk, char *spectra, char *scratch
+cdef void list_roots_once(const Fft *own, char *scratch) noexcept nogil:
+    cdef FftState *state = <FftState *>scratch
+    if not state.has_roots:
+        list_roots(&own.fourier, scratch + own.roots_at)
+        state.has_roots = True
+
+
+cdef void pack_fft(
+    const Job *job, const Correlation *chunk, char *spectra, char *scratch
 ) noexcept nogil:
+    cdef const Fft *own = <const Fft *>job.layout.room
+    list_roots_once(own, scratch)
     cdef View filter, cells = own.patch.view
     cdef int64_t column
     cells.data = scratch + own.cells_at
@@ -184,7 +194,8 @@ cdef void transform_filters(
 
 
 cdef void add_products(
-    const Fft *own, const Correlation *chunk, const char *filters, bint overwrite, char *scratch
+    const Fft *own, const Correlation *chunk, const char *filters, int64_t column_stride,
+    bint overwrite, char *scratch,
 ) noexcept nogil:
     cdef Windows windows = windows_of(chunk)
     cdef PatchState state
@@ -199,7 +210,7 @@ cdef void add_products(
         for column in range(columns):
             chunk.kernels.multiply_spectra(
                 scratch + own.products_at + (row * columns + column) * size,
-                scratch + own.source_at, filters + column * size, size // 2, overwrite,
+                scratch + own.source_at, filters + column * column_stride, size // 2, overwrite,
             )
 
 
@@ -226,16 +237,17 @@ cdef void sum_fft(
     cdef const Fft *own = <const Fft *>job.layout.room
     cdef FftState *state = <FftState *>scratch
     cdef char *filters = scratch + own.filters_at
-    if not state.has_roots:
-        list_roots(&own.fourier, scratch + own.roots_at)
-        state.has_roots = True
+    cdef int64_t column_stride = between_panels(&job.layout) if block.packed else own.fourier.size
+    list_roots_once(own, scratch)
     cdef Correlation chunk
     cdef int64_t number
     for number in range(first, end):
         take_chunk(&chunk, job, block, number)
-        if state.kept_filter != block.filter_number + 1:
-            transform_filters(own, &chunk, filters, scratch)
-        add_products(own, &chunk, filters, number == first, scratch)
+        if block.packed:
+            filters = <char *>block.packed + number * own.fourier.size
+        elif state.kept_filter != block.filter_number + 1:
+            pack_fft(job, &chunk, filters, scratch)
+        add_products(own, &chunk, filters, column_stride, number == first, scratch)
         if own.keeps_filter:
             filters += job.layout.blocks.step[COLUMN] * own.fourier.size
     if own.keeps_filter:

@@ -12,10 +12,11 @@ from libc.string cimport memset
 
 from pyx.base.borrow cimport borrow_rows
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, tiling_of
-from pyx.base.copy cimport load_view, store_view
+from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport real
 from pyx.base.numbers cimport KIB, ceil_div, clip, part_start, round_up
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, Y, Z, count_of
+from pyx.conv.finish cimport store_addends
 from pyx.conv.method cimport take_chunk
 from pyx.headers cimport MOST_STENCIL_SIDE, Kernels, Stencil, StencilColumn
 
@@ -111,6 +112,9 @@ cdef void slide_down(
             one.tile[0] = part_start(taps, tiles, tile + 1) - first_tap
             first_tap = phase + first_tap * stride
             one.taps = s.taps + first_tap * operands.taps.strides[Y]
+            one.bounds = (
+                s.bounds if phase + 1 == min(stride, y.taps) and tile + 1 == tiles else NULL
+            )
             for row in range(min(y.dilation, y.positions)):
                 origin = c.origin[Y] + row + first_tap * y.dilation
                 one.height = ceil_div(y.positions - row, y.dilation)
@@ -144,6 +148,9 @@ cdef void slide_planes(Stencil s, const Correlation *c, const Operands *operands
         if not at.start[TERM] and not at.start[Y]:
             one.overwrite = s.overwrite
             one.bias = s.bias + at.start[COLUMN] * c.addend.strides[COLUMN] if s.bias else NULL
+        one.bounds = NULL
+        if at.start[TERM] + 1 == planes.size[TERM] and at.start[Y] + 1 == planes.size[Y]:
+            one.bounds = s.bounds
         slide_down(one, c, operands, 0 <= depth < c.source.shape[Z])
 
 
@@ -181,9 +188,9 @@ cdef void start_results(Stencil *s, const Correlation *c) noexcept nogil:
     if addend.strides[Z] or addend.strides[Y] or addend.strides[X] or addend.strides[ROW] or (
         s.lanewise and addend.strides[GROUP] != c.kernels.itemsize
     ):
-        store_view(c.kernels, &c.result, addend)
+        store_addends(c)
     else:
-        s.overwrite, s.bias, s.bias_stride = True, addend.data, addend.strides[GROUP]
+        s.overwrite, s.bias, s.bias_stride = not c.accumulates, addend.data, addend.strides[GROUP]
 
 
 cdef void sum_chunk(const Job *job, const Correlation *c, char *sums, char *scratch) noexcept nogil:
@@ -229,6 +236,7 @@ cdef void sum_chunk(const Job *job, const Correlation *c, char *sums, char *scra
             s.count = list_groups(columns, &s, c, &operands, first_tap)
         else:
             s.count = list_positions(columns, &s, c, first_tap)
+        s.bounds = c.bounds if tile + 1 == tiles else NULL
         slide_planes(s, c, &operands)
         s.overwrite, s.bias = False, NULL
 

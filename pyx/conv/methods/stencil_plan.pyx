@@ -9,9 +9,10 @@ from libc.stdint cimport INT64_MAX, int64_t
 from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, tiling_of, volume
 from pyx.base.call cimport room_for
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport KIB, LINE, ceil_div, claim, clip, round_up
+from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, claim, clip, round_up
 from pyx.base.reduction cimport choose_slabs
 from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Y, Z, cells_of, count_of
+from pyx.conv.correlation cimport swap_spatial
 from pyx.conv.method cimport count_tasks
 from pyx.conv.methods.stencil cimport StencilAxis, StencilPlan, axis_of, positions_per_column
 from pyx.headers cimport Costs, Kernels, StencilColumn
@@ -25,6 +26,8 @@ cdef enum:
     PLANAR_GROUPS = 48
     FEWEST_GROUPS = 8  # before slabs are cut
     LANEWISE_ROWS = 8  # each is a stream for the hardware's prefetching
+    CACHED_ROWS = 128
+    CACHED_BYTES = 8 * MIB
     LANEWISE_GROUP_BYTES = 4096
     LANEWISE_COLUMNS = 512
     TAPS_BYTES = 256 * KIB  # of a block's sums or weights
@@ -33,7 +36,12 @@ cdef enum:
     TASKS_PER_THREAD = 4
 
 
-cdef bint takes_groups(Correlation *c) noexcept nogil:
+cdef inline bint is_cached(const Correlation *c) noexcept nogil:
+    """Whether the layer before is likely to have left the source in the last cache."""
+    return c.is_prepared and count_of(&c.source) * c.kernels.itemsize <= CACHED_BYTES
+
+
+cdef bint takes_any_stencil(Correlation *c) noexcept nogil:
     """Copying another dtype would lose the gain."""
     cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
     cdef int axis
@@ -47,9 +55,16 @@ cdef bint takes_groups(Correlation *c) noexcept nogil:
     )
 
 
+cdef bint takes_groups(Correlation *c) noexcept nogil:
+    """Long slides along the rows are fastest in the cache, and keep off another thread's rows."""
+    if is_cached(c) and c.result.shape[X] > 1:
+        swap_spatial(c, Y, X)
+    return takes_any_stencil(c)
+
+
 cdef bint takes_rows(Correlation *c) noexcept nogil:
     cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
-    if not takes_groups(c) or c.source_step[Z] > 1:
+    if not takes_any_stencil(c) or c.source_step[Z] > 1:
         return False
     if x.stride == c.source_step[X] == c.source_step[Y] == 1:
         return True
@@ -65,7 +80,7 @@ cdef void cut_positions(Tiling *tiling, const Correlation *c, bint lanewise) noe
         tuning().bytes.panel // itemsize // tiling.size[X], PLANAR_ROWS // 3, PLANAR_ROWS
     )
     if lanewise:
-        rows, width = LANEWISE_ROWS, LANEWISE_COLUMNS // ceil_div(
+        rows, width = CACHED_ROWS if is_cached(c) else LANEWISE_ROWS, LANEWISE_COLUMNS // ceil_div(
             min(c.result.shape[GROUP], LANEWISE_GROUP_BYTES // itemsize), c.kernels.lanes
         )
     fit_axis(tiling, X, width)
@@ -183,6 +198,9 @@ cdef void lay_out_stencil(
     columns = columns * (layout.blocks.step[GROUP] // kernels.lanes) if lanewise else columns + 1
     own.lanewise, own.columns_at = lanewise, claim(&used, columns * sizeof(StencilColumn))
     own.weights_at = claim(&used, taps_bytes if lanewise and not c.results_are_taps else 0)
+    if not c.results_are_taps and c.source_step[X] == 1:
+        layout.units[GROUP], layout.units[Y] = fewest, 1
+        layout.units[X] = positions_per_column(c, lanewise)
     layout.state_bytes, layout.reduction.scratch_bytes = 0, used
 
 

@@ -1,12 +1,13 @@
 from libc.stdint cimport int64_t
 
 from pyx.base.view cimport AXES, ROW, View, X
+from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport Block, Job
 from pyx.conv.patch cimport Patch, PatchState
 
 
 cdef enum:
-    POINTS = 6  # along a tiled axis, or one fewer
+    POINTS = 6  # along a tiled axis, or up to two fewer
 
 # The results or the filter cells that one tile has along an axis: so many teeth, `gap` apart.
 # `gap` tiles interleave to fill a period. A plain axis has one tooth on both sides.
@@ -27,16 +28,18 @@ cdef struct Winograd:
     Operand source, filter
     bint keeps_filter  # all its chunks stay transformed, for the thread's next block
     int64_t sums_stride, products_stride  # between rows, and between points
-    int64_t products_at, rows_at, terms_at
+    int64_t products_at, rows_at, terms_at, ahead_at
 
 cdef struct WinogradState:
     PatchState source, filter
+    bint started
     int64_t kept_filter  # its filter_number plus one, once all its chunks are transformed
 
 
 cdef extern void sum_winograd(
     const Job *, const Block *, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil
+cdef extern void pack_winograd(const Job *, const Correlation *, char *, char *) noexcept nogil
 cdef extern View view_winograd(const Job *, const Block *, char *sums) noexcept nogil
 
 

@@ -13,10 +13,12 @@
 from pyx.base.boxes cimport pack_box
 from pyx.base.numbers cimport ceil_div, round_up
 from pyx.base.view cimport COLUMN, TERM, Y, Z, crop, scalar_view
-from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport take_chunk
 from pyx.conv.patch cimport PatchAxis, Window, Windows, cells_used, load_patch, windows_of
-from pyx.conv.product cimport multiply, new_strip, repeat_evenly, repeat_offsets
+from pyx.conv.product cimport (
+    Lookahead, count_strips, look_ahead_to_panels, multiply, new_strip, pace_lookahead,
+    repeat_evenly, repeat_offsets, reset_lookahead,
+)
 from pyx.headers cimport Kernels, Strip, Tiles
 
 
@@ -58,9 +60,10 @@ cdef void transform(
         channel += operand.patch.lanes
 
 
-cdef void transform_filter(
-    const Winograd *own, const Correlation *chunk, char *points, char *scratch
+cdef void pack_winograd(
+    const Job *job, const Correlation *chunk, char *points, char *scratch
 ) noexcept nogil:
+    cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const int64_t *strides = &own.filter.patch.view.strides[0]
     cdef int64_t *origins = <int64_t *>(scratch + own.filter.origins_at)
     cdef Windows windows
@@ -199,6 +202,10 @@ cdef void sum_winograd(
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const Kernels *kernels = job.whole.kernels
     cdef WinogradState *state = <WinogradState *>scratch
+    cdef Lookahead *ahead = <Lookahead *>(scratch + own.ahead_at) if block.packed else NULL
+    if ahead and not state.started:
+        reset_lookahead(ahead)
+        state.started = True
     cdef Strip product = new_strip()
     product.vectors = ceil_div(block.part.result.shape[COLUMN], kernels.lanes)
     product.term_stride = own.filter.block_lanes * kernels.itemsize
@@ -210,14 +217,22 @@ cdef void sum_winograd(
     for number in range(first, end):
         take_chunk(&chunk, job, block, number)
         transform_source(own, &chunk, &product, scratch)
-        if state.kept_filter != block.filter_number + 1:
-            transform_filter(own, &chunk, filter, scratch)
+        if block.packed:
+            filter = <char *>block.packed + number * job.layout.panel_bytes
+        elif state.kept_filter != block.filter_number + 1:
+            pack_winograd(job, &chunk, filter, scratch)
         product.overwrite = number == first
         for point in range(own.points):
             product.source = scratch + own.source.points_at + point * own.source.point_stride
             product.filter = filter + point * own.filter.point_stride
             product.sums = scratch + own.products_at + point * own.products_stride
-            multiply(kernels, False, &product, NULL)
+            if ahead:  # it may well come from memory, and the next point follows this one
+                look_ahead_to_panels(
+                    &ahead.operands[1], job, block, product.filter + own.filter.point_stride,
+                    own.filter.point_stride,
+                )
+                pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors) + 1)
+            multiply(kernels, False, &product, ahead)
         if own.keeps_filter:
             filter += own.points * own.filter.point_stride
     if own.keeps_filter:

@@ -3,6 +3,7 @@
 # Of a correlation's i and j, one counts taps and the other positions. A block or a chunk has a few
 # tiles of taps for many channels, or else many tiles of positions.
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
 from pyx.base.boxes cimport Tiling, count_boxes, fit_boxes, pack_box, volume
@@ -11,13 +12,13 @@ from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, clip, even_step, odd_lines, round_up
 from pyx.base.reduction cimport Reduction, choose_slabs
 from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of, scalar_view
-from pyx.conv.method cimport count_tasks, move_cycles, uncut_layout
+from pyx.conv.method cimport between_panels, count_tasks, move_cycles, uncut_layout, with_fetching
 from pyx.conv.methods.winograd cimport (
     POINTS, Comb, Operand, Winograd, WinogradState, count_all_tiles, count_points, count_tiles,
     period_of,
 )
 from pyx.conv.patch cimport Window, plan_patch_axis, shape_patch
-from pyx.conv.product cimport product_cycles
+from pyx.conv.product cimport Lookahead, product_cycles
 from pyx.headers cimport Costs, Kernels
 
 
@@ -29,6 +30,7 @@ cdef enum:
     CHANNEL_BYTES = 512  # of a block's columns, and of a weight gradient's rows
     FEWEST_CHANNEL_BYTES = 128  # unless threads would be idle
     FEWEST_ROWS = 4
+    FEWEST_POINTS = 4
     TAP_TILES = 4
     PLAIN_TAPS = 9
     PLAIN_DEPTH = 8
@@ -45,8 +47,8 @@ cdef int64_t taps_per_tile(int64_t taps) noexcept nogil:
     return 3 if 3 * ceil_div(taps, 3) <= 4 * ceil_div(taps, 4) else 4
 
 
-cdef bint cut_combs(Winograd *own, const Correlation *c) noexcept nogil:
-    """Tiles those of the last two axes that can be. False if none can.
+cdef void cut_combs_to(Winograd *own, const Correlation *c, int64_t points) noexcept nogil:
+    """Tiles those of the last two axes that can be, with at most so many points if the taps allow.
 
     A tile's source cells are evenly spaced. So with a dilation its positions lie that far apart,
     and with a stride its taps do.
@@ -65,14 +67,32 @@ cdef bint cut_combs(Winograd *own, const Correlation *c) noexcept nogil:
         if axis in (Y, X) and kernel // stride > 1 and min(stride, dilation) == 1:
             if stride * dilation <= room:
                 taps = Comb(taps_per_tile(ceil_div(kernel, stride)), stride)
-                positions = Comb(POINTS + 1 - taps.teeth, dilation)
+                positions = Comb(max(points + 1 - taps.teeth, 2), dilation)
                 fewer = Comb(max(positions.teeth - 1, 2), dilation)
-                if (POINTS - 1) * count_tiles(fewer, size) < POINTS * count_tiles(positions, size):
+                if points == POINTS and (
+                    (POINTS - 1) * count_tiles(fewer, size) < POINTS * count_tiles(positions, size)
+                ):
                     positions = fewer
                 room //= stride * dilation
         own.results[axis] = taps if c.results_are_taps else positions
         own.filters[axis] = positions if c.results_are_taps else taps
         own.points *= count_points(own, axis)
+
+
+cdef bint cut_combs(Winograd *own, const Correlation *c) noexcept nogil:
+    """False if no axis can be tiled. Smaller tiles take more products, but a prepared filter is
+    then smaller, and with few tiles it is the fetching that takes the time."""
+    cdef int64_t points, best = POINTS
+    cdef double cycles, fewest = INFINITY
+    for points in range(POINTS, FEWEST_POINTS - 1 if c.is_packed else POINTS, -1):
+        cut_combs_to(own, c, points)
+        cycles = own.points * count_all_tiles(own.filters, c.filter.shape) * with_fetching(
+            c, count_all_tiles(own.results, c.result.shape) * tuning().cycles.multiply_add,
+            c.kernels.lanes,
+        )
+        if cycles < 0.95 * fewest:
+            best, fewest = points, cycles
+    cut_combs_to(own, c, best)
     return own.points > 1
 
 
@@ -133,8 +153,11 @@ cdef void cut_chunks(const Winograd *own, Layout *layout, const Correlation *c) 
     cdef Tiling *chunks = &layout.chunks
     if c.results_are_taps:
         cut_positions(chunks, own.filters, TERM, scaled(own, CHUNK_TILES), c.result.shape[Z] > 1)
-    else:
-        cut_taps(chunks, own.filters, TERM, scaled(own, CHUNK_CHANNELS), c.kernels.lanes)
+        return
+    cdef int64_t channels = scaled(own, CHUNK_CHANNELS)
+    if c.is_packed:  # only the source takes room, so few tiles can have more channels
+        channels *= clip(BLOCK_TILES // count_all_tiles(own.results, c.result.shape), 1, 4)
+    cut_taps(chunks, own.filters, TERM, channels, c.kernels.lanes)
 
 
 cdef int64_t lay_out_operand(
@@ -193,10 +216,14 @@ cdef int64_t cut_blocks(
     for axis in range(Z, X + 1):
         own.filter.patch.axes[axis] = plan_patch_axis(Window(0, 1, 1, chunk[axis], 1))
         cells[axis] = chunk[axis]
-    cells[COLUMN] = columns
+    cells[COLUMN] = min(all_columns, panel) if c.is_packed else columns
     size = lay_out_operand(own, &own.filter, kernels, cells, terms, panel, &used)
     cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
-    own.keeps_filter = (
+    if c.is_packed:
+        layout.panel_columns, layout.panel_bytes, size = own.filter.block_lanes, size, 0
+        own.filter.block_stride = between_panels(layout)
+        own.ahead_at = claim(&used, sizeof(Lookahead))
+    own.keeps_filter = not c.is_packed and (
         layout.reduction.slabs == 1 and count_boxes(&layout.blocks, ROW) > 1 and chunks <= SPAN
         and chunks * size <= KEPT_FILTER_BYTES
     )
@@ -232,9 +259,12 @@ cdef double estimate_winograd(const Correlation *c) noexcept nogil:
     )
     if channels < kernels.lanes // 2:  # mostly empty vectors push the rest out of the cache
         tiles *= 2
-    cdef double filter_turns = 1 / down if own.keeps_filter else 1
+    cdef double filter_turns = 0 if c.is_packed else 1 / down if own.keeps_filter else 1
+    cdef double products = product_cycles(kernels, False, rows, vectors, terms, chunks)
+    if c.is_packed:
+        products = with_fetching(c, products, terms * columns)
     cdef double per_point = (
-        cost.point_product * product_cycles(kernels, False, rows, vectors, terms, chunks)
+        cost.point_product * products
         + cost.point_vector * chunks * tiles * ceil_div(channels, kernels.lanes)
         + cost.point_vector * (filter_turns * terms + rows) * vectors
     )
@@ -257,11 +287,16 @@ cdef void lay_out_winograd(
     layout.span, reduction.slabs = SPAN, 1
     cut_combs(own, c)
     cut_chunks(own, layout, c)
+    cdef int axis
+    for axis in range(ROW, X + 1):
+        layout.units[axis] = period_of(own.results[axis])
+    layout.units[COLUMN] = c.kernels.lanes
     # Where blocks have positions, a slab's extra sums cost more than a small block does.
     cut_blocks(own, layout, c, fewest if c.results_are_taps else FEWEST_ROWS, fewest)
     cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
     reduction.slabs = choose_slabs(
-        cycles, finest, count_boxes(&layout.chunks, TERM), <double>finest * reduction.sums_bytes
+        cycles, finest, 1 if c.is_packed else count_boxes(&layout.chunks, TERM),
+        <double>finest * reduction.sums_bytes,
     )
 
     cdef int64_t rows = most_rows(own, c), columns = CHANNEL_BYTES // c.kernels.itemsize
