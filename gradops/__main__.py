@@ -21,8 +21,12 @@ def main() -> None:
     folder = gradops.get_library_dir()
     flags = [f"-I{gradops.get_include()}"] if arguments.cflags else []
     if arguments.libs:
-        rpath = ["-Xlinker", f"-rpath={folder}"] if "," in folder else [f"-Wl,-rpath,{folder}"]
-        flags += [f"-L{folder}", *rpath, "-lgradops"]
+        rpath = (
+            ["-Xlinker", "-rpath", "-Xlinker", folder]
+            if "," in folder
+            else [f"-Wl,-rpath,{folder}"]
+        )
+        flags += [f"-L{folder}", *([] if os.name == "nt" else rpath), "-lgradops"]
     if flags:
         # The shell's $(...) keeps quotes, so they are only for a folder that it would split anyway.
         line = shlex.join(flags) if any(map(str.isspace, folder)) else " ".join(flags)

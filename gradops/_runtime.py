@@ -19,7 +19,7 @@ def info() -> Info:
 
 
 def get_library_dir() -> str:
-    """The folder of libgradops.so, its CMake package file and its pkg-config file."""
+    """The folder of the C library, its CMake package file and its pkg-config file."""
     return os.path.dirname(os.path.abspath(__file__))
 
 

@@ -12,10 +12,11 @@ import pytest
 from reference import Layer, wide
 
 ROOT = Path(__file__).resolve().parent.parent
+CC = os.environ.get("CC", "cc")  # that built the library
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 REAL_FLOATS = [np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.float16), BFLOAT16]
 FLOATS = [*REAL_FLOATS, np.dtype(np.complex64), np.dtype(np.complex128)]
-INTEGERS = [np.dtype(code) for code in "?bBhHiIlL"]
+INTEGERS = [np.dtype(code) for code in ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]]
 
 
 def pick(rng, options):
@@ -114,14 +115,14 @@ def random_layer(rng, winograd=False, plain=False):
             return layer
 
 
-def run(*command, env=None, **options):
+def run(*command, env=None, limit=600, **options):
     """Runs a program that must succeed, and returns what it printed."""
     done = subprocess.run(
         [str(word) for word in command],
         env=None if env is None else {**os.environ, **env},
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=limit,
         check=False,
         **options,
     )
@@ -142,7 +143,7 @@ def need(*programs):
 
 
 def build_library(name, *options, **env):
-    """Builds libgradops.so alone, and returns its folder. Unchanged objects are reused."""
+    """Builds the C library alone, and returns its folder. Unchanged objects are reused."""
     folder = ROOT / "build" / name
     run(
         sys.executable,
@@ -158,7 +159,7 @@ def build_library(name, *options, **env):
     return folder / "gradops"
 
 
-def build_program(source, library, program, *flags, cc="cc"):
+def build_program(source, library, program, *flags, cc=CC):
     linking = [f"-L{library}", f"-Wl,-rpath,{library}", "-lgradops", "-lm"]
     run(
         cc,

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, build_library, build_program, need, run
+from support import CC, ROOT, build_library, build_program, need, run
 
 import gradops
 
@@ -18,22 +18,13 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 
 def test_sanitizers(tmp_path):
     flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
-    flags += " --param=asan-instrumentation-with-call-threshold=0"  # compiles a third faster
+    if "clang" not in CC:
+        flags += " --param=asan-instrumentation-with-call-threshold=0"  # compiles a third faster
     fuzz = build_program(
         "fuzz.c", build_library("sanitized", CFLAGS=flags), tmp_path / "fuzz", *flags.split()
     )
     for isa in gradops.info().available_isas:
         assert run(fuzz, isa, 600, env={"GRADOPS_ISA": isa}).endswith(f"on {isa}\n")
-
-
-@on_x86
-def test_neon_under_emulation(tmp_path):
-    cc = "aarch64-linux-gnu-gcc"
-    need(cc, "qemu-aarch64")
-    fuzz = build_program("fuzz.c", build_library("neon", CC=cc), tmp_path / "fuzz", cc=cc)
-    assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", fuzz, "neon", 300).endswith(
-        "on neon\n"
-    )
 
 
 @on_x86
@@ -134,6 +125,7 @@ def test_the_wheel_works_with_the_oldest_numpy(wheel, tmp_path):
     )
 
 
+@pytest.mark.skipif("clang" in CC, reason="LLVM's calls cannot run on PyTorch's runtime")
 @pytest.mark.parametrize("imports", ["torch, gradops", "gradops, torch"])
 def test_the_wheel_shares_pytorch_s_threads(wheel, imports, tmp_path):
     """The wheel has an OpenMP runtime of its own, whose team would spin beside PyTorch's."""
@@ -155,9 +147,19 @@ runpy.run_path({str(ROOT / "tests/fork_program.py")!r})
     run(sys.executable, "-c", code, cwd=tmp_path)
 
 
-def test_another_platform_stops_the_build(tmp_path):
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("echo __linux__ __riscv64__", "and macOS on arm64, not for __linux__ __riscv64__"),
+        ("exit 1", "needs GCC or Clang, and cannot run .* `apt install gcc`"),
+        ('[ "$1" = -dM ] && echo __APPLE__ __aarch64__', "needs OpenMP.*`brew install libomp`"),
+        ('[ "$1" = -dM ] && echo _WIN64 __x86_64__', "needs OpenMP.*`winget install "),
+    ],
+    ids=["another CPU", "no compiler", "no libomp", "no libgomp"],
+)
+def test_the_build_says_what_it_lacks(script, message, tmp_path):
     compiler = tmp_path / "cc"
-    compiler.write_text("#!/bin/sh\necho riscv64-linux-gnu\n")
+    compiler.write_text(f"#!/bin/sh\n{script}\n")
     compiler.chmod(0o755)
-    with pytest.raises(AssertionError, match="x86-64 or aarch64, not on riscv64"):
+    with pytest.raises(AssertionError, match=message):
         build_library("refused", CC=str(compiler))

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 
 import numpy as np
 import pytest
@@ -128,7 +129,14 @@ def between_guard_pages(array, at_end=False):
     inside = memory[page + slack * at_end :][: array.nbytes].view(array.dtype).reshape(array.shape)
     inside[...] = array
     for guard in (memory, memory[-page:]):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), page, 0) == 0
+        start = ctypes.c_void_p(guard.ctypes.data)
+        if os.name == "nt":
+            no_access, before = 1, ctypes.c_uint32()
+            assert ctypes.windll.kernel32.VirtualProtect(
+                start, page, no_access, ctypes.byref(before)
+            )
+        else:
+            assert ctypes.CDLL(None).mprotect(start, page, 0) == 0
     return inside
 
 

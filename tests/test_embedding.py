@@ -161,7 +161,12 @@ def test_a_line_that_can_raise_stops_the_build(tmp_path):
     run(sys.executable, "-m", "cython", "-3", "unchecked.pyx", cwd=tmp_path)
     rewrite = runpy.run_path(str(ROOT / "include/glue/generate.py"))["without_exceptions"]
     (tmp_path / "engine.c").write_text(rewrite((tmp_path / "unchecked.c").read_text()))
-    flags = [f"-I{sysconfig.get_path('include')}", "-include", ROOT / "include/glue/no_module.h"]
+    flags = [
+        f"-I{sysconfig.get_path('include')}",
+        "-DPy_LIMITED_API=0x030B0000",
+        "-include",
+        ROOT / "include/glue/no_python.h",
+    ]
     with pytest.raises(AssertionError, match="Cython line 2 can raise"):
         run("cc", "-O1", "-c", *flags, "engine.c", cwd=tmp_path)
 

@@ -382,7 +382,7 @@ ERRORS = [
     (lambda: weights(dtype=np.float64), TypeError, "dtype is float64, expected float32"),
     (lambda: weights(dtype=int), TypeError, "dtype is int64"),
     (lambda: weights(num_threads=0), ValueError, "num_threads is 0"),
-    (lambda: weights(input=X.astype(np.longdouble)), TypeError, "input has dtype float128"),
+    (lambda: weights(input=X.astype("m8[s]")), TypeError, "input has dtype timedelta64[s]"),
     (lambda: weights(input=None), TypeError, "input has dtype object"),
     (lambda: weights(input=[[1], [1, 2]]), ValueError, "input cannot be read"),
     (lambda: gradops.conv(X, W, np.ones(4)), ValueError, "bias has shape (4,), expected (3,)"),
@@ -495,6 +495,12 @@ ERRORS = [
 def test_errors_name_the_cause(function, error, message):
     with pytest.raises(error, match=re.escape(message)):
         function()
+
+
+@pytest.mark.skipif(np.longdouble().itemsize == 8, reason="it is float64 here")
+def test_long_double_is_refused():
+    with pytest.raises(TypeError, match="input has dtype float128"):
+        weights(input=X.astype(np.longdouble))
 
 
 def test_numpy_is_the_only_import():

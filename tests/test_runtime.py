@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, need, run, run_python
+from support import CC, ROOT, need, run, run_python
 from threadpoolctl import threadpool_limits
 
 import gradops
@@ -22,7 +22,17 @@ def test_the_operators_on_the_other_instruction_sets(isa):
     assert f"isa: {isa}\n" in run(sys.executable, "-m", "gradops", env={"GRADOPS_ISA": isa})
     files = [
         ROOT / f"tests/test_{name}.py"
-        for name in ("conv", "methods", "winograd", "fft", "zeros", "pad", "pool", "points")
+        for name in (
+            "conv",
+            "methods",
+            "winograd",
+            "fft",
+            "zeros",
+            "prepared",
+            "pad",
+            "pool",
+            "points",
+        )
     ]
     assert " passed" in run(
         sys.executable,
@@ -90,6 +100,8 @@ assert (started(200, 1), started(4, 3), started(200, 3)) == (0, 0, 2)
 def test_a_container_s_cpu_quota_limits_the_default(groups, files, setting, threads, tmp_path):
     """The process sees made-up control group files, in a mount namespace of its own."""
     need("unshare")
+    if setting.endswith("=") and "clang" in CC:
+        pytest.skip("LLVM's runtime aborts on an empty OMP_NUM_THREADS")
     if subprocess.run(["unshare", "-rm", "true"], check=False).returncode:
         pytest.skip("cannot make a mount namespace")
     for name, text in {"groups": groups, **files}.items():

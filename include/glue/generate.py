@@ -74,6 +74,17 @@ def entry_points() -> str:
     return "\n".join(lines) + "\n"
 
 
+def exports() -> list[str]:
+    """The functions that the library shows."""
+    text = re.sub(r"^static inline", "", read("gradops.h") + read("glue/private.h"), flags=re.M)
+    return [name for _, name, _ in functions(text)] + ["gradops_private_operator"]  # of api.pxd
+
+
+def with_plain_loops(code: str) -> str:
+    """LLVM's runtime would run a dynamic loop by stealing, and allocate a lock for each thread."""
+    return code.replace("schedule(dynamic", "schedule(monotonic:dynamic")
+
+
 def without_exceptions(code: str) -> str:
     """Cython checks that each new memoryview has an owner, and ours always do. Those checks go,
     so that any other line that can raise stops the build."""

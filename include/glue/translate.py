@@ -39,4 +39,5 @@ def to_c(source: Path) -> Path:
     result = Path(module.sources[0])
     if source == BINDING:
         return result
-    return write(result.with_suffix(".engine.c"), generate.without_exceptions(result.read_text()))
+    code = generate.with_plain_loops(generate.without_exceptions(result.read_text()))
+    return write(result.with_suffix(".engine.c"), code)

@@ -1,12 +1,18 @@
-/* Linux's large pages, and its control groups' CPU quotas. */
+/* Linux's large pages, and its control groups' CPU quotas. Other systems do without. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "../glue/private.h"
 #include "platform.h"
+
+#ifndef __linux__
+void gradops_private_prefer_large_pages(void *start, size_t size) { (void)start, (void)size; }
+void *allocate_workspace(size_t size, void **owner) { return *owner = malloc(size); }
+int64_t read_cpu_quota(void) { return 0; }
+#else
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { HUGE_PAGE = 2 << 20, PATH_BYTES = 1024 };
 
@@ -79,3 +85,4 @@ int64_t read_cpu_quota(void) {
         fclose(groups);
     return cpus;
 }
+#endif

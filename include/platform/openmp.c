@@ -4,37 +4,32 @@
  * threads spin for milliseconds, on the cores that the other then needs. So the calls that a
  * prange makes are wrapped at link time, and gradops.torch points them at PyTorch's runtime.
  *
- * Those threads and the fork hook outlive a dlclose(), so linux.link keeps the library loaded. */
+ * Clang's calls are not libgomp's, so there our threads sleep instead. On macOS the link shares the
+ * runtime, and Windows has neither forks nor spinning.
+ *
+ * Those threads and the fork hook outlive a dlclose(), so the link keeps the library loaded. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdbool.h>
 
 #include "../glue/private.h"
 
-static int (*pause_adopted)(omp_pause_resource_t);
-
-/* A child would wait forever for pool threads that it does not have, so the forking thread's
- * pool is ended first. It starts again at the next threaded call. */
-static void before_fork(void) {
-    omp_pause_resource_all(omp_pause_soft);
-    if (pause_adopted)
-        pause_adopted(omp_pause_soft);
-}
-
-#ifdef __clang__ /* LLVM's runtime has other entry points, and is never shared */
+#ifndef __linux__
 void gradops_private_adopt_openmp(const char *library) { (void)library; }
+#else
+#include <dlfcn.h>
+
+#ifdef __clang__
+static void give_way_to(void *handle) { (void)handle, kmp_set_defaults("KMP_BLOCKTIME=0"); }
 static void in_child(void) {}
 #else
-
-/* Those that size a team or run inside one. setup.py wraps each name in this file that starts a
- * row. */
+/* Those that size a team or run inside one. setup.py wraps each one that is defined here. */
 #define ENTRY_POINTS(ROW)                                                                          \
     ROW(GOMP_barrier, void, (void), ())                                                            \
     ROW(GOMP_loop_end_nowait, void, (void), ())                                                    \
-    ROW(GOMP_loop_nonmonotonic_dynamic_next, bool, (long *first, long *last), (first, last))       \
-    ROW(GOMP_loop_nonmonotonic_dynamic_start, bool,                                                \
+    ROW(GOMP_loop_dynamic_next, bool, (long *first, long *last), (first, last))                    \
+    ROW(GOMP_loop_dynamic_start, bool,                                                             \
         (long start, long end, long step, long chunk, long *first, long *last),                    \
         (start, end, step, chunk, first, last))                                                    \
     ROW(omp_get_active_level, int, (void), ())                                                     \
@@ -59,7 +54,12 @@ ENTRY_POINTS(DECLARE)
 ENTRY_POINTS(FORWARD)
 
 /* Held for reading by each region, so that none changes runtime halfway. */
-static pthread_rwlock_t regions = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+#ifdef __GLIBC__ /* whose default lets readers starve a writer */
+#define UNLOCKED PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
+#else
+#define UNLOCKED PTHREAD_RWLOCK_INITIALIZER
+#endif
+static pthread_rwlock_t regions = UNLOCKED;
 
 void __wrap_GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags) {
     pthread_rwlock_rdlock(&regions);
@@ -67,22 +67,37 @@ void __wrap_GOMP_parallel(void (*body)(void *), void *data, unsigned threads, un
     pthread_rwlock_unlock(&regions);
 }
 
-void gradops_private_adopt_openmp(const char *library) {
-    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-    if (handle REGION(IS_FOUND) ENTRY_POINTS(IS_FOUND)) {
+static void give_way_to(void *handle) {
+    if (true REGION(IS_FOUND) ENTRY_POINTS(IS_FOUND)) {
         pthread_rwlock_wrlock(&regions);
         REGION(ADOPT)
         ENTRY_POINTS(ADOPT)
-        pause_adopted = dlsym(handle, "omp_pause_resource_all");
         pthread_rwlock_unlock(&regions);
     }
 }
 
-static void in_child(void) {
-    regions = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-}
+static void in_child(void) { regions = (pthread_rwlock_t)UNLOCKED; }
 #endif
+
+static int (*pause_other)(omp_pause_resource_t);
+
+void gradops_private_adopt_openmp(const char *library) {
+    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    if (handle) {
+        give_way_to(handle);
+        pause_other = dlsym(handle, "omp_pause_resource_all");
+    }
+}
+
+/* A child would wait forever for pool threads that it does not have, so the forking thread's
+ * pool is ended first. It starts again at the next threaded call. */
+static void before_fork(void) {
+    omp_pause_resource_all(omp_pause_soft);
+    if (pause_other)
+        pause_other(omp_pause_soft);
+}
 
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(before_fork, NULL, in_child);
 }
+#endif

@@ -5,8 +5,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef _WIN32 /* where the system's own printf has no %jd */
+#define PRINTF_DIALECT gnu_printf
+#else
+#define PRINTF_DIALECT printf
+#endif
+
 /* Sets this thread's message and returns `status`. Print an int64_t with %jd. */
-int fail(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int fail(int status, const char *format, ...) __attribute__((format(PRINTF_DIALECT, 2, 3)));
 
 /* How many of instruction_sets[], from the first on, this CPU can run. */
 int count_usable_sets(void);

@@ -59,7 +59,7 @@ cdef Text tuple_text(int count, const int64_t *values) noexcept nogil:
             length += snprintf(&text.chars[length], 6, ", ...")
             break
         length += snprintf(&text.chars[length], 24, ", %jd" if at else "%jd", values[at])
-    snprintf(&text.chars[length], 3, ",)" if count == 1 else ")")
+    snprintf(&text.chars[length], 3, "%s)", "," if count == 1 else "")
     return text
 
 

@@ -95,6 +95,8 @@ static void spoil(Problem *p, Guarded workspace, size_t size) {
 const char *gradops_private_method(int index);
 void gradops_private_force_method(int index);
 
+static int forced_runs[64];
+
 /* A convolution again, by each method that takes it. */
 static void force_each_method(Problem *p) {
     for (int method = 0; p->kind < CONV_BIAS && gradops_private_method(method); method++) {
@@ -110,6 +112,7 @@ static void force_each_method(Problem *p) {
         REQUIRE(call(p, NULL, workspace.start, size) == GRADOPS_OK);
         check_answer(p);
         release(workspace);
+        forced_runs[method]++;
     }
     gradops_private_force_method(-1);
 }
@@ -149,6 +152,8 @@ int main(int count, char **arguments) {
         release(workspace);
         free_problem(&p);
     }
+    for (int method = 0; gradops_private_method(method); method++)
+        REQUIRE(forced_runs[method] > 0);
     printf("%s problems on %s\n", arguments[2], gradops_isa());
     return 0;
 }

@@ -1,4 +1,4 @@
-/* What a host program relies on. It replaces glibc's allocator to watch it.
+/* What a host program relies on. On Linux it replaces the allocator, to watch it.
  *
  * usage: host CHECK
  */
@@ -10,22 +10,32 @@
 
 enum { PROBLEMS = 100 };
 
-void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t),
-    *__libc_memalign(size_t, size_t);
 static _Atomic long allocations;
 static _Thread_local int out_of_memory;
 
-static int may_allocate(void) {
+#ifdef __linux__
+/* Each block follows its size, and is never used again. So it starts as zeros. */
+void *memalign(size_t to, size_t size) {
+    static _Alignas(4096) char heap[1 << 30];
+    static _Atomic size_t used;
+    size_t start = (used += size + to + 16) - size;
     allocations++;
-    return !out_of_memory;
+    if (out_of_memory || start + size > sizeof heap)
+        return NULL;
+    size_t *block = (size_t *)(heap + start / to * to);
+    block[-1] = size;
+    return block;
 }
-void *malloc(size_t size) { return may_allocate() ? __libc_malloc(size) : NULL; }
-void *calloc(size_t count, size_t size) {
-    return may_allocate() ? __libc_calloc(count, size) : NULL;
-}
-void *realloc(void *old, size_t size) { return may_allocate() ? __libc_realloc(old, size) : NULL; }
-void *memalign(size_t to, size_t size) { return may_allocate() ? __libc_memalign(to, size) : NULL; }
 void *aligned_alloc(size_t to, size_t size) { return memalign(to, size); }
+void *malloc(size_t size) { return memalign(16, size); }
+void *calloc(size_t count, size_t size) { return memalign(16, count * size); }
+void free(void *block) { (void)block; }
+void *realloc(void *old, size_t size) {
+    void *block = memalign(16, size);
+    size_t kept = old && block ? ((size_t *)old)[-1] : 0;
+    return kept ? memcpy(block, old, kept < size ? kept : size) : block;
+}
+#endif
 
 static int count_threads(void) {
     DIR *tasks = opendir("/proc/self/task");
