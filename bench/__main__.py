@@ -5,7 +5,7 @@ import math
 import os
 import platform
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 import gradops
 from bench import activations, charts, native, report, studies, tuning, workloads
-from bench.suites import SUITES, Case
+from bench.suites import SUITES, Case, Target
 from bench.worker import Worker
 
 
@@ -66,6 +66,9 @@ def run_suite(name: str, arguments: argparse.Namespace) -> report.Rows:
         leave=False,
         disable=None,
     ):
+        if arguments.build and not workers:
+            theirs = Worker("gradops", LD_LIBRARY_PATH=arguments.build)
+            workers = {"gradops": theirs, "the checkout": Worker("gradops")}
         workers = workers or {library: Worker(library) for library in libraries}
         rows.append((case, time_case(case, workers, arguments.rounds)))
     for worker in workers.values():
@@ -100,11 +103,16 @@ def main() -> None:
     parser.add_argument(
         "--onednn", type=Path, metavar="PREFIX", help="where oneDNN is installed, to time it too"
     )
+    parser.add_argument(
+        "--build", metavar="FOLDERS", help="time the libgradops.so there against the checkout's"
+    )
     parser.add_argument("--charts", type=Path, metavar="FOLDER", help="where to draw the charts")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(names):
         parser.error(f"no suite {', '.join(unknown)}; there are {', '.join(names)}")
 
+    for name in SUITES if arguments.build else ():  # another compiler's is to be within 10%
+        SUITES[name] = replace(SUITES[name], targets=[Target(("the checkout",), 0.9)], also=())
     os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # for the workers
     native.build(arguments.onednn)
     chosen, limits = arguments.suites or names[:-1], Limits()

@@ -1,11 +1,13 @@
 """One library in a process of its own, so that no two teams of threads spin on the same cores."""
 
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -50,11 +52,12 @@ def serve(connection: Connection, library: str) -> None:
 
 
 class Worker:
-    def __init__(self, library: str) -> None:
+    def __init__(self, library: str, **environment: str) -> None:
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, library), daemon=True)
-        self.process.start()
+        with mock.patch.dict(os.environ, environment):
+            self.process.start()
         theirs.close()
 
     def load(self, workload: Callable[[str], Callable[[], Any]]) -> list[np.ndarray]:

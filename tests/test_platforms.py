@@ -73,9 +73,16 @@ def test_free_threaded_python_is_refused():
         run(python, "-m", "pip", "wheel", "--no-deps", copy_of_the_source(ROOT / "build/free"))
 
 
-def test_the_suite_with_clang():
+def test_the_suite_with_clang(tmp_path):
     source = copy_of_the_source(ROOT / "build/clang")
-    env = {"CC": "clang-19", "PYTHONPATH": str(source), "OMP_WAIT_POLICY": "passive"}
+    libomp = from_conda_forge("linux-64", "llvm-openmp") / "lib/libomp.so"
+    shutil.copy(libomp, tmp_path / "libomp.so.5")  # Debian's has tracing, which allocates
+    env = {
+        "CC": "clang-19",
+        "LD_LIBRARY_PATH": str(tmp_path),
+        "PYTHONPATH": str(source),
+        "OMP_WAIT_POLICY": "passive",
+    }
     run(sys.executable, "setup.py", "build_ext", "--inplace", cwd=source, env=env)
     assert "libomp" in run("ldd", source / "gradops/libgradops.so")
     options = ["-q", "-m", "not platforms", "-n", "2", "--dist", "loadfile"]

@@ -79,9 +79,12 @@ INLINE void take_step(Slide *at, const Stencil *s, Variant v, int64_t step, int 
     int last = (v.rows - 1) / v.stride;
     if (v.sums_taps || !at_edge || step >= last)
         __builtin_prefetch(at->position + s->ahead[1], 0, 2);
-    FOR_UNROLLED (y, last)
-        at->rolling[last - y] = at->rolling[last - 1 - y];
-    at->rolling[0] = at->fresh;
+    vec newer = at->fresh;
+    FOR_UNROLLED (y, last + 1) { /* a plainer shift becomes a memmove in Clang */
+        vec older = at->rolling[y];
+        at->rolling[y] = newer;
+        newer = older;
+    }
     if (v.sums_taps && (!at_edge || step < s->height))
         at->rolling[0] = load_lanes(at->position, at->wanted);
     FOR_UNROLLED (phase, v.stride) {
