@@ -112,6 +112,7 @@ PYTHON_FLAGS = [
 ENGINE_FLAGS = [
     *["-O3", "-ffp-contract=off", "-fno-math-errno"],
     "-Wno-tautological-compare",  # a fused function tests integers for NaN too
+    "-fno-delete-null-pointer-checks",  # a plan crops views that have no memory yet
     "-fno-strict-aliasing",  # typed pointers into byte buffers are everywhere
     # Inner loops take constant arguments, which only inlining makes use of.
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",

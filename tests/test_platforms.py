@@ -67,6 +67,21 @@ def test_the_workflow_passes_actionlint():
     run(from_conda_forge("linux-64", "actionlint") / "bin/actionlint", cwd=ROOT)
 
 
+@pytest.mark.parametrize(
+    ("platform", "machine", "wheels"),
+    [
+        ("linux", "x86_64", "manylinux_x86_64 musllinux_x86_64"),
+        ("linux", "aarch64", "manylinux_aarch64 musllinux_aarch64"),
+        ("windows", "AMD64", "win_amd64"),
+        ("macos", "arm64", "macosx_arm64"),
+    ],
+)
+def test_cibuildwheel_reads_its_settings(platform, machine, wheels):
+    options = ["--print-build-identifiers", "--platform", platform, "--archs", machine]
+    printed = run(sys.executable, "-m", "cibuildwheel", *options, cwd=ROOT)
+    assert printed.split() == [f"cp311-{wheel}" for wheel in wheels.split()]
+
+
 def test_free_threaded_python_is_refused():
     python = from_conda_forge("linux-64", "python-freethreading", "pip") / "bin/python"
     with pytest.raises(AssertionError, match="does not build for free-threaded Python"):
@@ -156,7 +171,7 @@ def test_avx512_under_bochs(tmp_path):
         shutil.copy(f"/usr/lib/{loader}", disc)
     # Bochs reports sizes for the compact register state that Linux refuses, and AVX with them.
     kernel = "console=ttyS0 quiet clearcpuid=xsaves,xsavec nopku panic=-1 reboot=triple"
-    (disc / "isolinux.cfg").write_text(f"default linux initrd=initrd {kernel} -- avx512 300\n")
+    (disc / "isolinux.cfg").write_text(f"default linux initrd=initrd {kernel} -- avx512 400\n")
     boot = "-b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table"
     run("xorriso", "-as", "mkisofs", "-o", "disc.iso", *boot.split(), disc, cwd=tmp_path)
     (tmp_path / "bochsrc").write_text("""

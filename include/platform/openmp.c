@@ -22,6 +22,7 @@ void gradops_private_adopt_openmp(const char *library) { (void)library; }
 
 #ifdef __clang__
 static void give_way_to(void *handle) { (void)handle, kmp_set_defaults("KMP_BLOCKTIME=0"); }
+static void pause_own(void) {} /* LLVM's runtime sees to forks itself */
 static void in_child(void) {}
 #else
 /* Those that size a team or run inside one. setup.py wraps each one that is defined here. */
@@ -76,6 +77,7 @@ static void give_way_to(void *handle) {
     }
 }
 
+static void pause_own(void) { omp_pause_resource_all(omp_pause_soft); }
 static void in_child(void) { regions = (pthread_rwlock_t)UNLOCKED; }
 #endif
 
@@ -92,7 +94,7 @@ void gradops_private_adopt_openmp(const char *library) {
 /* A child would wait forever for pool threads that it does not have, so the forking thread's
  * pool is ended first. It starts again at the next threaded call. */
 static void before_fork(void) {
-    omp_pause_resource_all(omp_pause_soft);
+    pause_own();
     if (pause_other)
         pause_other(omp_pause_soft);
 }

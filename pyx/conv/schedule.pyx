@@ -122,7 +122,7 @@ cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noex
     schedule.threads = threads_for(threads, cycles)
     while cut_for < schedule.threads:
         cut_for *= 2
-    cdef bint is_brief = form.is_prepared and cycles < BRIEF_CYCLES * <double>threads
+    cdef bint is_brief = form.is_prepared and cycles < BRIEF_CYCLES * <double>cut_for
     if is_brief:
         lay_out_method(&schedule.layout, schedule.method, form, cycles, 1)
         schedule.layout.in_shares = reduction.slabs == 1 and schedule.layout.units[X] != 0

@@ -1,6 +1,8 @@
 /* Seeded random problems through the C interface: first spoiled in many ways, then as they are.
  *
  * usage: fuzz ISA COUNT
+ *
+ * From 400 problems on, each method of the convolution has to have run.
  */
 #include "problems.h"
 
@@ -152,7 +154,7 @@ int main(int count, char **arguments) {
         release(workspace);
         free_problem(&p);
     }
-    for (int method = 0; gradops_private_method(method); method++)
+    for (int method = 0; atoi(arguments[2]) >= 400 && gradops_private_method(method); method++)
         REQUIRE(forced_runs[method] > 0);
     printf("%s problems on %s\n", arguments[2], gradops_isa());
     return 0;

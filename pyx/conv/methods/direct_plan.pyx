@@ -148,7 +148,8 @@ cdef inline bint is_wide(const Correlation *c) noexcept nogil:
 
 
 cdef inline int64_t column_bytes(const Correlation *c) noexcept nogil:
-    """A source that is read with a stride is costly to load too."""
+    """A source that is read with a stride is costly to load too. A prepared filter is best in
+    long, narrow chunks."""
     if c.is_packed:
         return COLUMN_BYTES
     return WIDE_COLUMN_BYTES if is_wide(c) or c.filter_step[X] > 1 else COLUMN_BYTES

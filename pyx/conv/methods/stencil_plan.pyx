@@ -198,7 +198,7 @@ cdef void lay_out_stencil(
     columns = columns * (layout.blocks.step[GROUP] // kernels.lanes) if lanewise else columns + 1
     own.lanewise, own.columns_at = lanewise, claim(&used, columns * sizeof(StencilColumn))
     own.weights_at = claim(&used, taps_bytes if lanewise and not c.results_are_taps else 0)
-    if not c.results_are_taps and c.source_step[X] == 1:
+    if c.is_prepared:
         layout.units[GROUP], layout.units[Y] = fewest, 1
         layout.units[X] = positions_per_column(c, lanewise)
     layout.state_bytes, layout.reduction.scratch_bytes = 0, used

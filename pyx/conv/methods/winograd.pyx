@@ -63,6 +63,7 @@ cdef void transform(
 cdef void pack_winograd(
     const Job *job, const Correlation *chunk, char *points, char *scratch
 ) noexcept nogil:
+    """Transforms a chunk's filter."""
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const int64_t *strides = &own.filter.patch.view.strides[0]
     cdef int64_t *origins = <int64_t *>(scratch + own.filter.origins_at)
