@@ -3,7 +3,8 @@
 
 enum { KIB = 1024 };
 
-/* All costs were fitted on Zen 4. NEON has never been timed, and borrows the baseline's. */
+/* The costs were fitted on Zen 4, but for fetched_byte, which is set by hand.
+ * NEON has never been timed, and borrows the baseline's. */
 #define NARROW_COSTS                                                                               \
     {.multiply_add = 1.35,                                                                         \
      .load = 0.4,                                                                                  \
