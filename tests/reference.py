@@ -64,13 +64,12 @@ class Layer:
             for at, out, (size, _, s, pad, d) in zip(
                 tap, self.output_shape[2:], self.axes, strict=True
             ):
-                pairs = [(p, p * s + at * d - pad[0]) for p in range(out)]
-                pairs = np.array([pair for pair in pairs if 0 <= pair[1] < size], int).reshape(
-                    -1, 2
-                )
-                positions.append(pairs[:, 0])
-                cells.append(pairs[:, 1])
-            yield (..., *tap), (..., *np.ix_(*positions)), (..., *np.ix_(*cells))
+                met = [p for p in range(out) if 0 <= p * s + at * d - pad[0] < size]
+                first = met[0] if met else 0
+                start = first * s + at * d - pad[0] if met else 0
+                positions.append(slice(first, first + len(met)))
+                cells.append(slice(start, start + len(met) * s, s))
+            yield (..., *tap), (..., *positions), (..., *cells)
 
 
 def flat(array):

@@ -1,4 +1,4 @@
-"""Instruction sets, threads and memory."""
+"""Threads and memory."""
 
 import os
 import re
@@ -9,46 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import CC, ROOT, need, run, run_python
+from support import CC, need, run, run_python
 from threadpoolctl import threadpool_limits
 
 import gradops
 
 INFO = gradops.info()
-
-
-@pytest.mark.parametrize("isa", [isa for isa in INFO.available_isas if isa != INFO.isa])
-def test_the_operators_on_the_other_instruction_sets(isa):
-    assert f"isa: {isa}\n" in run(sys.executable, "-m", "gradops", env={"GRADOPS_ISA": isa})
-    files = [
-        ROOT / f"tests/test_{name}.py"
-        for name in (
-            "conv",
-            "methods",
-            "winograd",
-            "fft",
-            "zeros",
-            "prepared",
-            "pad",
-            "pool",
-            "points",
-        )
-    ]
-    assert " passed" in run(
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        *files,
-        env={"GRADOPS_ISA": isa},
-    )
-
-
-def test_an_unknown_instruction_set_is_an_error():
-    with pytest.raises(AssertionError, match=f"GRADOPS_ISA is 'sve', expected .*{INFO.isa}"):
-        run_python("import gradops", env={"GRADOPS_ISA": "sve"})
 
 
 def test_the_default_threads_follow_openmp():

@@ -1,0 +1,25 @@
+"""The choice of instruction set, and the operators on those that were not chosen."""
+
+import sys
+
+import pytest
+from support import ROOT, run, run_python
+
+import gradops
+
+INFO = gradops.info()
+KERNEL_TESTS = ["conv", "methods", "winograd", "fft", "zeros", "prepared", "pad", "pool", "points"]
+
+
+@pytest.mark.parametrize("isa", [isa for isa in INFO.available_isas if isa != INFO.isa])
+def test_the_operators_on_the_other_instruction_sets(isa):
+    env = {"GRADOPS_ISA": isa}
+    assert f"isa: {isa}\n" in run(sys.executable, "-m", "gradops", env=env)
+    files = [ROOT / f"tests/test_{name}.py" for name in KERNEL_TESTS]
+    printed = run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, env=env)
+    assert " passed" in printed
+
+
+def test_an_unknown_instruction_set_is_an_error():
+    with pytest.raises(AssertionError, match=f"GRADOPS_ISA is 'sve', expected .*{INFO.isa}"):
+        run_python("import gradops", env={"GRADOPS_ISA": "sve"})
