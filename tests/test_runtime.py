@@ -80,8 +80,10 @@ def test_a_container_s_cpu_quota_limits_the_default(groups, files, setting, thre
     )
 
 
-def test_a_forked_child_finishes():
-    run(sys.executable, Path(__file__).with_name("fork_program.py"))
+@pytest.mark.parametrize("llvm_sees_to_it", ["TRUE", "FALSE"])
+def test_a_forked_child_finishes(llvm_sees_to_it):
+    program = Path(__file__).with_name("fork_program.py")
+    run(sys.executable, program, env={"KMP_INIT_AT_FORK": llvm_sees_to_it})
 
 
 def test_the_gil_is_released():

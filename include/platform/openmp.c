@@ -12,8 +12,24 @@
 #include <omp.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "../glue/private.h"
+
+#ifndef _WIN32
+/* LLVM's runtime sees to forks itself, unless a variable forbids it, which scikit-learn sets. A
+ * child would then wait forever for threads that it does not have, so it runs without any. */
+void kmp_set_defaults(const char *) __attribute__((weak)); /* null in GCC's runtime */
+
+static void stay_on_one_thread(void) { omp_set_max_active_levels(0); }
+
+__attribute__((constructor)) static void watch_forks_that_llvm_ignores(void) {
+    const char *is_watched = getenv("KMP_INIT_AT_FORK");
+    if (kmp_set_defaults && is_watched && !strchr("1tTyY", is_watched[0]))
+        pthread_atfork(NULL, NULL, stay_on_one_thread);
+}
+#endif
 
 #ifndef __linux__
 void gradops_private_adopt_openmp(const char *library) { (void)library; }
@@ -22,7 +38,7 @@ void gradops_private_adopt_openmp(const char *library) { (void)library; }
 
 #ifdef __clang__
 static void give_way_to(void *handle) { (void)handle, kmp_set_defaults("KMP_BLOCKTIME=0"); }
-static void pause_own(void) {} /* LLVM's runtime sees to forks itself */
+static void pause_own(void) {}
 static void in_child(void) {}
 #else
 /* Those that size a team or run inside one. setup.py wraps each one that is defined here. */
