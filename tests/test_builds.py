@@ -18,6 +18,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 
 def test_sanitizers(tmp_path):
     flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    flags += " -ftrivial-auto-var-init=pattern"  # so that an offset that was never set overflows
     if "clang" not in CC:
         flags += " --param=asan-instrumentation-with-call-threshold=0"  # compiles a third faster
     fuzz = build_program(

@@ -119,8 +119,9 @@ cdef Visit start_visit(
     const char *workspace, const Bands *bands, int64_t task, const View *indices
 ) noexcept nogil:
     cdef Visit visit = visit_of(bands, indices, 0, bands.positions if bands.count == 1 else 0)
-    cdef const int64_t *items = <const int64_t *>(workspace + bands.items_at)
+    cdef const int64_t *items
     if bands.count > 1:
+        items = <const int64_t *>(workspace + bands.items_at)
         visit.item = items + (end_of(workspace, bands, task - 1) if task else 0)
         visit.last_item = items + end_of(workspace, bands, task)
     return visit
