@@ -313,7 +313,7 @@ def test_macos_links_and_finds_pytorch_s_openmp_first(tmp_path):
         target = ["--platform", "macosx_14_0_arm64", "--only-binary", ":all:", "--no-deps"]
         pip("download", "--dest", tmp_path / version, *target, version)
         theirs = zipfile.ZipFile(*(tmp_path / version).iterdir()).extract(
-            "torch/lib/libomp.dylib", tmp_path
+            "torch/lib/libomp.dylib", tmp_path / version
         )
         needed = {name for name, origin in origins(library).items() if "libomp" in origin}
         assert needed <= symbols(theirs, "--defined-only")
