@@ -40,15 +40,27 @@ def median_seconds(run: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
+def let_threads_rest() -> None:
+    """They would spin through the next library's turn: LLVM's for a fifth of a second."""
+    for _ in range(100):
+        start = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - start < 0.002:
+            return
+    raise RuntimeError("a library's threads never stop spinning; is OMP_WAIT_POLICY active?")
+
+
 def serve(connection: Connection, library: str) -> None:
     run = None
     while request := connection.recv():
         if request == "time":
-            connection.send(median_seconds(run))
+            reply: Any = median_seconds(run)
         else:
             run = None  # frees the last case's arrays first
             run = request(library)
-            connection.send(sample(getattr(run, "answer", lambda result: result)(run())))
+            reply = sample(getattr(run, "answer", lambda result: result)(run()))
+        let_threads_rest()
+        connection.send(reply)
 
 
 class Worker:
@@ -66,7 +78,6 @@ class Worker:
         return self.connection.recv()
 
     def time(self) -> float:
-        time.sleep(0.02)  # until the last library's threads have stopped spinning
         self.connection.send("time")
         return self.connection.recv()
 
