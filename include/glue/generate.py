@@ -38,7 +38,7 @@ def declarations(*headers: str) -> str:
         body = [f"const char *{name}" for name in re.findall(r'#define (\w+) "', text)]
         enums = " ".join(re.findall(r"^enum {.*", text, re.MULTILINE))
         numbers = re.findall(r"#define (\w+) \d", text) + re.findall(r"(\w+) =", enums)
-        body += [f"enum: {name}" for name in numbers]
+        body += [f"enum: {name}" for name in dict.fromkeys(numbers)]
         for kind, inside, name in re.findall(r"typedef (\w+) \w* ?{(.*?)} (\w+);", text, re.DOTALL):
             fields = re.findall(r"(\w+) =", inside) if kind == "enum" else members(inside)
             body += [f"ctypedef {kind} {name}:", *(f"    {field}" for field in fields)]

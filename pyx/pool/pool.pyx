@@ -22,7 +22,7 @@ from pyx.base.planes cimport Planes, batch_view, read_planes, tile_planes
 from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape
 from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport AXES, CHANNEL, View, X, Y, Z, cells_of
-from pyx.headers cimport Kernels, Maxima
+from pyx.headers cimport VECTORIZES_ANY_STRIDE, Kernels, Maxima
 from pyx.pool.pool_windows cimport PoolAxis, Taps, read_axes, taps_inside
 
 
@@ -98,12 +98,18 @@ cdef inline void compare_tap(
     index cell_step
 ) noexcept nogil:
     """Constant strides let the compiler use vector loads."""
+    cdef ordered gathered[RUN]
+    cdef int64_t at
     if stride == sizeof(ordered):
         compare_strided(best, where, count, values, sizeof(ordered), cell, cell_step)
     elif stride == 2 * sizeof(ordered):
         compare_strided(best, where, count, values, 2 * sizeof(ordered), cell, cell_step)
-    else:
+    elif VECTORIZES_ANY_STRIDE:
         compare_strided(best, where, count, values, stride, cell, cell_step)
+    else:  # scalar code would branch on the data
+        for at in range(count):
+            gathered[at] = (<const ordered *>(<const char *>values + at * stride))[0]
+        compare_strided(best, where, count, &gathered[0], sizeof(ordered), cell, cell_step)
 
 
 cdef inline void pool_run(
