@@ -118,6 +118,7 @@ ENGINE_FLAGS = [
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
     *[*PYTHON_FLAGS, "-include", "glue/no_python.h"],
 ]
+CLANG_FLAGS = ["-fno-inline-functions"]  # or it merges every dtype's loops, and spills registers
 
 
 def run(command: list[str]) -> str:
@@ -132,8 +133,8 @@ def words_in(variable: str, default: str = "") -> list[str]:
     return shlex.split(value.replace("\\", "/") if os.name == "nt" else value)
 
 
-def find_target(cc: list[str]) -> tuple[System, str]:
-    """The system and the machine that a compiler builds for."""
+def find_target(cc: list[str]) -> tuple[System, str, list[str]]:
+    """The system and the machine that a compiler builds for, and its own flags."""
     try:
         macros = run([*cc, "-dM", "-E", "-x", "c", os.devnull]).split()
     except (OSError, CompileError):
@@ -143,7 +144,7 @@ def find_target(cc: list[str]) -> tuple[System, str]:
     for macro, system in SYSTEMS.items():
         for machine in system.machines:
             if macro in macros and f"__{machine}__" in macros and "__ILP32__" not in macros:
-                return system, machine
+                return system, machine, CLANG_FLAGS if "__clang__" in macros else []
     raise PlatformError(
         "gradops builds for Linux on x86-64 or aarch64, Windows on x86-64 and macOS on arm64, "
         f"not for {run([*cc, '-dumpmachine']).strip()}"
@@ -183,7 +184,7 @@ class BuildLibrary(build_ext):
 
     def run(self) -> None:
         self.cc, self.cflags = words_in("CC", HOST.compiler), words_in("CFLAGS")
-        self.system, machine = find_target(self.cc)
+        self.system, machine, self.own_flags = find_target(self.cc)
         self.package = package = (
             Path("gradops") if self.inplace else Path(self.build_lib, "gradops")
         )
@@ -226,7 +227,7 @@ class BuildLibrary(build_ext):
 
     def command(self, flags: list[str]) -> list[str]:
         common = ["-std=gnu11", "-Iinclude", *self.filled(self.system.compile_flags)]
-        return [*self.cc, *common, *flags, *self.cflags]
+        return [*self.cc, *common, *self.own_flags, *flags, *self.cflags]
 
     def list_jobs(self, modules: dict[Path, Path], machine: str) -> list[tuple[Path, list[str]]]:
         """Each C file of the library, with its flags."""
