@@ -185,9 +185,7 @@ class BuildLibrary(build_ext):
     def run(self) -> None:
         self.cc, self.cflags = words_in("CC", HOST.compiler), words_in("CFLAGS")
         self.system, machine, self.own_flags = find_target(self.cc)
-        self.package = package = (
-            Path("gradops") if self.inplace else Path(self.build_lib, "gradops")
-        )
+        self.folder = package = Path("gradops") if self.inplace else Path(self.build_lib, "gradops")
         try:
             openmp = run([*self.command([]), "-E", "include/platform/openmp.c"])
         except CompileError:
@@ -217,7 +215,7 @@ class BuildLibrary(build_ext):
 
     def filled(self, flags: str) -> list[str]:
         folders = {
-            "package": self.package,
+            "package": self.folder,
             "build": self.build_temp,
             "openmp": OPENMP_PREFIX,
             "python": sys.base_prefix,
@@ -263,7 +261,7 @@ class BuildLibrary(build_ext):
 
     def link(self, name: str, arguments: list[str]) -> None:
         flags = [*self.cflags, *words_in("LDFLAGS")]
-        run([*self.cc, "-shared", *arguments, *flags, "-o", str(self.package / name)])
+        run([*self.cc, "-shared", *arguments, *flags, "-o", str(self.folder / name)])
 
     def link_library(self, objects: list[str], wrapped: list[str]) -> None:
         start, line, end = self.system.exports
@@ -274,10 +272,10 @@ class BuildLibrary(build_ext):
             flags = [flag for flag in flags if "no-undefined" not in flag]  # the program has them
         self.link(self.system.library, [*objects, *flags])
         for libomp in (flag for flag in flags if flag.endswith("libomp.dylib")):
-            shutil.copyfile(libomp, self.package / "libomp.dylib")
+            shutil.copyfile(libomp, self.folder / "libomp.dylib")
             # Homebrew's goes by its full path, which would pass over the search.
             tool = [*words_in("INSTALL_NAME_TOOL", "install_name_tool"), "-change", libomp]
-            run([*tool, "@rpath/libomp.dylib", str(self.package / self.system.library)])
+            run([*tool, "@rpath/libomp.dylib", str(self.folder / self.system.library)])
 
 
 if __name__ == "__main__":

@@ -88,6 +88,14 @@ def test_free_threaded_python_is_refused():
         run(python, "-m", "pip", "wheel", "--no-deps", copy_of_the_source(ROOT / "build/free"))
 
 
+def test_an_editable_install(tmp_path):
+    source, python = copy_of_the_source(tmp_path / "source"), tmp_path / "env/bin/python"
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    run(python, "-m", "pip", "install", "-e", source)
+    printed = run(python, "-c", "import gradops; print(gradops.get_library_dir())", cwd=tmp_path)
+    assert Path(printed.strip()) == source / "gradops"
+
+
 def test_the_suite_with_clang(tmp_path):
     source = copy_of_the_source(ROOT / "build/clang")
     libomp = from_conda_forge("linux-64", "llvm-openmp") / "lib/libomp.so"
