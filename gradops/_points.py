@@ -20,12 +20,14 @@ def farthest_point_sample(
     points: Data,
     count: SupportsIndex,
     *,
+    start: SupportsIndex | Data = 0,
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Picks `count` of `points` (B, M, 3), and returns their int32 indices (B, count).
 
-    The first is 0. Each next is the farthest from those before, with the lowest index on a tie.
+    The first is `start`: one index, or one for each cloud. Each next is the farthest from those
+    before, with the lowest index on a tie.
     """
     (points,), count = floats(points=points), _arguments.size(count, "count")
     if points.ndim == 3 and count > points.shape[1]:  # before so many are allocated
@@ -33,7 +35,11 @@ def farthest_point_sample(
             f"count is {count}, expected at most the {points.shape[1]} points of a cloud"
         )
     result = (*points.shape[:1], count), INT32, None
-    return execute(Operation("farthest_point_sample"), [points], result, Options(out, num_threads))
+    first = indices(start, "start")
+    if not first.ndim:
+        first = np.broadcast_to(first, points.shape[:1])
+    operation = Operation("farthest_point_sample_from")
+    return execute_indexed(operation, [points, first], first, result, Options(out, num_threads))
 
 
 def _nearest(target: Data, source: Data, k: int, options: Options) -> tuple[Array, Array]:

@@ -135,7 +135,8 @@ typedef enum gradops_algorithm {
     GRADOPS_FFT = 3,      /* for long filters; needs stride 1 and dilation 1 */
 } gradops_algorithm;
 
-/* The same choice for the forward pass and the input gradient, where the default is direct. */
+/* The same choice for the forward pass and the input gradient, where the default is direct. As
+ * under that, under Winograd a result whose window holds only zeros is exactly zero or the bias. */
 typedef enum gradops_data_algorithm {
     GRADOPS_DATA_DIRECT = 0,
     GRADOPS_DATA_AUTO = 1,
@@ -518,6 +519,18 @@ gradops_status gradops_farthest_point_sample(const gradops_tensor *points,
                                              const gradops_tensor *idx,
                                              const gradops_options *options, void *workspace,
                                              size_t size);
+
+/* The same, where the indices `start` (B) name the first sample of each cloud. */
+gradops_status gradops_farthest_point_sample_from_workspace_size(const gradops_tensor *points,
+                                                                 const gradops_tensor *start,
+                                                                 const gradops_tensor *idx,
+                                                                 const gradops_options *options,
+                                                                 size_t *size);
+gradops_status gradops_farthest_point_sample_from(const gradops_tensor *points,
+                                                  const gradops_tensor *start,
+                                                  const gradops_tensor *idx,
+                                                  const gradops_options *options, void *workspace,
+                                                  size_t size);
 
 /* output[b, c, ...] = features[b, c, idx[b, ...]], for idx of any rank. Any dtype. */
 gradops_status gradops_group_points_workspace_size(const gradops_tensor *features,

@@ -18,9 +18,9 @@ from pyx.api cimport Descriptor, find_operator
 from pyx.base.call cimport MOST_TENSORS
 from pyx.base.operator cimport KeptPlan, Operator
 from pyx.headers cimport (
-    Request, gradops_private_adopt_openmp, gradops_private_force_method, gradops_private_method,
-    gradops_private_prefer_large_pages, gradops_private_run, gradops_private_size,
-    gradops_private_tuning,
+    GRADOPS_PRIVATE_DATA_CAREFUL, Request, gradops_private_adopt_openmp,
+    gradops_private_force_method, gradops_private_method, gradops_private_prefer_large_pages,
+    gradops_private_run, gradops_private_size, gradops_private_tuning,
 )
 
 
@@ -61,6 +61,7 @@ cdef dict ERRORS = {
 cdef dict dtype_codes = {}
 
 DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # by kind; V is bfloat16
+DATA_CAREFUL = GRADOPS_PRIVATE_DATA_CAREFUL
 WORKSPACE_ALIGNMENT = capi.GRADOPS_WORKSPACE_ALIGNMENT
 
 

@@ -32,7 +32,7 @@ from pyx.points.features_backward cimport (
 from pyx.points.group cimport plan_group, run_group
 from pyx.points.interpolate cimport plan_interpolate, plan_interpolate_weights, run_interpolate
 from pyx.points.neighbours cimport plan_ball_query, plan_knn, plan_three_nn, run_search
-from pyx.points.sampling cimport plan_sampling, run_sampling
+from pyx.points.sampling cimport plan_sampling, plan_sampling_from, run_sampling
 from pyx.pool.pool cimport plan_pool, run_pool
 from pyx.pool.pool_windows cimport PoolAxis, read_axes
 from pyx.pool.unpool cimport (
@@ -110,6 +110,9 @@ cdef void list_operators() noexcept nogil:
     ])
     add_row("farthest_point_sample", none, plan_sampling, run_sampling, [
         read("points", REAL_FLOATS), found, end,
+    ])
+    add_row("farthest_point_sample_from", none, plan_sampling_from, run_sampling, [
+        read("points", REAL_FLOATS), read("start", INDICES), found, end,
     ])
     add_row("three_nn", none, plan_three_nn, run_search, [target, source, distance, found, end])
     add_row("knn", none, plan_knn, run_search, [target, source, distance, found, end])

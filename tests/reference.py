@@ -210,8 +210,9 @@ def ball_query(target, source, radius, count, min_radius=0):
     return idx
 
 
-def farthest_point_sample(points, count):
+def farthest_point_sample(points, count, start=0):
     idx, nearest = np.zeros((len(points), count), int), np.inf
+    idx[:, :1] = np.reshape(start, (-1, 1))
     for number in range(1, count):
         sample = np.take_along_axis(points, idx[:, number - 1, None, None], 1)
         nearest = np.minimum(nearest, squared_distances(sample, points)[:, 0])

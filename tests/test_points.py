@@ -130,6 +130,34 @@ def test_neighbours_match_a_full_search(seed):
     assert_exact(idx, reference.farthest_point_sample(source, count), np.int32)
 
 
+@pytest.mark.parametrize("start", [7, np.uint8(199), [3, 0, 150], np.uint64([9, 9, 1])[::-1]])
+def test_sampling_from_a_start(start):
+    points = small_integers(np.random.default_rng(0), (3, 200, 3))
+    exact = reference.farthest_point_sample(points, 50, start)
+    assert_exact(gradops.farthest_point_sample(points, 50, start=start), exact, np.int32)
+
+
+@pytest.mark.parametrize("exponent", [-1000, -665, -500, 499, 665, 1000])
+def test_searches_hold_where_squares_leave_the_range(exponent):
+    rng, scale = np.random.default_rng(0), 2.0**exponent
+    target, source = (small_integers(rng, (2, count, 3), np.float64) for count in (40, 300))
+    distance, idx = gradops.knn(scale * target, scale * source, 120)
+    np.testing.assert_equal((distance / scale, idx), reference.knn(target, source, 120))
+    idx = gradops.ball_query(scale * target, scale * source, 3 * scale, 9, min_radius=2 * scale)
+    np.testing.assert_equal(idx, reference.ball_query(target, source, 3, 9, 2))
+    idx = gradops.farthest_point_sample(scale * source, 99)
+    np.testing.assert_equal(idx, reference.farthest_point_sample(source, 99))
+
+
+def test_one_cloud_may_span_the_whole_range():
+    source = np.zeros((1, 6, 3))
+    source[0, :, 0] = 3e200, 2.0, 3e-200, 1e200, 1e-200, 1.0
+    distance, idx = gradops.knn([[[0, 0, 0], [1.1e200, 0, 0]]], source, 6)
+    assert idx[0].tolist() == [[4, 2, 5, 1, 3, 0], [3, 1, 2, 4, 5, 0]]
+    assert distance[0, 0].tolist() == sorted(source[0, :, 0])
+    assert gradops.knn([[[1e200, 0, 0]]], np.ones((1, 1, 3)), 1)[0] == 1e200
+
+
 def test_sampling_a_large_cloud_is_exact():
     points = normal(np.random.default_rng(0), (1, 30_000, 3)) * [1, 5, 0.01]
     exact = reference.farthest_point_sample(points, 300)

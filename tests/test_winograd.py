@@ -141,3 +141,44 @@ def test_what_meets_only_padding_is_exactly_zero(layer):
         results = passes(layer, *arrays, algorithm=algorithm)
         for result, expected in zip(results, exact, strict=True):
             np.testing.assert_array_equal(result == 0, expected == 0)
+
+
+def with_holes(rng, array):
+    """Most cells are zero in every channel, and many of the others in all but a few."""
+    cells = rng.random((len(array), 1, *array.shape[2:])) < pick(rng, [0, 0.02, 0.2, 0.7])
+    kept = cells & (rng.random(array.shape) < pick(rng, [1, 1, 1 / array.shape[1]]))
+    return np.where(kept, array, pick(rng, [0.0, -0.0])).astype(array.dtype)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_window_of_zeros_gives_exactly_zero_or_the_bias(seed):
+    rng = np.random.default_rng(seed)
+    layer = random_layer(rng, winograd=True) if seed % 5 else pick(rng, list(LAYERS.values()))
+    dtype = pick(rng, FLOATS)
+    g, x, w = tensors(rng, layer, dtype, normal)
+    g, x, bias = relaid(rng, with_holes(rng, g)), relaid(rng, with_holes(rng, x)), w.flat[:1]
+    bias, options = np.resize(bias, layer.outputs), {**layer.geometry, "algorithm": "winograd"}
+    plan = gradops.ConvPlan(x.shape, layer.outputs, layer.kernel, **layer.geometry, dtype=dtype)
+    output, grad_input = reference.conv(layer, x, w), reference.conv_backward_input(layer, g, w)
+    bound = {2: 2**-7, 4: 1e-5, 8: 1e-13}[x.real.itemsize]
+    in_x = reference.conv(layer, x != 0, np.ones(w.shape))
+    in_g = reference.conv_backward_input(layer, g != 0, np.ones(w.shape))
+    for result, exact, nonzeros, addend in (
+        (gradops.conv(x, w, **options), output, in_x, 0),
+        (gradops.conv(x, w, bias, **options), output, in_x, wide(bias)[0]),
+        (plan.prepare(w, bias, algorithm="winograd")(x), output, in_x, wide(bias)[0]),
+        (gradops.conv_backward_input(g, w, x.shape, **options), grad_input, in_g, 0),
+    ):
+        assert (wide(result)[nonzeros == 0] == addend).all()
+        assert error_of(result, exact + addend) <= bound
+    serial, threaded = (gradops.conv(x, w, **options, num_threads=n) for n in (1, 64))
+    assert serial.tobytes() == threaded.tobytes()
+
+
+def test_a_window_of_zeros_times_an_infinite_weight_is_nan():
+    input, weight = np.zeros((1, 16, 12, 12)), np.ones((16, 16, 3, 3))
+    input[..., 0, 0], weight[0, 0, 1, 1] = np.nan, np.inf
+    output = gradops.conv(input, weight, algorithm="winograd")[0].reshape(16, -1)
+    assert np.isnan(output[0]).all()
+    assert np.isnan(output[:, 0]).all()
+    assert not output[1:, 1:].any()

@@ -6,6 +6,10 @@
 #include "../gradops.h"
 #include "../kernels/tuning.h"
 
+/* One more data_algorithm, for programs that were not written for gradops. It runs Winograd for a
+ * learned layer where that is faster, and else the direct algorithm. */
+enum { GRADOPS_PRIVATE_DATA_CAREFUL = 256 };
+
 /* An operator's name, and its arguments in the order of gradops.h. */
 typedef struct {
     const char *operator_name;

@@ -31,7 +31,7 @@ static uint64_t measure_points(const Distances *d) {
                           (real)d->target[axis + 1]);
         vec bound = d->bounds ? load_lanes((const char *)(d->bounds + at), mask_of(lanes))
                               : (real)d->bound - (vec){0};
-        store((char *)(d->squared + at), sum);
+        store((char *)(d->measures + at), sum);
         near |= (lanes_at_most(sum, bound) & (uint64_t)lanes) << at;
     }
     return near;

@@ -5,6 +5,7 @@
 #include "butterfly.h"
 #include "distances.h"
 #include "dots.h"
+#include "empty_windows.h"
 #include "fold.h"
 #include "long_rows.h"
 #include "maximum.h"
@@ -37,6 +38,7 @@ const Kernels TABLE = {
     .transform_source = transform_source,
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,
+    .rule_out_windows = rule_out_windows,
     .run_butterflies = run_butterflies,
     .multiply_spectra = multiply_spectra,
     .find_maxima = find_maxima,

@@ -147,6 +147,14 @@ typedef struct {
     int64_t tile_stride, point_stride;
 } Tiles;
 
+/* The windows of a block's results, as offsets into a patch. */
+typedef struct {
+    int64_t *starts; /* of each window, or -1 once it is known to hold a value */
+    int64_t *taps;   /* from a window's start to each of its cells */
+    int64_t count, tap_count;
+    int64_t remaining; /* the windows that have held only zeros so far */
+} EmptyWindows;
+
 /* Splits each block of a complex sequence in two, once or twice, or joins them again.
  * conv/fourier.pyx has the idea. A block's root is a vector of real parts, and one of imaginary
  * parts. */
@@ -175,7 +183,7 @@ typedef struct {
     int64_t count;
     double bound;
     const double *bounds; /* NULL, or instead one for each point */
-    double *squared;      /* room for MOST_DISTANCES */
+    double *measures;     /* room for MOST_DISTANCES squared distances */
 } Distances;
 
 /* Entries that each have a row of `width` reals, and name `fan` rows of a table. */
@@ -228,6 +236,8 @@ typedef struct {
     void (*transform_source)(const Tiles *); /* as many cells as points */
     void (*transform_filter)(const Tiles *); /* 2 or more cells, and fewer than points */
     void (*transform_sums)(const Tiles *);   /* the reverse */
+    /* Marks the windows that hold a value. A cell is so many adjacent reals, in whole vectors. */
+    void (*rule_out_windows)(EmptyWindows *, const char *patch, int64_t channels);
 
     void (*run_butterflies)(const Butterflies *);
     /* sums (+)= source * conj(filter) / their length. The real parts take `imaginary` bytes. */

@@ -1,6 +1,6 @@
 # Integer helpers.
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 
 cdef extern from * nogil:
@@ -61,6 +61,12 @@ cdef inline int64_t even_step(int64_t count, int64_t most) noexcept nogil:
 cdef inline int64_t part_start(int64_t count, int64_t parts, int64_t part) noexcept nogil:
     """Where a part starts when count is cut into parts that differ by at most one."""
     return part * (count // parts) + min(part, count % parts)
+
+
+cdef inline uint32_t next_random(uint64_t *state) noexcept nogil:
+    """Steps a pseudo-random sequence, which is the same on every run."""
+    state[0] = state[0] * 6364136223846793005ULL + 1442695040888963407ULL
+    return <uint32_t>(state[0] >> 32)
 
 
 cdef inline int64_t odd_lines(int64_t size) noexcept nogil:

@@ -5,7 +5,7 @@ from gradops.capi cimport (
 from pyx.base.numbers cimport add_overflows, ceil_div, multiply_overflows
 from pyx.base.tensor cimport check_positive, check_size, check_spatial_dims, expect_axes
 from pyx.base.view cimport CHANNEL, GROUP, SAMPLE, X, Z, scalar_view, set_axis, split_axis
-from pyx.headers cimport fail
+from pyx.headers cimport GRADOPS_PRIVATE_DATA_CAREFUL, fail
 
 
 cdef const char *expected_axes(const gradops_conv_desc *desc) noexcept nogil:
@@ -148,7 +148,9 @@ cdef int read_geometry(
         return fail(
             GRADOPS_ERROR_VALUE, "algorithm is %d, expected a gradops_algorithm", desc.algorithm
         )
-    if not GRADOPS_DATA_DIRECT <= desc.data_algorithm <= GRADOPS_DATA_FFT:
+    if not GRADOPS_DATA_DIRECT <= desc.data_algorithm <= GRADOPS_DATA_FFT and (
+        desc.data_algorithm != GRADOPS_PRIVATE_DATA_CAREFUL
+    ):
         return fail(
             GRADOPS_ERROR_VALUE, "data_algorithm is %jd, expected a gradops_data_algorithm",
             desc.data_algorithm,

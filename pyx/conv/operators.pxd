@@ -24,6 +24,6 @@ cdef extern int describe_conv(
 cdef extern int check_layer(
     Geometry *, const Layer *, const gradops_conv_desc *, bint for_weights, bint transposed
 ) noexcept nogil
-cdef extern int data_algorithm(const gradops_conv_desc *) noexcept nogil
+cdef extern int data_algorithm(const gradops_conv_desc *, const Correlation *) noexcept nogil
 cdef extern int resolve_algorithm(const Correlation *, const Geometry *, int *) noexcept nogil
 cdef extern void describe_tensor(Tensor *, Shape, int dtype) noexcept nogil

@@ -10,13 +10,16 @@ from pyx.base.call cimport room_for
 from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows
 from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape, present
-from pyx.base.view cimport X, Z
+from pyx.base.view cimport X, Z, count_of
 from pyx.conv.geometry cimport bias_shape, output_shape, read_geometry, read_layout, weight_shape
+from pyx.conv.learned cimport has_learned_shape, has_learned_weights
 from pyx.conv.method cimport Method
 from pyx.conv.methods.table cimport forced_method
 from pyx.conv.passes cimport Pass, bias_pass, forward_pass, input_pass, weight_pass
-from pyx.conv.schedule cimport Schedule, choose_algorithm, correlate, make_schedule, summary_of
-from pyx.headers cimport fail
+from pyx.conv.schedule cimport (
+    AUTO_WITHOUT_FFT, Schedule, choose_algorithm, correlate, make_schedule, summary_of,
+)
+from pyx.headers cimport GRADOPS_PRIVATE_DATA_CAREFUL, fail
 
 
 cdef enum:
@@ -32,6 +35,7 @@ cdef struct LayerPlan:
     int count
     Pass passes[2]
     Schedule schedules[2]
+    bint asks_weights  # only one pass runs: the first if the weights are learned, else the second
 
 
 cdef inline const Tensor *tensor_at(const Call *call, int place) noexcept nogil:
@@ -99,8 +103,10 @@ cdef int check_layer(
     )
 
 
-cdef int data_algorithm(const gradops_conv_desc *desc) noexcept nogil:
-    """As a gradops_algorithm."""
+cdef int data_algorithm(const gradops_conv_desc *desc, const Correlation *c) noexcept nogil:
+    """Returns what a forward pass or an input gradient asks for, as a gradops_algorithm."""
+    if desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL:
+        return <int>AUTO_WITHOUT_FFT if has_learned_shape(c) else GRADOPS_DIRECT
     if desc.data_algorithm == GRADOPS_DATA_AUTO:
         return GRADOPS_AUTO
     return (
@@ -149,7 +155,7 @@ cdef void add_pass(
 cdef int plan_layer(const Call *call, Plan *plan, Pass make, bint transposed) noexcept nogil:
     cdef const gradops_conv_desc *desc = <const gradops_conv_desc *>call.parameters
     cdef LayerPlan *own = <LayerPlan *>room_for(plan.room, sizeof(LayerPlan))
-    own.count = 0
+    own.count, own.asks_weights = 0, False
     if make == forward_pass:
         own.places = Places(input=0, weight=1, bias=2, output=3)
     elif make == input_pass:
@@ -161,11 +167,15 @@ cdef int plan_layer(const Call *call, Plan *plan, Pass make, bint transposed) no
     if status:
         return status
     cdef Correlation c = make(&layer)
-    cdef int algorithm = desc.algorithm if make == weight_pass else data_algorithm(desc)
+    cdef int algorithm = desc.algorithm if make == weight_pass else data_algorithm(desc, &c)
+    cdef bint is_careful = algorithm == AUTO_WITHOUT_FFT
     status = resolve_algorithm(&c, &own.geometry, &algorithm)
     if status:
         return status
     add_pass(call, plan, make, &c, algorithm, forced_method())
+    if is_careful and algorithm != GRADOPS_DIRECT and count_of(&c.filter):
+        own.asks_weights = True
+        add_pass(call, plan, make, &c, GRADOPS_DIRECT, NULL)
     if make == weight_pass and layer.bias:
         c = bias_pass(&layer)
         add_pass(call, plan, bias_pass, &c, GRADOPS_DIRECT, NULL)
@@ -199,7 +209,8 @@ cdef int plan_transposed_weights(const Call *call, Plan *plan) noexcept nogil:
 cdef int plan_conv_bias(const Call *call, Plan *plan) noexcept nogil:
     cdef LayerPlan *own = <LayerPlan *>room_for(plan.room, sizeof(LayerPlan))
     cdef Geometry *g = &own.geometry
-    own.places, own.count = Places(output=0, bias=1, input=ABSENT, weight=ABSENT), 0
+    own.places = Places(output=0, bias=1, input=ABSENT, weight=ABSENT)
+    own.count, own.asks_weights = 0, False
     cdef Layer layer = layer_of(call, own)
     cdef int status = read_layout(g, <const gradops_conv_desc *>call.parameters, layer.output) or (
         expect(layer.bias, bias_shape(g), gradient_dtype(layer.bias, layer.output.dtype))
@@ -219,6 +230,9 @@ cdef int run_conv(const Call *call, const Plan *plan) noexcept nogil:
     for at in range(own.count):
         c = own.passes[at](&layer)
         c.adds |= call.accumulate
+        if own.asks_weights:
+            correlate(&own.schedules[0 if has_learned_weights(&c) else 1], &c, call)
+            break
         correlate(&own.schedules[at], &c, call)
     return GRADOPS_OK
 

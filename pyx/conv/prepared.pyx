@@ -174,8 +174,9 @@ cdef int prepare(
     if status:
         return status
     describe_tensor(&layer.output, output_shape(g), weight.dtype)
-    layer.is_packed, layer.algorithm, layer.forced = True, data_algorithm(desc), forced_method()
+    layer.is_packed, layer.forced = True, forced_method()
     cdef Correlation c = correlation_for(layer, &layer.input, &layer.output)
+    layer.algorithm = data_algorithm(desc, &c)
     status = resolve_algorithm(&c, g, &layer.algorithm)
     if status:
         return status

@@ -3,6 +3,9 @@ from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport Layout, Method
 
 
+cdef enum:
+    AUTO_WITHOUT_FFT = -1  # can be asked for like a gradops_algorithm
+
 # How a correlation is to be summed.
 cdef struct Schedule:
     const Method *method  # NULL if there is nothing to sum

@@ -6,7 +6,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
-from gradops.capi cimport GRADOPS_AUTO, GRADOPS_DIRECT
+from gradops.capi cimport GRADOPS_AUTO, GRADOPS_DIRECT, GRADOPS_FFT
 from pyx.base.boxes cimport count_boxes
 from pyx.base.copy cimport clear_in_parallel, store_view
 from pyx.base.dtypes cimport is_complex
@@ -65,7 +65,11 @@ cdef double take_form(Correlation *form, const Method *method, const Correlation
 cdef inline bint is_allowed(
     const Method *method, int algorithm, const Method *forced
 ) noexcept nogil:
-    return method == forced if forced else algorithm in (GRADOPS_AUTO, method.algorithm)
+    if forced:
+        return method == forced
+    if algorithm == AUTO_WITHOUT_FFT:
+        return method.algorithm != GRADOPS_FFT
+    return algorithm in (GRADOPS_AUTO, method.algorithm)
 
 
 cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
@@ -96,7 +100,7 @@ cdef int choose_algorithm(const Correlation *whole, int algorithm) noexcept nogi
     cdef const Method *forced = forced_method()
     if algorithm == GRADOPS_DIRECT and not forced:
         return algorithm
-    cdef bint is_free = algorithm == GRADOPS_AUTO and not forced
+    cdef bint is_free = algorithm in (GRADOPS_AUTO, AUTO_WITHOUT_FFT) and not forced
     cdef Correlation c = trimmed_real(whole) if is_free else whole[0]
     suppose_adjacent(&c, X if is_free else EVERY_AXIS)
     cdef const Method *method = cheapest(&c, algorithm, forced).method

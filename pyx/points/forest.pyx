@@ -11,7 +11,7 @@ from pyx.base.numbers cimport LINE, round_up
 from pyx.base.tensor cimport expect_axes, expect_shape
 from pyx.base.threads cimport team_for, threads_for
 from pyx.headers cimport fail
-from pyx.points.kd_tree cimport Node, Point, build_node, tree_depth
+from pyx.points.kd_tree cimport Node, Point, build_node, is_extreme, tree_depth
 
 
 cdef enum:
@@ -61,13 +61,15 @@ cdef void load_tree(const Call *call, const Forest *forest, int64_t batch) noexc
     cdef Node *nodes = <Node *>(<char *>tree + LINE)
     cdef Point *points = <Point *>(nodes + (<int64_t>2 << forest.depth))
     cdef int64_t at, count = 0, given = call.tensors[forest.tensor].shape[1]
+    cdef bint has_extremes = False
     load_points(<double *>points, sizeof(Point), &call.tensors[forest.tensor], batch, 0, given)
     for at in range(given):
         if isfinite(points[at].at[0]) and isfinite(points[at].at[1]) and isfinite(points[at].at[2]):
             points[count] = points[at]
             points[count].index = <int32_t>at
+            has_extremes |= is_extreme(points[at].at)
             count += 1
-    tree[0] = Tree(points, nodes, count, tree_depth(count))
+    tree[0] = Tree(points, nodes, count, tree_depth(count), has_extremes)
 
 
 cdef void grow_node(const Call *call, const Forest *forest, int level, int64_t task) noexcept nogil:

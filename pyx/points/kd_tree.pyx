@@ -4,8 +4,10 @@
 # and repeated points do not make it quadratic.
 
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport INT32_MAX, uint64_t
+from libc.stdint cimport INT32_MAX
 from libc.string cimport memcpy
+
+from pyx.base.numbers cimport next_random
 
 
 cdef enum:
@@ -17,6 +19,33 @@ cdef int tree_depth(int64_t count) noexcept nogil:
     while count >> depth > LEAF_POINTS:
         depth += 1
     return depth
+
+
+cdef double scaled_distance(const double *a, const double *b) noexcept nogil:
+    """A power of two brings the squares into range, and changes none of their digits."""
+    cdef double x = a[0] - b[0], y = a[1] - b[1], z = a[2] - b[2]
+    cdef double largest = max(fabs(x), fabs(y), fabs(z))
+    cdef double scale = 2.0 ** -600 if largest > 1e150 else 2.0 ** 600 if largest < 1e-130 else 1
+    x, y, z = x * scale, y * scale, z * scale
+    return sqrt(x * x + y * y + z * z) / scale
+
+
+cdef uint64_t measure_twig(
+    const Kernels *kernels, const Distances *twig, bint extreme
+) noexcept nogil:
+    """Measures each point, and returns a bit for each one that is within its bound."""
+    if not extreme:
+        return kernels.measure_points(twig)
+    cdef double point[3]
+    cdef uint64_t near = 0
+    cdef int64_t at, axis
+    for at in range(twig.count):
+        for axis in range(3):
+            point[axis] = twig.points[axis * twig.count + at]
+        twig.measures[at] = scaled_distance(point, twig.target)
+        if twig.measures[at] <= (twig.bounds[at] if twig.bounds else twig.bound):
+            near |= <uint64_t>1 << at
+    return near
 
 
 cdef int64_t partition(Point *points, int64_t count, int64_t pivot_at, int axis) noexcept nogil:
@@ -45,8 +74,7 @@ cdef int64_t split(Point *points, int64_t count, int axis) noexcept nogil:
     if count < 9:
         return partition(points, count, count // 2, axis) if count else 0
     for at in range(samples):
-        state = state * 6364136223846793005ULL + 1442695040888963407ULL
-        other = at + <int64_t>((state >> 32) * (count - at) >> 32)
+        other = at + <int64_t>(<uint64_t>next_random(&state) * (count - at) >> 32)
         points[at], points[other] = points[other], points[at]
     cdef int64_t first = 0, end = samples
     while end - first > 1:  # quickselect

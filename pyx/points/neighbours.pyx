@@ -19,6 +19,7 @@ from pyx.headers cimport fail
 from pyx.points.forest cimport (
     Forest, expect_cloud, grow_forest, load_points, plan_forest, rows_of, tree_of,
 )
+from pyx.points.kd_tree cimport is_extreme
 from pyx.points.search cimport Found, Search, find_in_ball, find_nearest
 
 
@@ -35,7 +36,8 @@ cdef struct SearchPlan:
     Forest forest
     bint in_ball
     int idx  # which tensor that is
-    double inner, outer
+    double inner[2]  # the ball's radii as measures: among ordinary points, then extreme ones
+    double outer[2]
     int64_t slots, kept  # for a target, and how many of them the source could fill
     int64_t queries, pieces  # the targets in a task, and the tasks of a cloud
     int64_t scratch_bytes
@@ -51,7 +53,6 @@ cdef void search_piece(
     cdef Search search
     search.kernels, search.tree = kernels_for(GRADOPS_FLOAT64), tree_of(call, &own.forest, batch)
     search.found, search.count = <Found *>&scratch[0], own.kept
-    search.inner, search.outer = own.inner, own.outer
     cdef View array = rows_of(&call.tensors[own.idx], batch, first, count)
     cdef int32_t[:, :, :, :] idx = borrow_grid(<int32_t *>NULL, &array)
     cdef double[:, ::1] distances = borrow_rows(
@@ -61,6 +62,8 @@ cdef void search_piece(
     cdef bint unknown
     for query in range(count):
         search.target = targets[query]
+        search.extreme = search.tree.has_extremes or is_extreme(search.target)
+        search.inner, search.outer = own.inner[search.extreme], own.outer[search.extreme]
         unknown = isnan(search.target[0]) or isnan(search.target[1]) or isnan(search.target[2])
         spare = Found(NAN if unknown else INFINITY, 0)
         if not unknown:
@@ -71,7 +74,7 @@ cdef void search_piece(
                 point = search.found[slot]
             idx[0, 0, query, slot] = point.index
             if not own.in_ball:
-                distances[query, slot] = sqrt(point.squared)
+                distances[query, slot] = point.measure if search.extreme else sqrt(point.measure)
             elif not slot:
                 spare = point
     cdef View rows = scalar_view(&distances[0, 0], GRADOPS_FLOAT64)
@@ -163,6 +166,7 @@ cdef int plan_ball_query(const Call *call, Plan *plan) noexcept nogil:
             GRADOPS_ERROR_VALUE, "min_radius is %g, expected 0 up to the radius, %g",
             ball.min_radius, ball.radius,
         )
-    own.inner = least_square(ball.min_radius)
-    own.outer = max(least_square(ball.radius), nextafter(0, 1))  # a distance of 0 always counts
+    cdef double least = nextafter(0, 1)  # a distance of 0 always counts
+    own.inner[:] = [least_square(ball.min_radius), ball.min_radius]
+    own.outer[:] = [max(least_square(ball.radius), least), max(ball.radius, least)]
     return plan_search(call, plan, True, -1)

@@ -11,6 +11,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t, uint8_t
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK
 from pyx.base.borrow cimport borrow_grid, borrow_scratch
 from pyx.base.call cimport room_for
+from pyx.base.indices cimport check_indices, list_rows
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up, trailing_zeros
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
@@ -18,15 +19,15 @@ from pyx.base.threads cimport team_for
 from pyx.base.view cimport View, X, Y, scalar_view, set_axis
 from pyx.headers cimport MOST_DISTANCES, Distances, Kernels, fail
 from pyx.points.forest cimport Forest, expect_cloud, grow_forest, load_points, plan_forest, tree_of
-from pyx.points.kd_tree cimport Tree, Twig, is_leaf, precedes, squared_gap, twig_at
+from pyx.points.kd_tree cimport Tree, Twig, is_leaf, measure_gap, measure_twig, precedes, twig_at
 
 
 cdef enum:
-    POINTS  # the tensors
-    IDX
+    POINTS  # the tensors; idx comes last
+    START
 
 cdef struct Farthest:
-    double squared
+    double measure
     int32_t index
     int32_t apart  # from its x to its y
     const double *x
@@ -35,16 +36,17 @@ cdef struct Sampler:
     const Kernels *kernels
     const Tree *tree
     Farthest *farthest  # of each node
-    double *nearest  # the squared distance of each point
+    double *nearest  # the measure of each point's distance
     double sample[3]
 
 cdef struct SamplingPlan:
     Forest forest
     int64_t sampler_bytes
+    bint has_start
 
 
 cdef inline bint is_farther(const Farthest *a, const Farthest *b) noexcept nogil:
-    return precedes(b.squared, a.index, a.squared, b.index)
+    return precedes(b.measure, a.index, a.measure, b.index)
 
 
 cdef void find_farthest(const Sampler *s, int64_t node) noexcept nogil:
@@ -56,12 +58,12 @@ cdef void find_farthest(const Sampler *s, int64_t node) noexcept nogil:
     s.farthest[node] = Farthest(-1, 0, 0, &s.sample[0])
     while first < s.tree.nodes[node].end:
         twig, nearest = twig_at(s.tree, first, s.tree.nodes[node].end), &s.nearest[first]
-        best.squared, key = 0, INT64_MAX
+        best.measure, key = 0, INT64_MAX
         for at in range(twig.count):
-            best.squared = max(best.squared, nearest[at])
+            best.measure = max(best.measure, nearest[at])
         for at in range(twig.count):
             place = <int64_t>twig.indices[at] << 8 | at
-            key = min(key, place | <int64_t>(nearest[at] < best.squared) << 62)
+            key = min(key, place | <int64_t>(nearest[at] < best.measure) << 62)
         best.index, best.apart, best.x = key >> 8, twig.count, twig.coordinates + key % 256
         if is_farther(&best, &s.farthest[node]):
             s.farthest[node] = best
@@ -69,8 +71,8 @@ cdef void find_farthest(const Sampler *s, int64_t node) noexcept nogil:
 
 
 cdef void update_leaf(const Sampler *s, int64_t node) noexcept nogil:
-    cdef double squared[MOST_DISTANCES]
-    cdef Distances distances = Distances(NULL, &s.sample[0], 0, 0, NULL, &squared[0])
+    cdef double measures[MOST_DISTANCES]
+    cdef Distances distances = Distances(NULL, &s.sample[0], 0, 0, NULL, &measures[0])
     cdef int64_t at, first = s.tree.nodes[node].first
     cdef bint is_stale = False
     cdef uint64_t nearer
@@ -79,10 +81,10 @@ cdef void update_leaf(const Sampler *s, int64_t node) noexcept nogil:
         twig = twig_at(s.tree, first, s.tree.nodes[node].end)
         distances.points, distances.count = twig.coordinates, twig.count
         distances.bounds = &s.nearest[first]
-        nearer = s.kernels.measure_points(&distances)
+        nearer = measure_twig(s.kernels, &distances, s.tree.has_extremes)
         while nearer:
             at, nearer = trailing_zeros(nearer), nearer & nearer - 1
-            s.nearest[first + at] = squared[at]
+            s.nearest[first + at] = measures[at]
             is_stale |= twig.indices[at] == s.farthest[node].index
         first += twig.count
     if is_stale:
@@ -96,15 +98,28 @@ cdef void visit(const Sampler *s, int64_t node, bint starts) noexcept nogil:
         return
     cdef int64_t child
     for child in range(2 * node, 2 * node + 2):
-        if starts or squared_gap(&s.tree.nodes[child], s.sample) < s.farthest[child].squared:
+        if starts or s.farthest[child].measure > measure_gap(
+            &s.tree.nodes[child], s.sample, s.tree.has_extremes
+        ):
             visit(s, child, starts)
     child = 2 * node + is_farther(&s.farthest[2 * node + 1], &s.farthest[2 * node])
     s.farthest[node] = s.farthest[child]
 
 
+cdef int64_t first_sample(const Call *call, const SamplingPlan *own, int64_t batch) noexcept nogil:
+    if not own.has_start:
+        return 0
+    cdef const Tensor *start = &call.tensors[START]
+    cdef View entry = scalar_view(start.data + batch * start.strides[0], start.dtype)
+    cdef int64_t first
+    list_rows(&first, &entry, call.tensors[POINTS].shape[1] - 1)
+    return first
+
+
 cdef void sample_cloud(
-    const Call *call, const Forest *forest, int64_t batch, int32_t[:] idx, uint8_t[::1] memory
+    const Call *call, const SamplingPlan *own, int64_t batch, int32_t[:] idx, uint8_t[::1] memory
 ) noexcept nogil:
+    cdef const Forest *forest = &own.forest
     cdef Sampler s
     s.tree, s.farthest = tree_of(call, forest, batch), <Farthest *>&memory[0]
     s.nearest = <double *>(s.farthest + (<int64_t>2 << forest.depth))
@@ -113,10 +128,10 @@ cdef void sample_cloud(
     for number in range(s.tree.count):
         s.nearest[number] = INFINITY
     visit(&s, 1, True)
-    load_points(s.sample, 0, &call.tensors[POINTS], batch, 0, 1)
-    idx[0] = 0
+    idx[0] = <int32_t>first_sample(call, own, batch)
+    load_points(s.sample, 0, &call.tensors[POINTS], batch, idx[0], 1)
     for number in range(1, idx.shape[0]):
-        if s.farthest[1].squared > 0:
+        if s.farthest[1].measure > 0:
             visit(&s, 1, False)
         idx[number] = s.farthest[1].index
         for axis in range(3):
@@ -126,7 +141,12 @@ cdef void sample_cloud(
 cdef int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
     cdef const SamplingPlan *own = <const SamplingPlan *>plan.room
     cdef const Forest *forest = &own.forest
-    cdef const Tensor *samples = &call.tensors[IDX]
+    cdef const Tensor *samples = &call.tensors[START + own.has_start]
+    cdef int status = GRADOPS_OK
+    if own.has_start and samples.count:
+        status = check_indices(&call.tensors[START], call.tensors[POINTS].shape[1], 1)
+    if status:
+        return status
     cdef View view = scalar_view(samples.data, GRADOPS_INT32)
     set_axis(&view, Y, samples.shape[0], samples.strides[0])
     set_axis(&view, X, samples.shape[1], samples.strides[1])
@@ -138,17 +158,18 @@ cdef int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
     grow_forest(call, forest)
     if team_for(forest.threads) == 1 or forest.batches <= 1:
         for batch in range(forest.batches):
-            sample_cloud(call, forest, batch, idx[0, 0, batch], memory[batch])
+            sample_cloud(call, own, batch, idx[0, 0, batch], memory[batch])
     else:
         for batch in prange(forest.batches, num_threads=forest.threads, schedule="dynamic"):
-            sample_cloud(call, forest, batch, idx[0, 0, batch], memory[batch])
+            sample_cloud(call, own, batch, idx[0, 0, batch], memory[batch])
     return GRADOPS_OK
 
 
-cdef int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
+cdef int plan_samples(const Call *call, Plan *plan, bint has_start) noexcept nogil:
     cdef SamplingPlan *own = <SamplingPlan *>room_for(plan.room, sizeof(SamplingPlan))
     cdef const Tensor *points = &call.tensors[POINTS]
-    cdef const Tensor *idx = &call.tensors[IDX]
+    cdef const Tensor *idx = &call.tensors[START + has_start]
+    own.has_start = has_start
     cdef int status = (
         expect_cloud(points, points.shape[0], "(B, M, 3)") or expect_axes(idx, 2, 2, "(B, count)")
     )
@@ -163,6 +184,7 @@ cdef int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
         )
     status = (
         expect_shape(idx, 2, shape) or expect_dtype(idx, GRADOPS_INT32)
+        or (expect_shape(&call.tensors[START], 1, shape) if has_start else 0)
         or plan_forest(&own.forest, call, POINTS, 1000.0 * idx.count)
     )
     if status:
@@ -172,3 +194,11 @@ cdef int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
     )
     plan.workspace_bytes = <double>own.forest.batches * (own.forest.tree_bytes + own.sampler_bytes)
     return GRADOPS_OK
+
+
+cdef int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
+    return plan_samples(call, plan, False)
+
+
+cdef int plan_sampling_from(const Call *call, Plan *plan) noexcept nogil:
+    return plan_samples(call, plan, True)

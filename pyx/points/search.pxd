@@ -9,7 +9,7 @@ cdef enum:
     SPARE_LISTED = 16
 
 cdef struct Found:
-    double squared
+    double measure  # of its distance, as kd_tree.pxd defines it
     int32_t index
 
 # The best points so far, by distance and then index.
@@ -17,9 +17,10 @@ cdef struct Search:
     const Kernels *kernels
     const Tree *tree
     const double *target
+    bint extreme  # the target or a point of the tree is
     Found *found  # `count` of them. A slot that no point fills has the index INT32_MAX.
     int64_t count
-    double inner, outer  # of a ball: the squared distances from one up to the other count
+    double inner, outer  # of a ball: the measures from one up to the other count
     Found worst
     int64_t filled
     int32_t listed[FEW_FOUND + SPARE_LISTED + MOST_DISTANCES + 1]

@@ -10,12 +10,12 @@ from libc.stdint cimport INT32_MAX, uint64_t
 from pyx.base.numbers cimport trailing_zeros
 from pyx.headers cimport Distances
 from pyx.points.kd_tree cimport (
-    Node, Twig, is_leaf, precedes, squared_distance, squared_gap, twig_at,
+    Node, Twig, is_leaf, measure, measure_gap, measure_twig, precedes, twig_at,
 )
 
 
 cdef inline bint is_better(Found a, Found b) noexcept nogil:
-    return precedes(a.squared, a.index, b.squared, b.index)
+    return precedes(a.measure, a.index, b.measure, b.index)
 
 
 cdef inline void sift_down(Found *heap, int64_t count, Found point) noexcept nogil:
@@ -74,21 +74,21 @@ cdef void sort_listed(Search *s) noexcept nogil:
 
 
 cdef inline void search_leaf(Search *s, const Node *leaf, bint in_ball) noexcept nogil:
-    cdef double squared[MOST_DISTANCES]
-    cdef Distances distances = Distances(NULL, s.target, 0, 0, NULL, &squared[0])
+    cdef double measures[MOST_DISTANCES]
+    cdef Distances distances = Distances(NULL, s.target, 0, 0, NULL, &measures[0])
     cdef int64_t at, first = leaf.first
     cdef uint64_t near
     cdef Twig twig
     while first < leaf.end:
         twig = twig_at(s.tree, first, leaf.end)
         distances.points, distances.count = twig.coordinates, twig.count
-        distances.bound = s.outer if in_ball else s.worst.squared
-        near = s.kernels.measure_points(&distances)
+        distances.bound = s.outer if in_ball else s.worst.measure
+        near = measure_twig(s.kernels, &distances, s.extreme)
         while near:
             at, near = trailing_zeros(near), near & near - 1
             if not in_ball:
-                offer(s, Found(squared[at], twig.indices[at]))
-            elif not s.inner <= squared[at] < s.outer and squared[at]:
+                offer(s, Found(measures[at], twig.indices[at]))
+            elif not s.inner <= measures[at] < s.outer and measures[at]:
                 continue
             elif s.count > FEW_FOUND:
                 offer(s, Found(0, twig.indices[at]))
@@ -106,7 +106,8 @@ cdef void visit_nearest(Search *s, int64_t node) noexcept nogil:
         return
     cdef const Node *children = &s.tree.nodes[2 * node]
     cdef double gaps[2]
-    gaps[:] = [squared_gap(&children[0], s.target), squared_gap(&children[1], s.target)]
+    gaps[0] = measure_gap(&children[0], s.target, s.extreme)
+    gaps[1] = measure_gap(&children[1], s.target, s.extreme)
     cdef int turn, child, nearer = gaps[1] < gaps[0]
     for turn in range(2):
         child = nearer ^ turn
@@ -122,7 +123,7 @@ cdef void find_nearest(Search *s) noexcept nogil:
 
 cdef inline bint may_reach(const Search *s, const Node *node) noexcept nogil:
     """Whether a node can have a point that counts."""
-    cdef double gap = squared_gap(node, s.target)
+    cdef double gap = measure_gap(node, s.target, s.extreme)
     if not s.inner or not gap:
         return gap < s.outer
     cdef double corner[3]
@@ -131,7 +132,7 @@ cdef inline bint may_reach(const Search *s, const Node *node) noexcept nogil:
         corner[axis] = node.low[axis] if (
             s.target[axis] - node.low[axis] > node.high[axis] - s.target[axis]
         ) else node.high[axis]
-    return gap < s.outer and squared_distance(corner, s.target) >= s.inner
+    return gap < s.outer and measure(corner, s.target, s.extreme) >= s.inner
 
 
 cdef void visit_ball(Search *s, int64_t node) noexcept nogil:

@@ -102,6 +102,8 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
     case BALL_QUERY:
         return PHASE(ball_query, &p->ball, t[0], t[1], t[2]);
     case SAMPLE:
+        if (p->indices)
+            return PHASE(farthest_point_sample_from, t[0], t[1], t[2]);
         return PHASE(farthest_point_sample, t[0], t[1]);
     default:
         return PHASE(three_nn, t[0], t[1], t[2], t[3]);
@@ -398,9 +400,14 @@ static void make_neighbours(Problem *p, int dtype) {
 
 static void make_sample(Problem *p, int dtype) {
     int64_t ps[] = {1 + below(2), PICK(1, 13, 130), 3}, is[] = {ps[0], 1 + below(ps[1])};
-    double complex *points = add(p, dtype, 3, ps, 0), *idx = add(p, GRADOPS_INT32, 2, is, OUTPUT);
+    double complex *points = add(p, dtype, 3, ps, 0);
+    double complex *start =
+        below(2) ? add(p, PICK(GRADOPS_INT32, GRADOPS_INT64), 1, ps, ps[1]) : NULL;
+    double complex *idx = add(p, GRADOPS_INT32, 2, is, OUTPUT);
     for (int64_t slot = 0; slot < product(2, is); slot++) {
         const double complex *cloud = &points[slot / is[1] * ps[1] * 3];
+        if (start && slot % is[1] == 0)
+            idx[slot] = start[slot / is[1]];
         for (int64_t point = 0, farthest = 0; slot % is[1] && point < ps[1]; point++) {
             int64_t nearest = INT64_MAX;
             for (int64_t before = slot - slot % is[1]; before < slot; before++) {

@@ -28,7 +28,7 @@ cdef struct Winograd:
     Operand source, filter
     bint keeps_filter  # all its chunks stay transformed, for the thread's next block
     int64_t sums_stride, products_stride  # between rows, and between points
-    int64_t products_at, rows_at, terms_at, ahead_at
+    int64_t products_at, rows_at, terms_at, ahead_at, windows_at
 
 cdef struct WinogradState:
     PatchState source, filter

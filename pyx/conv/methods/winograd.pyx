@@ -14,12 +14,13 @@ from pyx.base.boxes cimport pack_box
 from pyx.base.numbers cimport ceil_div, round_up
 from pyx.base.view cimport COLUMN, TERM, Y, Z, crop, scalar_view
 from pyx.conv.method cimport take_chunk
+from pyx.conv.methods.empty_windows cimport clear_empty_results, list_taps, list_windows
 from pyx.conv.patch cimport PatchAxis, Window, Windows, cells_used, load_patch, windows_of
 from pyx.conv.product cimport (
     Lookahead, count_strips, look_ahead_to_panels, multiply, new_strip, pace_lookahead,
     repeat_evenly, repeat_offsets, reset_lookahead,
 )
-from pyx.headers cimport Kernels, Strip, Tiles
+from pyx.headers cimport EmptyWindows, Kernels, Strip, Tiles
 
 
 cdef inline int64_t repeat_comb(
@@ -33,9 +34,12 @@ cdef inline int64_t repeat_comb(
 
 cdef void transform(
     const Kernels *kernels, const Operand *operand, Tiles *tiles, const View *array,
-    const Windows *windows, PatchState *state, char *points, char *scratch,
+    const Windows *windows, PatchState *state, EmptyWindows *empty, char *points, char *scratch,
 ) noexcept nogil:
-    """Takes a cache line of channels at a time through a patch and on to its panels."""
+    """Takes a cache line of channels at a time through a patch and on to its panels.
+
+    Unless `empty` is NULL, each patch also rules out the windows in which it has a value.
+    """
     cdef int axis = operand.patch.lane_axis
     cdef int64_t channel = 0
     cdef View some
@@ -48,6 +52,8 @@ cdef void transform(
         some = array[0]
         crop(&some, axis, channel, min(operand.patch.lanes, array.shape[axis] - channel))
         load_patch(kernels, &operand.patch, state, tiles.cells, &some, windows)
+        if empty and empty.remaining:
+            kernels.rule_out_windows(empty, tiles.cells, some.shape[axis])
         tiles.vectors = ceil_div(some.shape[axis], kernels.lanes)
         tiles.points = (
             points + channel // operand.block_lanes * operand.block_stride
@@ -84,12 +90,13 @@ cdef void pack_winograd(
         tiles.cell_strides[axis - Y] = own.filters[axis].gap * strides[axis]
     transform(
         chunk.kernels, &own.filter, &tiles, &chunk.filter, &windows,
-        &(<WinogradState *>scratch).filter, points, scratch,
+        &(<WinogradState *>scratch).filter, NULL, points, scratch,
     )
 
 
 cdef void transform_source(
-    const Winograd *own, const Correlation *chunk, Strip *product, char *scratch
+    const Winograd *own, const Correlation *chunk, Strip *product, EmptyWindows *empty,
+    char *scratch,
 ) noexcept nogil:
     """Also lists where the products find it. A tiled axis has a source tile for each pair of a
     tile of results and one of the filter, and a plain axis has one for each cell."""
@@ -142,9 +149,11 @@ cdef void transform_source(
     product.row_count = repeat_channels(rows, product.row_count, chunk, operand, ROW, step)
     product.term_count = repeat_channels(terms, product.term_count, chunk, operand, TERM, step)
     product.rows, product.terms = rows, terms
+    if empty.remaining:
+        list_taps(empty, chunk, &operand.patch)
     transform(
         chunk.kernels, operand, &tiles, &chunk.source, &windows, &(<WinogradState *>scratch).source,
-        scratch + operand.points_at, scratch,
+        empty, scratch + operand.points_at, scratch,
     )
 
 
@@ -174,7 +183,7 @@ cdef View view_winograd(const Job *job, const Block *block, char *sums) noexcept
 
 
 cdef void transform_back(
-    const Job *job, const Block *block, char *sums, char *scratch
+    const Job *job, const Block *block, const EmptyWindows *empty, char *sums, char *scratch
 ) noexcept nogil:
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const int64_t *shape = &block.part.result.shape[0]
@@ -195,6 +204,8 @@ cdef void transform_back(
     tiles.vectors = ceil_div(shape[COLUMN], job.whole.kernels.lanes)
     tiles.tile_stride, tiles.point_stride = own.sums_stride, own.products_stride
     job.whole.kernels.transform_sums(&tiles)
+    if empty.remaining:
+        clear_empty_results(empty, &block.part, &view)
 
 
 cdef void sum_winograd(
@@ -212,12 +223,17 @@ cdef void sum_winograd(
     product.term_stride = own.filter.block_lanes * kernels.itemsize
     product.panel_stride, product.sums_stride = own.filter.block_stride, own.sums_stride
 
+    cdef EmptyWindows empty
+    empty.remaining = 0
+    if not job.whole.results_are_taps:
+        empty = list_windows(&block.part, &own.source.patch, scratch + own.windows_at)
+
     cdef Correlation chunk
     cdef char *filter = scratch + own.filter.points_at
     cdef int64_t number, point
     for number in range(first, end):
         take_chunk(&chunk, job, block, number)
-        transform_source(own, &chunk, &product, scratch)
+        transform_source(own, &chunk, &product, &empty, scratch)
         if block.packed:
             filter = <char *>block.packed + number * job.layout.panel_bytes
         elif state.kept_filter != block.filter_number + 1:
@@ -238,4 +254,4 @@ cdef void sum_winograd(
             filter += own.points * own.filter.point_stride
     if own.keeps_filter:
         state.kept_filter = block.filter_number + 1
-    transform_back(job, block, sums, scratch)
+    transform_back(job, block, &empty, sums, scratch)

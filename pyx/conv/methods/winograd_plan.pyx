@@ -13,6 +13,7 @@ from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, clip, even_step, odd_l
 from pyx.base.reduction cimport Reduction, choose_slabs
 from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of, scalar_view
 from pyx.conv.method cimport between_panels, count_tasks, move_cycles, uncut_layout, with_fetching
+from pyx.conv.methods.empty_windows cimport empty_windows_bytes
 from pyx.conv.methods.winograd cimport (
     POINTS, Comb, Operand, Winograd, WinogradState, count_all_tiles, count_points, count_tiles,
     period_of,
@@ -234,6 +235,8 @@ cdef int64_t cut_blocks(
     own.products_at = claim(&used, own.points * own.products_stride)
     own.rows_at = claim(&used, rows * sizeof(int64_t))
     own.terms_at = claim(&used, terms * sizeof(int64_t))
+    if not c.results_are_taps:
+        own.windows_at = claim(&used, empty_windows_bytes(volume(block, ROW), volume(chunk, Z)))
     layout.reduction.scratch_bytes = used
     layout.reduction.sums_bytes = round_up(volume(block, ROW) * own.sums_stride, LINE)
     return tiles
