@@ -268,6 +268,9 @@ class BuildLibrary(build_ext):
         lines = [start, *map(line.format, generate.exports()), end]
         write(Path(self.build_temp, "exports.def"), "\n".join(lines) + "\n")
         flags = self.filled(self.system.link_flags) + [f"-Wl,--wrap={name}" for name in wrapped]
+        # Some Windows compilers, such as WinLibs's, have a static libgomp that calls into libdl.
+        if "-static" in flags and os.path.isabs(run([*self.cc, "-print-file-name=libdl.a"])):
+            flags += ["-lgomp", "-ldl"]
         if any(flag.startswith("-fsanitize") for flag in self.cflags):
             flags = [flag for flag in flags if "no-undefined" not in flag]  # the program has them
         self.link(self.system.library, [*objects, *flags])

@@ -11,6 +11,11 @@ Padding: TypeAlias = PerAxis | Sequence[PerAxis] | str
 ALGORITHMS = ("auto", "direct", "winograd", "fft")  # in the order of gradops_algorithm
 DATA_ALGORITHMS = ("direct", "auto", "winograd", "fft")  # and of gradops_data_algorithm
 
+_ADD_AXES = (
+    ". A plain signal, image or filter needs batch and channel axes, as in "
+    "conv(image[None, None], filter[None, None])[0, 0]"
+)
+
 
 class Spelling(NamedTuple):
     """A convolution's arguments. All but the first two are as the caller gave them."""
@@ -82,7 +87,10 @@ class Geometry(NamedTuple):
 
 def spatial_axes(shape: Shape, name: str) -> int:
     if not 3 <= len(shape) <= 5:
-        raise ValueError(f"{name} has shape {shape}, expected 3 to 5 axes, 1 to 3 of them spatial")
+        hint = _ADD_AXES if len(shape) < 3 else ""
+        raise ValueError(
+            f"{name} has shape {shape}, expected 3 to 5 axes, 1 to 3 of them spatial{hint}"
+        )
     return len(shape) - 2
 
 

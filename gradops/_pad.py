@@ -3,21 +3,33 @@
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
 from gradops._arguments import Integers, PerAxis, Shape, choice, integer, is_sequence, per_axis
 from gradops._arrays import Array, Data, floats, numbers, shape_of
 from gradops._core import Operation
 from gradops._execute import Options, execute
 
 MODES = {"edge": 0, "reflect": 1, "symmetric": 2, "wrap": 3, "replicate": 0, "circular": 3}
-Widths: TypeAlias = Sequence[Integers] | NDArray[np.integer[Any]]
+Widths: TypeAlias = PerAxis | Sequence[Integers]
+
+
+def _spelled_out(pad_width: Any, array: Array) -> Any:
+    """As in np.pad, one integer or one (low, high) stands for every axis."""
+    widths = pad_width if is_sequence(pad_width) else [pad_width]
+    if len(widths) not in (1, 2) or any(map(is_sequence, widths)):
+        return pad_width
+    pair = integer(widths[0], "pad_width"), integer(widths[-1], "pad_width")
+    if array.ndim > 3:
+        raise ValueError(
+            f"pad_width is {pad_width!r}, which pads all {array.ndim} axes, expected at most 3: "
+            f"give a pair for each of the last axes, as in {[pair] * 2}"
+        )
+    return [pair] * array.ndim
 
 
 def _padding(name: str, array: Array, pad_width: Any, mode: str) -> tuple[Operation, Shape]:
     """The operation, and what it adds to each axis."""
-    if not is_sequence(pad_width) or not all(map(is_sequence, pad_width)):
+    pad_width = _spelled_out(pad_width, array)
+    if not all(map(is_sequence, pad_width)):
         raise TypeError(f"pad_width is {pad_width!r}, expected a sequence of (low, high) pairs")
     if len(pad_width) > array.ndim or any(len(pair) != 2 for pair in pad_width):
         raise ValueError(
@@ -43,10 +55,11 @@ def pad(
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
-    """np.pad, in mode "edge" or "replicate", "reflect", "symmetric", or "wrap" or "circular".
+    """Pads in np.pad's mode "edge" or "replicate", "reflect", "symmetric", or "wrap" or "circular".
 
-    `pad_width` has a (low, high) pair for each of the last axes, first axis first. At most three
-    differ from (0, 0). A negative width crops the padded result.
+    `pad_width` has a (low, high) pair for each of the last axes, first axis first. So [(2, 2)] pads
+    only the last axis, where np.pad pads all. One integer or one bare (low, high) pads every axis.
+    At most three axes are padded. A negative width crops the padded result.
     """
     input = numbers(input, "input")
     operation, added = _padding("pad", input, pad_width, mode)

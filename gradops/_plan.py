@@ -154,15 +154,13 @@ class ConvPlan:
             size = self._weight_gradient.operation.workspace_size(
                 (output, input, weight, bias), threads
             )
-            for forward, backward in zip(self._forward, self._input_gradient, strict=True):
-                with contextlib.suppress(ValueError):  # from an algorithm that does not apply
-                    size = max(
-                        size,
-                        forward.operation.workspace_size((input, weight, bias, output), threads),
-                    )
-                    size = max(
-                        size, backward.operation.workspace_size((output, weight, input), threads)
-                    )
+            for passes, tensors in (
+                (self._forward, (input, weight, bias, output)),
+                (self._input_gradient, (output, weight, input)),
+            ):
+                for known in passes:
+                    with contextlib.suppress(ValueError):  # from an algorithm that does not apply
+                        size = max(size, known.operation.workspace_size(tensors, threads))
             self._workspace_sizes[threads] = _core.WORKSPACE_ALIGNMENT + size
         return self._workspace_sizes[threads]
 

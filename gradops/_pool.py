@@ -1,9 +1,12 @@
 """Max pooling, max unpooling and their gradients.
 
-An index counts the cells of the unpooled spatial axes in C order.
+An index counts the cells of the unpooled spatial axes in C order. Those are the last axes, or with
+`channels_last` the ones before the last.
 """
 
 from typing import Any, SupportsIndex
+
+import numpy as np
 
 from gradops import _arrays
 from gradops._arguments import PerAxis, Shape, choice, flag, is_sequence, per_axis, shape
@@ -12,8 +15,47 @@ from gradops._core import Operation
 from gradops._execute import Options, execute_all, execute_indexed
 
 
+class _ChannelsLast(Operation):
+    """The engine pools the last axes, so it gets views with the channels moved before those."""
+
+    def __init__(self, name: str, /, **parameters: Any) -> None:
+        self._channel_axis = -parameters["spatial_dims"] - 1
+
+    def run(self, tensors: Any, *options: Any, **named: Any) -> None:
+        moved = [
+            np.moveaxis(array, -1, max(self._channel_axis, -array.ndim)) if array.ndim else array
+            for array in tensors
+        ]
+        try:
+            super().run(moved, *options, **named)
+        except (IndexError, ValueError) as error:
+            error.args = (f"{error} (counting the channel axis before the spatial ones)",)
+            raise
+
+
+class _Axes:
+    """Which axes of a call's arrays are spatial."""
+
+    def __init__(self, count: int, channels_last: Any) -> None:
+        self.count, self._last = count, flag(channels_last, "channels_last")
+
+    def split(self, sizes: Shape, name: str) -> tuple[Shape, Shape, Shape]:
+        """The sizes before the spatial axes, on them, and after them."""
+        if not self._last:
+            return sizes[: -self.count], sizes[-self.count :], ()
+        if len(sizes) <= self.count:
+            raise ValueError(
+                f"{name} has shape {sizes}, expected {self.count} spatial axes and then channels"
+            )
+        return sizes[: -self.count - 1], sizes[-self.count - 1 : -1], sizes[-1:]
+
+    def operation(self, name: str, **parameters: Any) -> Operation:
+        kind = _ChannelsLast if self._last else Operation
+        return kind(name, spatial_dims=self.count, **parameters)
+
+
 def _pool(
-    axes: int,
+    axes: _Axes,
     input: Data,
     kernel_size: Any,
     stride: Any,
@@ -23,50 +65,58 @@ def _pool(
     options: Options,
 ) -> tuple[Array, Array]:
     input = numbers(input, "input")
-    kernel = per_axis(kernel_size, axes, "kernel_size")
-    operation = Operation(
+    kernel = per_axis(kernel_size, axes.count, "kernel_size")
+    operation = axes.operation(
         "max_pool",
-        spatial_dims=axes,
         kernel=kernel,
-        stride=kernel if stride is None else per_axis(stride, axes, "stride"),
-        dilation=per_axis(dilation, axes, "dilation"),
-        padding=per_axis(padding, axes, "padding"),
+        stride=kernel if stride is None else per_axis(stride, axes.count, "stride"),
+        dilation=per_axis(dilation, axes.count, "dilation"),
+        padding=per_axis(padding, axes.count, "padding"),
         ceil_mode=flag(ceil_mode, "ceil_mode"),
     )
-    pooled = operation.pooled_shape((input.dtype, input.shape))
+    leading, spatial, channels = axes.split(input.shape, "input")
+    pooled = operation.pooled_shape((input.dtype, leading + spatial)) + channels
     results = [(pooled, input.dtype, input), (pooled, INT64, input)]
     pair: tuple[Array, Array] = execute_all(operation, [input], results, options)
     return pair
 
 
 def _pool_backward(
-    axes: int, grad_output: Data, indices: Data, input: Data, options: Options
+    axes: _Axes, grad_output: Data, indices: Data, input: Data, options: Options
 ) -> Array:
     (grad_output,), indices = floats(grad_output=grad_output), _arrays.indices(indices, "indices")
     result = (shape_of(input, grad_output.ndim, "input"), grad_output.dtype, grad_output)
-    operation = Operation("max_pool_backward", spatial_dims=axes, duplicates=0)
+    axes.split(grad_output.shape, "grad_output")
+    operation = axes.operation("max_pool_backward", duplicates=0)
     return execute_indexed(operation, [grad_output, indices], indices, result, options)
 
 
-def _unpooled_shape(output_size: Any, axes: int, like: Array) -> Shape:
-    """As in PyTorch, output_size may list the leading axes too."""
-    leading = like.shape[:-axes]
-    if is_sequence(output_size) and len(output_size) == like.ndim > axes:
-        if shape(output_size, "output_size")[:-axes] != leading:
-            raise ValueError(f"output_size is {output_size!r}, expected the leading axes {leading}")
-        output_size = output_size[-axes:]
-    return leading + shape(per_axis(output_size, axes, "output_size"), "output_size")
+def _unpooled_shape(output_size: Any, axes: _Axes, like: Array, name: str) -> Shape:
+    """As in PyTorch, output_size may list the other axes too."""
+    leading, _, channels = axes.split(like.shape, name)
+    if is_sequence(output_size) and len(output_size) == like.ndim > axes.count:
+        before, spatial, after = axes.split(shape(output_size, "output_size"), "output_size")
+        if (before, after) != (leading, channels):
+            expected = f"the leading axes {leading}" + "".join(
+                f" and {n} channels" for n in channels
+            )
+            raise ValueError(f"output_size is {output_size!r}, expected {expected}")
+        output_size = spatial
+    spatial = shape(per_axis(output_size, axes.count, "output_size"), "output_size")
+    return leading + spatial + channels
 
 
-def _unpool(axes: int, input: Data, indices: Data, output_size: PerAxis, options: Options) -> Array:
+def _unpool(
+    axes: _Axes, input: Data, indices: Data, output_size: PerAxis, options: Options
+) -> Array:
     input, indices = numbers(input, "input"), _arrays.indices(indices, "indices")
-    result = (_unpooled_shape(output_size, axes, input), input.dtype, input)
-    operation = Operation("max_unpool", spatial_dims=axes, duplicates=0)
+    result = (_unpooled_shape(output_size, axes, input, "input"), input.dtype, input)
+    operation = axes.operation("max_unpool", duplicates=0)
     return execute_indexed(operation, [input, indices], indices, result, options)
 
 
 def _unpool_backward(
-    axes: int,
+    axes: _Axes,
     grad_output: Data,
     indices: Data,
     output_size: Any,
@@ -76,18 +126,17 @@ def _unpool_backward(
     options: Options,
 ) -> Array:
     grad_output, indices = numbers(grad_output, "grad_output"), _arrays.indices(indices, "indices")
+    spatial = axes.split(grad_output.shape, "grad_output")[1]
     if (
         output_size is not None
-        and _unpooled_shape(output_size, axes, grad_output) != grad_output.shape
+        and _unpooled_shape(output_size, axes, grad_output, "grad_output") != grad_output.shape
     ):
-        raise ValueError(
-            f"output_size is {output_size!r}, expected grad_output's {grad_output.shape[-axes:]}"
-        )
+        raise ValueError(f"output_size is {output_size!r}, expected grad_output's {spatial}")
     for name, value, least in (("stride", stride, 1), ("padding", padding, 0)):
-        if value is not None and min(per_axis(value, axes, name)) < least:
+        if value is not None and min(per_axis(value, axes.count, name)) < least:
             raise ValueError(f"{name} is {value!r}, expected {least} or more on each axis")
     repeats = choice(duplicates, ("all", "last"), "duplicates")
-    operation = Operation("max_unpool_backward", spatial_dims=axes, duplicates=repeats)
+    operation = axes.operation("max_unpool_backward", duplicates=repeats)
     result = (indices.shape, grad_output.dtype, grad_output)
     return execute_indexed(operation, [grad_output, indices], indices, result, options)
 
@@ -95,17 +144,25 @@ def _unpool_backward(
 def max_pool1d(
     input: Data,
     kernel_size: PerAxis,
-    *,
     stride: PerAxis | None = None,
     padding: PerAxis = 0,
+    *,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    channels_last: bool = False,
     out: tuple[Array, Array] | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last axis, and their int64 indices, as in PyTorch."""
     return _pool(
-        1, input, kernel_size, stride, padding, dilation, ceil_mode, Options(out, num_threads)
+        _Axes(1, channels_last),
+        input,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        Options(out, num_threads),
     )
 
 
@@ -114,12 +171,15 @@ def max_pool1d_backward(
     indices: Data,
     input: Data,
     *,
+    channels_last: bool = False,
     out: Array | None = None,
     accumulate: bool = False,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """The gradient of max_pool1d. `input` is its input, or that shape as a tuple."""
-    return _pool_backward(1, grad_output, indices, input, Options(out, num_threads, accumulate))
+    return _pool_backward(
+        _Axes(1, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
+    )
 
 
 def max_unpool1d(
@@ -127,11 +187,12 @@ def max_unpool1d(
     indices: Data,
     output_size: PerAxis,
     *,
+    channels_last: bool = False,
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last axis. The last repeat wins."""
-    return _unpool(1, input, indices, output_size, Options(out, num_threads))
+    return _unpool(_Axes(1, channels_last), input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool1d_backward(
@@ -142,6 +203,7 @@ def max_unpool1d_backward(
     stride: PerAxis | None = None,
     padding: PerAxis | None = None,
     duplicates: str = "all",
+    channels_last: bool = False,
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
@@ -151,24 +213,39 @@ def max_unpool1d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        1, grad_output, indices, output_size, stride, padding, duplicates, Options(out, num_threads)
+        _Axes(1, channels_last),
+        grad_output,
+        indices,
+        output_size,
+        stride,
+        padding,
+        duplicates,
+        Options(out, num_threads),
     )
 
 
 def max_pool2d(
     input: Data,
     kernel_size: PerAxis,
-    *,
     stride: PerAxis | None = None,
     padding: PerAxis = 0,
+    *,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    channels_last: bool = False,
     out: tuple[Array, Array] | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last two axes, and their int64 indices, as in PyTorch."""
     return _pool(
-        2, input, kernel_size, stride, padding, dilation, ceil_mode, Options(out, num_threads)
+        _Axes(2, channels_last),
+        input,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        Options(out, num_threads),
     )
 
 
@@ -177,12 +254,15 @@ def max_pool2d_backward(
     indices: Data,
     input: Data,
     *,
+    channels_last: bool = False,
     out: Array | None = None,
     accumulate: bool = False,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """The gradient of max_pool2d. `input` is its input, or that shape as a tuple."""
-    return _pool_backward(2, grad_output, indices, input, Options(out, num_threads, accumulate))
+    return _pool_backward(
+        _Axes(2, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
+    )
 
 
 def max_unpool2d(
@@ -190,11 +270,12 @@ def max_unpool2d(
     indices: Data,
     output_size: PerAxis,
     *,
+    channels_last: bool = False,
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last two axes. The last repeat wins."""
-    return _unpool(2, input, indices, output_size, Options(out, num_threads))
+    return _unpool(_Axes(2, channels_last), input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool2d_backward(
@@ -205,6 +286,7 @@ def max_unpool2d_backward(
     stride: PerAxis | None = None,
     padding: PerAxis | None = None,
     duplicates: str = "all",
+    channels_last: bool = False,
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
@@ -214,24 +296,39 @@ def max_unpool2d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        2, grad_output, indices, output_size, stride, padding, duplicates, Options(out, num_threads)
+        _Axes(2, channels_last),
+        grad_output,
+        indices,
+        output_size,
+        stride,
+        padding,
+        duplicates,
+        Options(out, num_threads),
     )
 
 
 def max_pool3d(
     input: Data,
     kernel_size: PerAxis,
-    *,
     stride: PerAxis | None = None,
     padding: PerAxis = 0,
+    *,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    channels_last: bool = False,
     out: tuple[Array, Array] | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last three axes, and their int64 indices, as in PyTorch."""
     return _pool(
-        3, input, kernel_size, stride, padding, dilation, ceil_mode, Options(out, num_threads)
+        _Axes(3, channels_last),
+        input,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        Options(out, num_threads),
     )
 
 
@@ -240,12 +337,15 @@ def max_pool3d_backward(
     indices: Data,
     input: Data,
     *,
+    channels_last: bool = False,
     out: Array | None = None,
     accumulate: bool = False,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """The gradient of max_pool3d. `input` is its input, or that shape as a tuple."""
-    return _pool_backward(3, grad_output, indices, input, Options(out, num_threads, accumulate))
+    return _pool_backward(
+        _Axes(3, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
+    )
 
 
 def max_unpool3d(
@@ -253,11 +353,12 @@ def max_unpool3d(
     indices: Data,
     output_size: PerAxis,
     *,
+    channels_last: bool = False,
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last three axes. The last repeat wins."""
-    return _unpool(3, input, indices, output_size, Options(out, num_threads))
+    return _unpool(_Axes(3, channels_last), input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool3d_backward(
@@ -268,6 +369,7 @@ def max_unpool3d_backward(
     stride: PerAxis | None = None,
     padding: PerAxis | None = None,
     duplicates: str = "all",
+    channels_last: bool = False,
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
@@ -277,5 +379,12 @@ def max_unpool3d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        3, grad_output, indices, output_size, stride, padding, duplicates, Options(out, num_threads)
+        _Axes(3, channels_last),
+        grad_output,
+        indices,
+        output_size,
+        stride,
+        padding,
+        duplicates,
+        Options(out, num_threads),
     )

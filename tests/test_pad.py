@@ -167,3 +167,13 @@ def test_pytorchs_names_and_no_padding_at_all():
     assert gradops.pad([1, 2, 3], [(2, 0)], "circular").tolist() == [2, 3, 1, 2, 3]
     assert gradops.pad(np.float32(4), [], "wrap") == gradops.pad_backward(4.0, [], "wrap") == 4
     assert gradops.pad(np.ones((0, 3)), [(1, 1)], "reflect").shape == (0, 5)
+
+
+@pytest.mark.parametrize("shape", [(5,), (4, 5), (3, 4, 5)])
+@pytest.mark.parametrize("width", [2, np.int8(0), (1, 3), [2], np.array([0, 1])], ids=repr)
+def test_numpys_short_widths_pad_every_axis(shape, width):
+    input = small_integers(np.random.default_rng(0), shape)
+    padded = gradops.pad(input, width, "reflect")
+    np.testing.assert_array_equal(padded, np.pad(input, width, "reflect"))
+    gradient = gradops.pad_backward(padded, width, "reflect")
+    assert np.vdot(gradient, input) == np.vdot(padded, padded)

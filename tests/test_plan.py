@@ -132,3 +132,22 @@ def test_a_workspace_holds_where_padding_leaves_winograd_one_tap(seed):
     operation.run(tensors, 2, False, False, memory[:size])
     assert_exact(output, reference.conv(layer, x, w), np.float32)
     assert not memory[size:].any()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_workspace_holds_for_each_pass_and_algorithm_that_applies(seed):
+    """With stride 2 and dilation 2, Winograd takes the input gradient but not the forward pass."""
+    rng = np.random.default_rng(seed)
+    layer = random_layer(rng) if seed else Layer(2, 4, 1, (494,), (3,), (2,), ((2, 2),), (2,))
+    plan = ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry)
+    shapes = layer.input_shape, layer.output_shape, layer.weight_shape
+    x, g, w = (relaid(rng, small_integers(rng, shape)) for shape in shapes)
+    workspace = np.empty(plan.workspace_size(), np.uint8)
+    for algorithm in ("direct", "auto", "winograd", "fft"):
+        for method, source in ((plan.forward, x), (plan.backward_input, g)):
+            try:
+                expected = method(source, w, algorithm=algorithm)
+            except ValueError:
+                continue
+            result = method(source, w, algorithm=algorithm, workspace=workspace)
+            np.testing.assert_array_equal(result, expected)

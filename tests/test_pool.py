@@ -239,3 +239,26 @@ def test_few_large_windows(seed):
     exact, where = pool_by_definition(input, output.shape[1:], kernel, kernel, padding, dilation)
     assert_exact(output, exact, dtype)
     assert_exact(indices, where, np.int64)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize("leading", [(), (2,), (2, 1)])
+def test_channels_last_is_the_same_pool_with_its_axes_moved(axes, leading):
+    def last(array):
+        return np.moveaxis(array, -axes - 1, -1).copy()
+
+    x = small_integers(np.random.default_rng(0), (*leading, 19, *(7, 8, 9)[:axes]))
+    y, indices = operator("max_pool{}", axes)(x, 3, stride=2, padding=1)
+    results = operator("max_pool{}", axes)(last(x), 3, 2, 1, channels_last=True)
+    np.testing.assert_equal(results, (last(y), last(indices)))
+    assert all(result.flags.c_contiguous for result in results)
+    for name, first, moved in (
+        (f"max_pool{axes}d_backward", (y, indices, x.shape), (*results, last(x).shape)),
+        (f"max_unpool{axes}d", (y, indices, x.shape), (*results, last(x).shape)),
+        (f"max_unpool{axes}d", (y, indices, x.shape), (*results, x.shape[-axes:])),
+        (f"max_unpool{axes}d_backward", (x, indices), (last(x), results[1])),
+    ):
+        expected = last(getattr(gradops, name)(*first))
+        out = np.empty_like(expected)
+        assert getattr(gradops, name)(*moved, channels_last=True, out=out) is out
+        np.testing.assert_array_equal(out, expected)
