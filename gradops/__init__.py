@@ -2,11 +2,15 @@
 
 from importlib.util import find_spec as _find_spec
 
+from gradops import _restart
+
 if _find_spec("gradops._core") is None:
     raise ImportError(
         f"{__path__[0]} holds gradops's source, which is not built. "
         "Run `pip install -e .` in the checkout, or start Python in another folder."
     )
+if (_flags := _restart.runner_flags()) is not None:
+    _restart.restart(_flags)
 
 from gradops._conv import conv, conv_backward_bias, conv_backward_input, conv_backward_weights
 from gradops._conv_transpose import (

@@ -5,13 +5,15 @@ import itertools
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import pick, run, run_python
+from support import pick, run
 
 torch = pytest.importorskip("torch")
+import gradops.torch  # noqa: E402
 from gradops.torch import _internals, _recipe, accelerate, disable, enable, report  # noqa: E402
 
 nn, functional, aten = torch.nn, torch.nn.functional, torch.ops.aten
@@ -75,7 +77,7 @@ def assert_same_call(name, *arguments):
     expected = getattr(aten, name)(*arguments)
     with enable(always=True):
         result = getattr(aten, name)(*arguments)
-    assert report().ran == {name: 1}
+    assert report().ran == {name: 1} or name in _internals.TAKING_NAMES
     assert_close(result, expected, rtol=1e-4, atol=1e-4)
     for pair in zip(*(r if isinstance(r, tuple) else [r] for r in (result, expected)), strict=True):
         ours, theirs = (
@@ -150,6 +152,14 @@ X, W = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3)
         lambda: functional.max_pool2d(X, 5),
         lambda: functional.max_unpool2d(X[:, :1, :1, :1], torch.full((1, 1, 1, 1), 9), 2),
         lambda: functional.max_unpool2d(X, X.int(), 2),
+        lambda: functional.max_pool2d(X, 2, stride=2**31),
+        lambda: functional.conv2d(X, W, dilation=0),
+        lambda: functional.conv2d(X, W, groups=0),
+        lambda: functional.conv2d(X, W, padding=2**40),
+        lambda: functional.pad(X, (2**62, 0, 0, 0), "replicate"),
+        lambda: aten.convolution_backward(
+            X, X, W, [2], [1], [1], [1], False, [1], 1, [True, True, True]
+        ),
     ],
 )
 def test_errors_are_pytorch_s_own(work):
@@ -158,6 +168,114 @@ def test_errors_are_pytorch_s_own(work):
     with enable(always=True), pytest.raises(RuntimeError) as enabled:
         work()
     assert str(enabled.value) == str(plain.value)
+
+
+def test_deterministic_mode_refuses_unpooling_as_pytorch_does():
+    def outcome():
+        try:
+            return functional.max_unpool2d(X, torch.zeros_like(X).long(), 2).sum().item()
+        except RuntimeError as error:
+            return str(error)
+
+    with enable():
+        outcome()
+    torch.use_deterministic_algorithms(True)
+    try:
+        expected = outcome()
+        with enable():
+            assert outcome() == expected
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def misaligned(tensor):
+    """As the weights of a mapped file may be."""
+    memory = bytearray(1) + tensor.contiguous().view(torch.uint8).numpy().tobytes()
+    return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_misaligned_tensors_run_in_gradops(dtype):
+    x, w, b = (torch.randn(shape, dtype=dtype) for shape in [(2, 3, 6, 6), (3, 3, 3, 3), 3])
+    y, indices = functional.max_pool2d(x, 2, return_indices=True)
+    geometry, window = ([1], [1], [1], False, [0], 1), ([2], [2], [0], [1], False)
+    for name, *arguments in (
+        ("convolution", x, w, b, *geometry),
+        ("convolution_backward", x, x, w, [3], *geometry, [True] * 3),
+        ("reflection_pad2d", x, [1] * 4),
+        ("replication_pad2d_backward", x, y, [1, 2, 1, 2]),
+        ("max_pool2d_with_indices", x, *window),
+        ("max_pool2d_with_indices_backward", y, x, *window, indices),
+        ("max_unpool2d", y, indices, [6, 6]),
+    ):
+        moved = [misaligned(a) if isinstance(a, torch.Tensor) else a for a in arguments]
+        with enable(always=True):
+            results = [getattr(aten, name)(*given) for given in (arguments, moved)]
+        assert report().ran == {name: 2} or name in _internals.TAKING_NAMES
+        assert_close(*results, rtol=0, atol=0)
+    with enable():
+        view = misaligned(x).mT[:, :1, ::2].expand(2, 3, 3, 6)
+        assert torch.equal(functional.max_pool2d(view, 1), x.mT[:, :1, ::2].expand(2, 3, 3, 6))
+    cloud, idx = x[0, ..., :3].contiguous(), torch.zeros(3, 6, 3, dtype=torch.int32)
+    assert_close(
+        gradops.torch.three_interpolate(*map(misaligned, (x[0], idx, cloud))),
+        gradops.torch.three_interpolate(x[0], idx, cloud),
+    )
+    assert_close(gradops.torch.knn(2, misaligned(cloud)), gradops.torch.knn(2, cloud))
+
+
+def test_a_freed_tensor_is_pytorch_s_error():
+    for start in (0, 1):
+        whole = torch.ones(2, 2, 4, 4)
+        input = whole[start:]
+        whole.untyped_storage().resize_(0)
+        with enable(), pytest.raises(RuntimeError, match="not allocated"):
+            functional.max_pool2d(input, 2)
+
+
+def test_a_volume_without_a_batch_is_padded_in_pytorch_s_order():
+    x = torch.randn(2, 4, 5, 3).permute(0, 3, 1, 2)
+    for name in ("replication_pad3d", "reflection_pad3d"):
+        y = assert_same_call(name, x, [1] * 6)
+        assert_same_call(f"{name}_backward", y, x, [1] * 6)
+
+
+@pytest.mark.skipif(not _internals.TAKING_NAMES, reason="this PyTorch has none")
+def test_named_tensors_keep_their_names():
+    def outcomes():
+        x, w = X.clone().refine_names(*"NCHW").requires_grad_(), W.refine_names(*"OIHW")
+        for work in (
+            lambda: functional.max_pool2d(x, 2),
+            lambda: functional.max_pool2d(x, 2, return_indices=True)[1],
+            lambda: functional.max_pool3d(x, 2),
+            lambda: torch.autograd.grad(functional.max_pool2d(x, 2).sum(), x)[0],
+            lambda: functional.conv2d(x, W),
+            lambda: functional.conv2d(X, w),
+            lambda: functional.pad(x, [1] * 4, "reflect"),
+        ):
+            try:
+                yield work().names, work().tolist()
+            except RuntimeError as error:
+                yield str(error)
+
+    expected = list(outcomes())
+    assert expected[0][0] == (*"NCHW",)
+    with enable(always=True):
+        assert list(outcomes()) == expected
+
+
+def test_a_function_mode_sees_only_the_program_s_calls():
+    seen = []
+
+    class Recorder(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, arguments=(), options=None):
+            seen.append(function)
+            return function(*arguments, **options or {})
+
+    with enable(), Recorder(), Recorder():
+        torch.conv2d(X, W)
+    assert seen == [torch.conv2d] * 2
+    assert report().ran
 
 
 def test_a_bug_inside_gradops_is_raised(monkeypatch):
@@ -206,7 +324,7 @@ def test_eager_and_the_profiler():
     with torch.profiler.profile() as profile:
         ran = assert_same(lambda: gradients(network(), images().requires_grad_())).ran
     assert {f"gradops::{name}" for name in ran} <= {event.name for event in profile.events()}
-    assert {"replication_pad2d", "max_pool2d_with_indices"} < set(ran)
+    assert {"replication_pad2d", "max_pool2d_with_indices"} < set(ran) | _internals.TAKING_NAMES
 
 
 def test_autocast_with_and_without_onednn(monkeypatch):
@@ -245,6 +363,39 @@ def test_torch_compile():
     model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.ConvTranspose2d(4, 3, 2, 2, bias=False))
     compiled = torch.compile(model, fullgraph=True)
     assert_same(lambda: gradients(compiled, images(torch.float32)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_torch_compile_with_graph_breaks(dynamic):
+    conv, pool = nn.Conv2d(2, 2, 3, padding=1), nn.MaxPool2d(2)
+
+    def model(x):
+        for _ in range(2):
+            x = pool(conv(x))
+            if x.isnan().any():
+                break
+        return x
+
+    def work():
+        torch.compiler.reset()
+        compiled = torch.compile(model, backend="aot_eager", dynamic=dynamic)
+        outputs = [compiled(torch.randn(2, 2, size, size)) for size in (8, 12, 16)]
+        return outputs, torch.autograd.grad(sum(y.sum() for y in outputs), conv.weight)
+
+    assert assert_same(work, rtol=1e-4, atol=1e-4).ran["convolution"] == 6
+
+
+def test_exported_traced_and_scripted_models_run_in_gradops():
+    model = network()
+    with enable():
+        twins = [
+            torch.export.export(model, (images(),)).module(),
+            torch.jit.trace(model, images()),
+            torch.jit.script(model),
+        ]
+    for twin in (*twins, torch.jit.trace(model, images())):
+        assert assert_same(partial(gradients, twin, 5 * images())).ran["convolution"] == 2
+        assert_close(twin(5 * images()), model(5 * images()))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -322,32 +473,3 @@ def test_tracers_modes_and_storage(prepare):
 def test_ddp_and_fsdp_on_two_processes(tmp_path):
     program = Path(__file__).with_name("ddp_program.py")
     run(sys.executable, program, tmp_path / "rendezvous", env={"GLOO_SOCKET_IFNAME": "lo"})
-
-
-def test_the_command_runs_a_script_and_prints_the_report(tmp_path):
-    (tmp_path / "beside.py").write_text("import torch\nones = torch.ones(1, 1, 3)\n")
-    (tmp_path / "train.py").write_text(
-        "import sys, torch, beside\nsys.stderr = sys.stdout\n"
-        "print(__name__, sys.argv[1:], torch.conv1d(beside.ones, beside.ones).item())\nsys.exit(0)"
-    )
-    printed = run(sys.executable, "-m", "gradops.torch", tmp_path / "train.py", "--help", "2")
-    assert printed.startswith("__main__ ['--help', '2'] 3.0\nOperator")
-    assert printed.split()[-3:] == ["convolution", "gradops", "1"]
-
-
-def test_disable_gives_pytorch_its_kernels_back():
-    run_python("""
-import torch, gradops.torch
-def is_replaced():
-    kernels = torch._C._dispatch_dump("aten::replication_pad2d")
-    return "_dispatch.py" in kernels.split("(inactive)")[0]
-with gradops.torch.enable():
-    assert is_replaced()
-assert not is_replaced()
-""")
-
-
-def test_a_trace_holds_for_other_inputs():
-    model = network()
-    with enable():
-        assert_close(torch.jit.trace(model, images())(5 * images()), model(5 * images()))

@@ -45,15 +45,30 @@ def test_dask_gradient(tmp_path):
     assert figures("dask_gradient.py", tmp_path, "one call") < [5e-6]
 
 
-@pytest.fixture
-def checkpoint():
+def download(model):
     pytest.importorskip("torch")
     try:
-        return pytest.importorskip("huggingface_hub").hf_hub_download(
-            "timm/resnet18.a1_in1k", "model.safetensors"
-        )
+        return pytest.importorskip("huggingface_hub").hf_hub_download(model, "model.safetensors")
     except Exception as error:
         pytest.skip(f"cannot download the model: {error}")
+
+
+@pytest.fixture
+def checkpoint():
+    return download("timm/resnet18.a1_in1k")
+
+
+def test_the_runner_trains_resnet_50_with_pytorch_s_losses(tmp_path):
+    """Its weights lie misaligned in their file."""
+    pytest.importorskip("transformers")
+    download("microsoft/resnet-50")
+    job = ROOT / "examples/train_resnet50.py", "--steps", "2", "--batch", "4"
+    plain = run(sys.executable, *job, cwd=tmp_path)
+    script = 'exec "$@" 2>&1'  # the report goes to stderr
+    ours = run("sh", "-c", script, "sh", sys.executable, "-m", "gradops.torch", *job, cwd=tmp_path)
+    assert re.search(r"^convolution_backward +gradops +106$", ours, re.MULTILINE)
+    losses = [np.float64(re.findall(r"loss: ([\d.]+)", printed)) for printed in (ours, plain)]
+    assert (abs(losses[0] - losses[1]) < [1e-4, 1e-2]).all()  # rounding flips a few ReLUs
 
 
 def test_classify_gives_pytorch_s_logits(checkpoint, tmp_path):

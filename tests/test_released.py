@@ -1,4 +1,4 @@
-"""What was written for the first release, or stored by it. The files in released/ never change."""
+"""What was written for a release, or stored by one. The files in released/ never change."""
 
 import pickle
 import re
@@ -35,6 +35,17 @@ def test_an_accelerated_model_loads_and_is_accelerated():
     output.sum().backward()
     assert output.tolist() == [[6, 7], [16, 20]]
     assert model[1].weight.grad.tolist() == [[[2, 3, 4]]] * 2
+
+
+def test_the_second_format_loads():
+    (plan,) = pickle.loads((RELEASED / "plans_2.pickle").read_bytes())
+    assert plan == ConvPlan((1, 1, 9), 1, 4, padding="full", algorithm="fft")
+    torch = pytest.importorskip("torch")
+    models = pickle.loads((RELEASED / "models_2.pickle").read_bytes())
+    for model, algorithm in zip(models, ("auto", "direct"), strict=True):
+        twin = gradops.torch.accelerate(torch.nn.Conv1d(1, 1, 1), algorithm=algorithm)
+        assert type(model) is type(twin)
+        assert model(torch.tensor([[1.0, 2]])).tolist() == [[6], [12]]
 
 
 def test_a_program_built_with_its_header_runs(tmp_path):

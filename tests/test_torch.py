@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -344,6 +345,45 @@ def test_only_what_is_asked_for_is_computed(calls):
     assert set(calls) == {"conv", "conv_backward_input"}
 
 
+class Orthogonal(nn.Module):
+    def forward(self, weight):
+        m = weight.flatten(1) / 10
+        for _ in range(30):  # three to the power of this many paths lead through the graph
+            m = 1.5 * m - 0.5 * m @ m.T @ m
+        return m.view_as(weight)
+
+
+def test_a_weight_may_come_from_any_graph(calls):
+    model = nn.utils.parametrize.register_parametrization(
+        nn.Conv2d(4, 4, 3), "weight", Orthogonal()
+    )
+    accelerate(model)(torch.ones(1, 4, 5, 5)).sum().backward()
+    assert "conv_backward_weights" in calls
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_another_thread_s_graph_is_not_marked(dtype, calls):
+    """Each new thread numbers its nodes from zero, so the two models' numbers overlap."""
+
+    def earlier():
+        plain = nn.ConvTranspose1d(2, 2, 1, dtype=dtype)
+        first = output = plain(torch.ones(2, 2, 1, dtype=dtype))
+        for _ in range(1100):
+            output = output + 1
+        return first, output
+
+    def in_new_thread(work):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()
+
+    first, last = in_new_thread(earlier)
+    model = accelerate(nn.Conv1d(2, 2, 1, dtype=dtype))
+    for input in (first, last):
+        work = partial(torch.func.functional_call, model, {"weight": first}, input)
+        in_new_thread(work).abs().sum().backward(retain_graph=True)
+    assert set(calls) == {"conv", "conv_backward_input", "conv_backward_weights"}
+
+
 def test_the_algorithm_is_kept_in_a_pickle():
     plain, input = nn.Conv2d(32, 32, 3), torch.randn(8, 32, 16, 16)
     model = pickle.loads(pickle.dumps(accelerate(plain, algorithm="direct")))
@@ -510,5 +550,49 @@ def test_mmcvs_sampling_and_grouping():
     assert (idx[:, 0] == torch.arange(30)).all()
     group = partial(gradops.torch.grouping_operation, indices=idx)
     assert torch.equal(torch.func.vmap(group)(features[None])[0], group(features))
-    with pytest.raises(ValueError, match="count is 31, expected at most the 30"):
-        gradops.torch.furthest_point_sample(points, 31)
+    samples = gradops.torch.furthest_point_sample(points, 33)
+    assert samples[:, :30].sort().values.tolist() == [[*range(30)]] * 2
+    assert not samples[:, 30:].any()
+
+
+def test_point_operators_under_every_transform():
+    target, source, features = (torch.randn(s).double() for s in [(2, 7, 3), (2, 5, 3), (2, 4, 5)])
+
+    def propagate(target, source):
+        distance, idx = gradops.torch.three_nn(target, source)
+        return gradops.torch.three_interpolate(features, idx, distance)
+
+    expected = torch.autograd.functional.jacobian(propagate, (target, source))
+    for transform in (torch.func.jacfwd, torch.func.jacrev):
+        assert_close(transform(propagate, (0, 1))(target, source), expected)
+    assert_close(
+        torch.func.grad(lambda x: propagate(x, source).sum())(target), expected[0].sum((0, 1, 2))
+    )
+
+    def tangent(target):
+        return torch.func.jvp(propagate, (target, source), (target**0, 0 * source))[1]
+
+    for work in (tangent, torch.compile(tangent, backend="aot_eager")):
+        assert_close(work(target), expected[0].sum((3, 4, 5)))
+    inputs = target.clone().requires_grad_(), source
+    assert torch.autograd.gradcheck(propagate, inputs, check_forward_ad=True, fast_mode=True)
+    stacked = torch.stack([target, 2 * target])
+    assert_close(
+        torch.func.vmap(propagate, (0, None))(stacked, source),
+        torch.stack([propagate(cloud, source) for cloud in stacked]),
+    )
+    on_itself = torch.func.jacfwd(lambda x: gradops.torch.three_nn(x, x[:, :2])[0])(source)
+    assert on_itself.isfinite().all()
+
+
+@pytest.mark.parametrize("bad", [-1, 5])
+def test_a_bad_index_is_an_error_under_a_transform_too(bad):
+    features, idx = torch.randn(2, 4, 5), torch.full((2, 7, 3), bad)
+    for work in (
+        lambda x, idx: gradops.torch.gather_points(x, idx[..., 0]),
+        lambda x, idx: gradops.torch.three_interpolate(x, idx, torch.ones(2, 7, 3)),
+    ):
+        with pytest.raises(IndexError, match=f"is {bad}, expected at least 0 and less than 5"):
+            torch.func.jacfwd(work)(features, idx)
+        with pytest.raises(IndexError, match=f"is {bad},"):
+            torch.func.vmap(work)(features[None], idx[None])

@@ -1,4 +1,4 @@
-"""gradops for PyTorch. Nothing is compiled against PyTorch, and no tensor is copied."""
+"""gradops for PyTorch. Nothing is compiled against PyTorch, and tensors are read in place."""
 
 try:
     import torch as _torch
@@ -13,7 +13,8 @@ import os as _os
 
 from gradops import _core
 from gradops.torch._accelerate import _revive, accelerate  # noqa: F401 - pickles name _revive
-from gradops.torch._dispatch import disable, enable, report
+from gradops.torch._dispatch import report
+from gradops.torch._enable import disable, enable
 from gradops.torch._features import gather_points, grouping_operation, three_interpolate
 from gradops.torch._neighbours import ball_query, furthest_point_sample, knn, three_nn
 

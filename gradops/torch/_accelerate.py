@@ -14,9 +14,10 @@ from torch import Tensor, nn
 # TorchScript compiles a wrapped forward's own source, but with this file's names.
 from torch.nn import functional as F  # noqa: F401
 
+from gradops._arguments import choice
 from gradops.torch import _dispatch
 from gradops.torch._internals import next_node_number, node_number
-from gradops.torch._recipe import Setting
+from gradops.torch._recipe import ALGORITHMS, Setting
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _KINDS = [
@@ -26,11 +27,20 @@ _KINDS = [
 ]
 
 
-def _mark(node: Any, first_number: int, setting: Setting) -> None:
-    if node and node.next_functions and node_number(node) >= first_number:
-        node.metadata["gradops"] = setting
-        for earlier, _ in node.next_functions:
-            _mark(earlier, first_number, setting)
+def _mark(last: Any, before: Any, numbers: range, setting: Setting) -> None:
+    """Marks the nodes between a module's input, whose node is `before`, and its output.
+
+    Each thread counts its nodes by itself, so their `numbers` alone do not tell them from another
+    model's. The walk also ends at the input, and never follows a weight or a bias.
+    """
+    waiting, seen = [last], {None, before}
+    while waiting:
+        node = waiting.pop()
+        if node not in seen and node_number(node) in numbers:
+            seen.add(node)
+            node.metadata["gradops"] = setting
+            edges = node.next_functions[: 1 if node.name().startswith("Convolution") else None]
+            waiting += [earlier for earlier, _ in edges]
 
 
 def _with_setting(forward: Callable[..., Any], setting: Setting) -> Callable[..., Any]:
@@ -38,13 +48,13 @@ def _with_setting(forward: Callable[..., Any], setting: Setting) -> Callable[...
     def accelerated(self: nn.Module, input: Tensor, *arguments: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling() or not isinstance(input, Tensor):
             return forward(self, input, *arguments, **options)
-        first_number, outer = next_node_number(), _dispatch.scope.setting
+        before, first_number, outer = input.grad_fn, next_node_number(), _dispatch.scope.setting
         _dispatch.scope.setting = setting
         try:
             output = forward(self, input, *arguments, **options)
         finally:
             _dispatch.scope.setting = outer
-        _mark(output.grad_fn, first_number, setting)
+        _mark(output.grad_fn, before, range(first_number, next_node_number()), setting)
         return output
 
     return accelerated
@@ -64,13 +74,13 @@ def _accelerated(plain: Any, algorithm: str) -> Any:
         for kind in _KINDS
     ):
         return plain
-    _dispatch.install(for_good=True)
+    _dispatch.install(for_accelerated=True)
     arguments = (plain,) if algorithm == "auto" else (plain, algorithm)
     members = {
         "__module__": "gradops.torch",
         "__reduce_ex__": lambda self, _: (_revive, arguments, self.__getstate__()),
         "_plain": plain,
-        "forward": _with_setting(plain.forward, Setting(algorithm, False, accelerated=True)),
+        "forward": _with_setting(plain.forward, Setting(algorithm, accelerated=True)),
     }
     if getattr(plain, "cls_to_become", None):  # a lazy module, after its first call
         members["cls_to_become"] = _accelerated(plain.cls_to_become, algorithm)
@@ -89,11 +99,11 @@ def accelerate(model: _Model, *, algorithm: str = "auto") -> _Model:
     """Makes gradops run a model's Conv, ReplicationPad and MaxUnpool modules, and no others.
 
     It changes the model in place and returns it. Parameters, state_dict keys and hooks stay as
-    they are. `algorithm` is "auto" or "direct".
+    they are. `algorithm` is as for `enable`.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, expected a torch.nn.Module")
-    _dispatch.read_setting(algorithm, False)
+    choice(algorithm, ALGORITHMS, "algorithm")
     for module in model.modules():
         kind: Any = type(module)
         if torch.nn.utils.parametrize.is_parametrized(module):

@@ -1,4 +1,4 @@
-"""Recipes for aten.convolution and aten.convolution_backward."""
+"""Recipes for PyTorch's convolution and its gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gradops._arguments import Shape
+from gradops._core import DATA_CAREFUL
 from gradops._geometry import Geometry, Spelling, read_geometry
 from gradops.torch import _internals
 from gradops.torch._recipe import (
@@ -43,11 +44,13 @@ class _Layer:
             per_axis(values, axes)
             for values in (stride, padding, dilation, output_padding if transposed else [0])
         )
-        algorithms = setting.algorithm, setting.algorithm
+        algorithm = "direct" if setting.algorithm == "direct" else "auto"
         spelling = Spelling(
-            transposed, False, stride, padding, dilation, groups, extra, *algorithms
+            transposed, False, stride, padding, dilation, groups, extra, algorithm, algorithm
         )
         self.geometry: Geometry = read_geometry(tuple(weight.shape[2:]), spelling)
+        if setting.algorithm == "auto":
+            self.geometry = self.geometry._replace(data_algorithm=DATA_CAREFUL)
         self.name = "conv_transpose" if transposed else "conv"
         self.channels = weight.shape[1] * groups if transposed else weight.shape[0]
         self._dtype, self._order, self._transposed = input.dtype, order, transposed
@@ -87,6 +90,8 @@ def _read(
 ) -> _Layer | str:
     if reason := unfit(input, weight, bias):
         return reason
+    if geometry[-1] < 1:  # PyTorch 2.9 would divide by the groups
+        return REFUSED
     order = _internals.convolution_format(input, weight, bias, *geometry)
     if order is None or not 3 <= input.ndim == weight.ndim <= 5:
         return REFUSED
@@ -95,9 +100,9 @@ def _read(
 
 
 def convolution(
-    setting: Setting, input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any
+    setting: Setting, input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any
 ) -> Recipe | str:
-    layer = _read(setting, input, weight, bias, *geometry)
+    layer = _read(setting, input, weight, bias, *rest[:6])  # the others are flags for cuDNN
     if isinstance(layer, str):
         return layer
     if not setting.always and _internals.has_half_arithmetic(input.dtype):
@@ -110,6 +115,9 @@ def convolution_backward(
     setting: Setting, grad_output: Tensor, input: Tensor, weight: Tensor, _: Any, *rest: Any
 ) -> Recipe | str:
     *geometry, (of_input, of_weight, of_bias) = rest
+    transposed, output_padding = geometry[3:5]
+    if any(output_padding) and not transposed:  # which only the forward pass lets by
+        return REFUSED
     layer = _read(setting, input, weight, None, *geometry)
     if isinstance(layer, str):
         return layer

@@ -4,22 +4,30 @@ That is below autograd and every tracer, so they all work unchanged. A kernel ru
 is enabled, or for an accelerated module, and else calls the kernel that it replaced.
 """
 
+import sys
 import threading
 import warnings
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradops._arguments import choice, flag
 from gradops._core import signature
-from gradops.torch import _convolution, _planes
-from gradops.torch._internals import is_tracing, profiler_range, running_node, uses_onednn
-from gradops.torch._recipe import REFUSED, TRACING, Recipe, Setting, Writer, workspace
+from gradops._report import Report
+from gradops.torch import _convolution, _internals, _planes
+from gradops.torch._compare import Trial, describe
+from gradops.torch._internals import profiler_range, running_node, uses_onednn, without_overrides
+from gradops.torch._recipe import (
+    REFUSED,
+    SKIPPED,
+    Recipe,
+    RefusedError,
+    Setting,
+    Writer,
+    workspace,
+)
 
 # Each of PyTorch's operators, and what writes its recipes.
 OPERATORS: dict[str, Writer] = {
@@ -35,134 +43,155 @@ OPERATORS: dict[str, Writer] = {
     **{f"max_pool{n}d_with_indices_backward": partial(_planes.pool_backward, n) for n in (2, 3)},
     **{f"max_unpool{n}d": partial(_planes.unpool, n) for n in (2, 3)},
 }
+_REPLACED = {
+    name: _internals.ATEN_NAMES.get(name, name)
+    for name in OPERATORS
+    if name not in _internals.TAKING_NAMES
+}
 _MOST_RECIPES = 512  # of an operator
 
 
-@dataclass
-class Report:
-    """The calls that gradops ran, by operator, and those that it passed on, by reason too."""
+class Tally:
+    """The calls since an `enable`. Any thread adds to it, so it is read only through copies."""
 
-    ran: Counter[str] = field(default_factory=Counter)
-    passed_on: Counter[tuple[str, str]] = field(default_factory=Counter)
+    def __init__(self) -> None:
+        self.ran: dict[str, int] = defaultdict(int)
+        self.passed_on: dict[tuple[str, str], int] = defaultdict(int)
+        self.trials: dict[tuple[Any, ...], Trial] = {}
 
-    def __str__(self) -> str:
-        rows = [(name, "gradops", calls) for name, calls in self.ran.items()]
-        rows += [(name, f"PyTorch ({why})", calls) for (name, why), calls in self.passed_on.items()]
-        if not rows:
-            return "gradops saw no calls"
-        table = [("Operator", "Run by", "Calls"), *sorted(rows)]
-        name, by = (max(len(str(row[column])) for row in table) for column in (0, 1))
-        return "\n".join(f"{row[0]:{name}}  {row[1]:{by}}  {row[2]:>6}" for row in table)
+    def report(self) -> Report:
+        report = Report(+Counter(self.ran.copy()), +Counter(self.passed_on.copy()))
+        for trial in self.trials.copy().values():
+            if trial.calls:
+                report._add_shape(trial.name, trial.shape, trial.comparison())
+        return report
 
-    __repr__ = __str__
+
+class _State:
+    setting: Setting | None = None  # while enabled
+    tally = Tally()
+    library: torch.library.Library | None = None
+    has_accelerated = False  # such modules need the kernels for good
+    has_other_threads = False  # a thread other than the main one has been in a kernel
+    removed: tuple[object, ...] = ()  # the kernels that were last taken out
 
 
 class _Scope(threading.local):
     setting: Setting | None = None  # of the accelerated module that this thread is in
 
-
-class _State:
-    setting: Setting | None = None  # while enabled
-    report = Report()
-    library: torch.library.Library | None = None
-    stays = False  # accelerated modules need the kernels for good
-    lock = threading.RLock()
+    def __init__(self) -> None:
+        if threading.get_ident() != threading.main_thread().ident:
+            _state.has_other_threads = True
 
 
-scope, _state = _Scope(), _State()
+_state = _State()
+scope, lock = _Scope(), threading.RLock()
 
 
-def _accelerated_setting() -> Setting | None:
+def _setting_of_node() -> Setting | None:
     node = running_node()
-    return scope.setting or (node and node.metadata.get("gradops"))
+    return node.metadata.get("gradops") if node else None
 
 
-def _kernel(name: str, write: Writer) -> Callable[..., Any]:
-    original = torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed
-    recipes: dict[tuple[Any, ...], Recipe | str] = {}
-    label = f"gradops::{name}"
+class _Operator:
+    """One of PyTorch's operators, with its own kernel and the recipes that gradops has for it."""
 
-    def recipe_for(setting: Setting, arguments: tuple[Any, ...]) -> Any:
+    def __init__(self, name: str) -> None:
+        self._name, self._label = name, f"gradops::{name}"
+        self._original = torch.library.get_kernel(f"aten::{_REPLACED[name]}", "CPU").call_boxed
+        self._recipes: dict[tuple[Any, ...], Recipe | str] = {}
+
+    @_internals.hidden_from_dynamo
+    def kernel(self, keyset: Any, *arguments: Any) -> Any:
+        enabled, tally = _state.setting, _state.tally
+        setting = scope.setting or (_state.has_accelerated and _setting_of_node()) or enabled
+        if not setting:
+            return self._original(keyset, *arguments)
+        if enabled and self._name in enabled.skip:
+            outcome = SKIPPED
+        else:
+            with without_overrides():
+                outcome = self._run(setting, bool(enabled and enabled.compare), keyset, arguments)
+        if isinstance(outcome, str):
+            tally.passed_on[self._name, outcome] += enabled is not None
+            return self._original(keyset, *arguments)
+        tally.ran[self._name] += enabled is not None
+        return outcome
+
+    def _run(self, setting: Setting, compares: bool, keyset: Any, arguments: Any) -> Any:
+        """Returns the result, or the reason to pass the call on."""
         key = setting, torch.get_num_threads(), uses_onednn(), signature(arguments, Tensor)
-        recipe = recipes.get(key)
-        if recipe is None:
-            if len(recipes) >= _MOST_RECIPES:
-                recipes.clear()
-            recipe = recipes[key] = write(setting, *arguments)
+        recipe = self._recipes.get(key) or self._write_recipe(key, setting, arguments)
+        if isinstance(recipe, str):
+            return recipe
+        try:
+            with profiler_range(self._label):
+                if not compares:
+                    return recipe(*arguments)
+                trial = self._trial(key, arguments)
+                return trial.run(recipe, partial(self._original, keyset), arguments)
+        except RefusedError:
+            return REFUSED
+
+    def _write_recipe(self, key: tuple[Any, ...], setting: Setting, arguments: Any) -> Recipe | str:
+        try:
+            recipe = OPERATORS[self._name](setting, *arguments)
+        except (MemoryError, OverflowError, ValueError):  # gradops's own checks refuse the sizes
+            recipe = REFUSED
+        if len(self._recipes) >= _MOST_RECIPES:
+            self._recipes.clear()
+        self._recipes[key] = recipe
         return recipe
 
-    def kernel(keyset: Any, *arguments: Any) -> Any:
-        setting = (_state.stays and _accelerated_setting()) or _state.setting
-        if not setting:
-            return original(keyset, *arguments)
-        recipe = TRACING if is_tracing() else recipe_for(setting, arguments)
-        if not isinstance(recipe, str):
-            with profiler_range(label):
-                result = recipe(*arguments)
-            if result is not NotImplemented:
-                _state.report.ran[name] += _state.setting is not None
-                return result
-            recipe = REFUSED
-        _state.report.passed_on[name, recipe] += _state.setting is not None
-        return original(keyset, *arguments)
-
-    return kernel
+    def _trial(self, key: tuple[Any, ...], arguments: Any) -> Trial:
+        trials = _state.tally.trials
+        if trial := trials.get((self._name, key)):
+            return trial
+        shape = describe(_internals.argument_names(_REPLACED[self._name]), arguments)
+        return trials.setdefault((self._name, key), Trial(self._name, shape))
 
 
-def install(*, for_good: bool = False) -> None:
-    with _state.lock, warnings.catch_warnings():
-        _state.stays |= for_good
-        if _state.library is None:
+def install(*, for_accelerated: bool = False) -> None:
+    with lock:
+        _state.has_accelerated |= for_accelerated
+        if _state.library is not None:
+            return
+        _state.library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
-            _state.library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-            for name, write in OPERATORS.items():
-                _state.library.impl(name, _kernel(name, write), "CPU", with_keyset=True)  # type: ignore[no-untyped-call]
+            for name, aten_name in _REPLACED.items():
+                _state.library.impl(aten_name, _Operator(name).kernel, "CPU", with_keyset=True)  # type: ignore[no-untyped-call]
 
 
-def _switch(setting: Setting | None) -> None:
-    with _state.lock:
-        if setting:
-            install()
-        _state.setting = setting
-        if not setting and not _state.stays:
-            _state.library = None  # which gives PyTorch its kernels back
+def _remove_kernels() -> None:
+    """Gives PyTorch its kernels back, but only if no other thread can be in ours.
+
+    PyTorch frees a removed kernel at once, even under a thread that is running it. So where there
+    are other threads ours stay, and pass every call on. A thread of PyTorch's own is unknown to
+    Python until it has entered a kernel, so the removed ones are also kept alive for it.
+    """
+    if _state.has_accelerated or _state.has_other_threads or len(sys._current_frames()) > 1:
+        return
+    names = _REPLACED.values()
+    _state.removed = tuple(torch.library.get_kernel(f"aten::{name}", "CPU") for name in names)
+    _state.library = None
+
+
+def switch(setting: Setting | None) -> None:
+    """The caller holds the lock."""
+    if setting:
+        install()
+    _state.setting = setting
+    if not setting and _state.library is not None:
+        _remove_kernels()
+        if not _state.has_accelerated:
             vars(workspace).clear()
 
 
-def read_setting(algorithm: str, always: bool) -> Setting:
-    choice(algorithm, ("auto", "direct"), "algorithm")
-    return Setting(algorithm, flag(always, "always"))
-
-
-@dataclass
-class _Restorer:
-    _earlier: Setting | None = field(repr=False)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        _switch(self._earlier)
-
-
-def enable(algorithm: str = "auto", *, always: bool = False) -> _Restorer:
-    """Makes gradops run PyTorch's convolutions, padding and pooling on the CPU, in every thread.
-
-    `algorithm` is "auto" or "direct". A call goes on to PyTorch where gradops cannot take it, or,
-    unless `always` is set, where PyTorch is faster. As a context manager, it restores the earlier
-    setting at its end.
-    """
-    setting, restorer = read_setting(algorithm, always), _Restorer(_state.setting)
-    _state.report = Report()
-    _switch(setting)
-    return restorer
-
-
-def disable() -> None:
-    """Ends `enable`. Accelerated models stay accelerated."""
-    _switch(None)
+def start_tally() -> None:
+    _state.tally = Tally()
 
 
 def report() -> Report:
     """The calls since the latest `enable`, until `disable`. It prints as a table."""
-    return Report(+_state.report.ran, +_state.report.passed_on)
+    return _state.tally.report()

@@ -135,7 +135,7 @@ for operator, fake, backward, keep in (
 
 def _needs_pytorch(features: Tensor) -> bool:
     """Other devices and torch.func get the same sums from PyTorch's own operators."""
-    return not features.is_cpu or (not torch.compiler.is_compiling() and is_transforming())
+    return not features.is_cpu or is_transforming()
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
@@ -143,6 +143,8 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     if not (isinstance(features, Tensor) and isinstance(indices, Tensor)):
         check_on_cpu(features=features, indices=indices)
     elif _needs_pytorch(features):
+        if features.is_cpu:  # on no channels, for its checks alone
+            _group(features.detach()[:, :0], indices)
         return take_rows(features.mT, indices).movedim(-1, 1).contiguous()
     output: Tensor = _group(features, indices)
     return output
@@ -172,7 +174,9 @@ def three_interpolate(
     ):
         check_on_cpu(features=features, idx=idx, weight=weight)
     elif _needs_pytorch(features):
+        if features.is_cpu:  # on no channels, for its checks alone
+            _interpolate(features.detach()[:, :0], idx, weight.detach())
         products = take_rows(features.mT, idx) * weight[..., None]
-        return products.sum(2).mT.to(features.dtype).contiguous()
+        return products.sum(2).mT.to(new_like(features, 0).dtype).contiguous()
     output: Tensor = _interpolate(features, idx, weight)
     return output

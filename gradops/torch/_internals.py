@@ -1,20 +1,42 @@
 """Every private name of PyTorch's that gradops uses."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
-
-__all__ = ["suggest_memory_format"]
 
 _C: Any = torch._C
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 profiler_range = _C._profiler._RecordFunctionFast
 running_node = _C._current_autograd_node
 next_node_number = _C._autograd._get_sequence_nr
-is_tracing = _C._is_tracing
 uses_onednn = _C._get_mkldnn_enabled
+without_overrides = _C.DisableTorchFunction  # of subclasses and modes, which may change any method
+
+# aten.convolution calls this one, and a traced model calls nothing else.
+ATEN_NAMES = {"convolution": "_convolution"}
+# These take named tensors, in the releases that have them. PyTorch cannot hand such a tensor to a
+# kernel that is written in Python, so there the operators keep their own kernels.
+TAKING_NAMES = {f"max_pool{n}d_with_indices" for n in (2, 3) if hasattr(Tensor, "has_names")}
+
+
+def argument_names(aten_name: str) -> list[str]:
+    return [
+        argument.name for argument in getattr(torch.ops.aten, aten_name).default._schema.arguments
+    ]
+
+
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """Keeps torch.compile from tracing a function and its callees, when they run at a graph break.
+
+    torch.compiler.disable would do that too, but it takes seconds to import and slows each call.
+    """
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def node_number(node: Any) -> int:

@@ -9,6 +9,7 @@ import gradops
 from gradops import _arguments
 from gradops._arrays import Array
 from gradops.torch._custom import as_array, check_on_cpu, custom_op, new_like, take_rows
+from gradops.torch._internals import is_transforming
 
 
 def _distance_dtype(*clouds: Tensor) -> torch.dtype:
@@ -37,8 +38,12 @@ def _new_neighbours(target: Tensor, source: Tensor, k: int) -> tuple[Tensor, Ten
 
 @custom_op("farthest_point_sample")  # type: ignore[untyped-decorator]
 def _sample(points: Tensor, count: int) -> Tensor:
-    (cloud,), threads = _arrays(points), torch.get_num_threads()
-    return torch.from_numpy(gradops.farthest_point_sample(cloud, count, num_threads=threads))
+    """As in mmcv, the samples beyond a cloud's size repeat index 0."""
+    (cloud,), idx = _arrays(points), _new_samples(points, count).zero_()
+    taken = min(count, cloud.shape[1] or count) if cloud.ndim == 3 else count
+    out = as_array(idx)[..., :taken]
+    gradops.farthest_point_sample(cloud, taken, out=out, num_threads=torch.get_num_threads())
+    return idx
 
 
 @custom_op("ball_query")  # type: ignore[untyped-decorator]
@@ -63,14 +68,19 @@ def _keep_clouds(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor
     ctx.save_for_backward(*inputs[:2], *output)
 
 
+def _gaps(target: Tensor, source: Tensor, distance: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
+    """From each neighbour to its target, and where that has a derivative: a distance of zero, or
+    to no point, has none."""
+    moves = (distance.isfinite() & (distance > 0))[..., None]
+    return torch.where(moves, target[:, :, None] - take_rows(source, idx), 0), moves
+
+
 def _nearest_backward(ctx: Any, gradient: Tensor, _: Any) -> tuple[Tensor, Tensor, None]:
-    """A distance of zero, or to no point, has no gradient."""
     target, source, distance, idx = ctx.saved_tensors
     if not source.shape[1]:
         return torch.zeros_like(target), torch.zeros_like(source), None
-    moves = (distance.isfinite() & (distance > 0))[..., None]
-    gaps = torch.where(moves, target[:, :, None] - take_rows(source, idx), 0)
-    pulls = gaps * gradient[..., None] / torch.where(moves, distance[..., None], 1)
+    gaps, moves = _gaps(target, source, distance, idx)
+    pulls = gaps / torch.where(moves, distance[..., None], 1) * gradient[..., None]
     rows = idx.long().flatten(1)[..., None].expand(-1, -1, 3)
     pushes = pulls.new_zeros(source.shape).scatter_add(1, rows, -pulls.flatten(1, 2))
     return pulls.sum(2), pushes, None
@@ -125,5 +135,14 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     Returns their distances, which are differentiable, and their int32 indices.
     """
     check_on_cpu(target=target, source=source)
-    distance, idx = _nearest(target, source, 3)
-    return distance, idx
+    if not is_transforming():
+        distance, idx = _nearest(target, source, 3)
+        return distance, idx
+    # PyTorch's own operators work the distances out again, so that every transform sees them.
+    distance, idx = _nearest(target.detach(), source.detach(), 3)
+    if not source.shape[1]:
+        return distance, idx
+    gaps, moves = _gaps(target, source, distance, idx)
+    scale = torch.where(moves, distance[..., None], 1)  # which keeps the squares in range
+    again = torch.where(moves, gaps / scale, 1).square().sum(-1).sqrt() * scale[..., 0]
+    return distance + (again - again.detach()).to(distance.dtype), idx

@@ -9,22 +9,23 @@ from torch import Tensor
 
 from gradops._core import Operation
 from gradops._pad import MODES
-from gradops.torch._internals import suggest_memory_format
 from gradops.torch._recipe import (
     FLOATS,
     REFUSED,
     SLOWER,
     Layout,
     Recipe,
+    RefusedError,
     Setting,
     Step,
+    memory_order,
     per_axis,
     unfit,
 )
 
 
 def _order(axes: int, like: Tensor) -> torch.memory_format:
-    return suggest_memory_format(like) if like.ndim == axes + 2 else torch.contiguous_format
+    return memory_order(like) if like.ndim == axes + 2 else torch.contiguous_format
 
 
 def _unfit(axes: int, *tensors: Tensor) -> str | None:
@@ -56,7 +57,7 @@ def pad(mode: str, axes: int, setting: Setting, input: Tensor, pads: Sequence[in
         return REFUSED
     if not (setting.always or input.stride(-1) == 1):
         return SLOWER
-    result = Layout.new(input.dtype, shape, _order(axes, input))
+    result = Layout.new(input.dtype, shape, memory_order(input))
     step = Step(Operation("pad", **parameters), [input], [result])
     return lambda input, _: step(input)[0]
 
@@ -69,9 +70,14 @@ def pad_backward(
     parameters, shape = _padding(mode, axes, input, pads)
     if shape != list(grad_output.shape):
         return REFUSED
-    result = Layout.new(input.dtype, input.shape, _order(axes, input))
+    result = Layout.new(input.dtype, input.shape, memory_order(input))
     step = Step(Operation("pad_backward", **parameters), [grad_output], [result])
     return lambda grad_output, *_: step(grad_output)[0]
+
+
+def _is_strided_volume(axes: int, tensor: Tensor) -> bool:
+    """PyTorch's pool takes some volumes that have no batch for images, and refuses others."""
+    return tensor.ndim == 4 == axes + 1 and not tensor.is_contiguous()
 
 
 def _pooling(
@@ -91,8 +97,8 @@ def _pooling(
         for size, taps, step, pad, gap in zip(input.shape[-axes:], *window.values(), strict=True)
     ):
         return None
-    if input.ndim == 4 == axes + 1 and not input.is_contiguous():
-        return None  # PyTorch takes some of these for channels-last, and refuses others
+    if max(map(max, window.values())) >= 2**31 or _is_strided_volume(axes, input):
+        return None
     operation = Operation("max_pool", spatial_dims=axes, ceil_mode=ceil_mode, **window)
     return operation, operation.pooled_shape((FLOATS[input.dtype], tuple(input.shape)))
 
@@ -120,7 +126,7 @@ def _scatter(name: str, axes: int, values: Tensor, indices: Tensor, result: Layo
         except IndexError:
             if indices.min() >= 0 and indices.max() < math.prod(result.shape[-axes:]):
                 raise
-            return NotImplemented
+            raise RefusedError from None
 
     return run
 
@@ -132,7 +138,7 @@ def pool_backward(
         return reason
     *window, indices = arguments
     pooling = _pooling(axes, input, *window)
-    if not pooling or indices.dtype != torch.int64:
+    if not pooling or indices.dtype != torch.int64 or _is_strided_volume(axes, grad_output):
         return REFUSED
     if not pooling[1] == grad_output.shape == indices.shape:
         return REFUSED
@@ -153,4 +159,11 @@ def unpool(
         return REFUSED
     order = _order(axes, input) if axes == 2 else torch.contiguous_format
     result = Layout.new(input.dtype, (*input.shape[:-axes], *size), order)
-    return _scatter("max_unpool", axes, input, indices, result)
+    run = _scatter("max_unpool", axes, input, indices, result)
+
+    def run_if_allowed(*arguments: Any) -> Any:
+        if torch.are_deterministic_algorithms_enabled():  # under which PyTorch warns or raises
+            raise RefusedError
+        return run(*arguments)
+
+    return run_if_allowed

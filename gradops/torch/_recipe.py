@@ -1,5 +1,6 @@
 """A recipe is how gradops runs one PyTorch operator on tensors of given shapes and strides."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -25,17 +26,25 @@ _CPU = torch.device("cpu")
 REFUSED = "not valid"
 OTHER_DTYPE = "dtype"
 EMPTY = "empty"
-TRACING = "torch.jit.trace"  # it looks inside a convolution's kernel, and cannot see gradops
+SKIPPED = "skipped"
 SLOWER = "PyTorch is faster"
+
+ALGORITHMS = ("auto", "fastest", "direct")
+
+
+class RefusedError(Exception):
+    """A recipe has found that a call is not valid. PyTorch then raises its own error."""
 
 
 class Setting(NamedTuple):
     algorithm: str
-    always: bool
+    always: bool = False
+    skip: frozenset[str] = frozenset()
+    compare: bool = False
     accelerated: bool = False  # then gradients are always gradops's
 
 
-# Takes the operator's arguments. It returns NotImplemented if their values are not valid.
+# Takes the operator's arguments, and gives its result.
 Recipe: TypeAlias = Callable[..., Any]
 # Takes a Setting and the operator's arguments, and gives a recipe or a reason.
 Writer: TypeAlias = Callable[..., Recipe | str]
@@ -61,6 +70,22 @@ class Layout(NamedTuple):
         return cls(dtype, tuple(shape), tuple(strides))
 
 
+def memory_order(tensor: Tensor) -> torch.memory_format:
+    """The order that PyTorch's kernels take a tensor for, and give to their results.
+
+    It is channels-last if each stride, from the channels' outward, spans the axis before it. Where
+    axes of one cell leave both orders possible, it is not.
+    """
+    if tensor.ndim not in (4, 5):
+        return torch.contiguous_format
+    strides, span = tensor.stride(), 1
+    for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
+        if strides[axis] < span or (axis == 0 and span == strides[1]):
+            return torch.contiguous_format
+        span = strides[axis] * tensor.shape[axis]
+    return torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
+
+
 class _Workspace(threading.local):
     """One for each calling thread. It only grows, so that no call waits for fresh pages."""
 
@@ -68,6 +93,18 @@ class _Workspace(threading.local):
 
 
 workspace = _Workspace()
+
+
+def _readable(tensor: Tensor) -> Tensor:
+    """The tensor, or an aligned copy with its strides. Weights in a mapped file may need one."""
+    address, itemsize = tensor.data_ptr(), tensor.element_size()
+    if address == tensor.storage_offset() * itemsize:  # its storage has been freed
+        raise RefusedError
+    if not address % itemsize:
+        return tensor
+    copy = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CPU)
+    ctypes.memmove(copy.data_ptr(), address, copy.untyped_storage().nbytes())
+    return copy
 
 
 class Step:
@@ -91,7 +128,8 @@ class Step:
             x and torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device=_CPU)
             for x in self._results
         ]
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in (*inputs, *results)]
+        tensors = [None if tensor is None else _readable(tensor) for tensor in inputs] + results
+        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
         memory = workspace.memory if self._bytes else None
         self._operation.run_at(self._tensors, addresses, len(inputs), self._threads, memory)
         return results

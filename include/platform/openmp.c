@@ -101,6 +101,10 @@ static int (*pause_other)(omp_pause_resource_t);
 
 void gradops_private_adopt_openmp(const char *library) {
     void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    void *global = dlopen(NULL, RTLD_LAZY);
+    /* The library's own calls look in the global scope first, where a preloaded runtime is. */
+    if (handle && dlsym(global, "GOMP_parallel"))
+        handle = global;
     if (handle) {
         give_way_to(handle);
         pause_other = dlsym(handle, "omp_pause_resource_all");
