@@ -7,17 +7,7 @@
 
 /* Rounded by itself, so that distances are the same on every instruction set, and no less than
  * the engine's own distance to their box. */
-INLINE vec square(vec gap) {
-    gap *= gap;
-#if defined(__aarch64__)
-    __asm__("" : "+w"(gap));
-#elif VECTOR_BYTES == 64 && !defined(__AVX512F__)
-    __asm__("" : "+m"(gap));
-#else
-    __asm__("" : "+v"(gap));
-#endif
-    return gap;
-}
+INLINE vec square(vec gap) { return settled(gap * gap); }
 
 static uint64_t measure_points(const Distances *d) {
     const char *points = (const char *)d->points;

@@ -20,10 +20,7 @@ INLINE void long_tile(const LongRows *r, int64_t first, int64_t at, int rows, in
     for (int64_t term = 0; term < r->term_count; term++, filter += r->count) {
         const char *source = r->source + at + r->terms[term];
         FOR_UNROLLED (v, vectors) {
-            vec cells = load(source + v * VECTOR_BYTES);
-#ifdef __x86_64__
-            __asm__("" : "+v"(cells)); /* or the compiler loads it anew for each row */
-#endif
+            vec cells = settled(load(source + v * VECTOR_BYTES)); /* one load serves every row */
             FOR_UNROLLED (row, rows)
                 sums[row][v] += filter[row] * cells;
         }

@@ -51,6 +51,19 @@ INLINE vec load(const char *from) { return *(const unaligned_vec *)from; }
 INLINE vec broadcast(const char *from) { return *(const real *)from - (vec){0}; }
 INLINE void store(char *to, vec value) { *(unaligned_vec *)to = value; }
 
+/* Makes the compiler hold a vector as it is. It can then neither load it again, nor fuse the
+ * operation that made it with the next one. */
+INLINE vec settled(vec value) {
+#if defined(__aarch64__)
+    __asm__("" : "+w"(value));
+#elif VECTOR_BYTES == 64 && !defined(__AVX512F__)
+    __asm__("" : "+m"(value));
+#else
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 INLINE vec join_pieces(const piece *p) {
 #if VECTOR_BYTES == 16
     return p[0];
