@@ -284,9 +284,8 @@ class BuildLibrary(build_ext):
 if __name__ == "__main__":
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         sys.exit(
-            "gradops does not build for free-threaded Python: its binding uses the stable ABI, and "
-            "guards its kept plans with the GIL. Use a standard Python, in which every operator "
-            "releases the GIL."
+            "gradops does not build for free-threaded Python: its binding uses the stable ABI. "
+            "Use a standard Python, in which every operator releases the GIL."
         )
     setup(
         version=VERSION,

@@ -1,70 +1,56 @@
-"""Fits the costs of include/kernels/tuning.c to the time that each method takes on one core."""
+"""Fits the costs of include/kernels/tuning.c to the time that each method takes on one core,
+in both layouts.
+"""
 
 import math
 import statistics
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench.layers import Layer, read_layers
+from bench.plans import Pass, all_layers, passes_of
 from bench.suites import ONE_CHANNEL
-from bench.workloads import layer_data
+from bench.workloads import data
 from gradops import _core
-from gradops._geometry import Spelling, read_geometry
 
 CYCLES_PER_SECOND = 3e9
-HOPELESS = 5  # times the lowest estimate; such a method is not timed
+HOPELESS = 2.5  # times the lowest estimate; such a method is not timed
 
 
 @dataclass
 class Trial:
-    layer: Layer
-    name: str
-    tensors: list[Any]  # dtypes and shapes
+    work: Pass
     method: str
     cycles: float = 0
 
-    def operation(self) -> _core.Operation:
-        _core.force_method(self.method)
-        spelling = Spelling(False, False, **self.layer.geometry)
-        return read_geometry(self.layer.kernel, spelling).operation(self.name)
-
     def estimate(self) -> float:
         """Infinite if the method does not apply."""
-        operation = self.operation()
         try:
-            operation.workspace_size(self.tensors, 1)
+            summary = self.work.summary(self.method)
         except ValueError:
             return math.inf
-        summary = operation.summary
         return summary["cycles"] if summary["method"].decode() == self.method else math.inf
 
 
-def time_layer(layer: Layer) -> Iterator[list[Trial]]:
-    """For each pass, the methods that stand a chance."""
-    g, x, w = layer_data(layer)
-    for name, arrays in (
-        ("conv", [x, w, None, g.copy()]),
-        ("conv_backward_input", [g, w, x.copy()]),
-        ("conv_backward_weights", [g, x, w.copy(), None]),
-    ):
-        tensors = [array if array is None else (array.dtype, array.shape) for array in arrays]
-        trials = [Trial(layer, name, tensors, method) for method in _core.methods()]
-        lowest = min(trial.estimate() for trial in trials)
-        trials = [trial for trial in trials if trial.estimate() < HOPELESS * lowest]
-        for trial in trials:
-            operation, seconds = trial.operation(), []
-            while len(seconds) < 2 or (sum(seconds) < 0.03 and len(seconds) < 20):
-                start = time.perf_counter()
-                operation.run(arrays, 1)
-                seconds.append(time.perf_counter() - start)
-            trial.cycles = min(seconds) * CYCLES_PER_SECOND
-        yield trials
+def time_pass(work: Pass) -> list[Trial]:
+    """Times the methods that stand a chance, if there is more than one."""
+    trials = [Trial(work, method) for method in _core.methods()]
+    lowest = min(trial.estimate() for trial in trials)
+    trials = [trial for trial in trials if trial.estimate() < HOPELESS * lowest]
+    if len(trials) < 2:
+        return []
+    arrays = [shape and data(shape) for shape in work.shapes()]
+    for trial in trials:
+        operation, seconds = work.operation(trial.method), []
+        while len(seconds) < 2 or (sum(seconds) < 0.02 and len(seconds) < 20):
+            start = time.perf_counter()
+            operation.run(arrays, 1)
+            seconds.append(time.perf_counter() - start)
+        trial.cycles = min(seconds) * CYCLES_PER_SECOND
+    return trials
 
 
 def regrets(contests: list[list[Trial]]) -> str:
@@ -88,19 +74,17 @@ def fit(contests: list[list[Trial]]) -> dict[str, float]:
         return np.concatenate([*(each - 0.7 * each.mean() for each in found), 0.3 * (logs - first)])
 
     first = np.log(list(start.values()))
-    errors(least_squares(errors, first, loss="soft_l1", f_scale=0.2, diff_step=1e-3, max_nfev=15).x)
+    errors(least_squares(errors, first, loss="soft_l1", f_scale=0.2, diff_step=1e-3, max_nfev=8).x)
     return _core.swap_costs()
 
 
 def measure() -> list[list[Trial]]:
-    names = "layers.csv", "neighbours.csv", "transposed.csv", "unusual.csv", "depthwise.csv"
-    layers = [layer for name in names for layer in read_layers(name) if layer.flops < 4e9]
-    layers += ONE_CHANNEL
-    progress = tqdm(layers, desc="tuning", leave=False, disable=None)
-    return [trials for layer in progress for trials in time_layer(layer)]
+    layers = [layer for layer in all_layers() if layer.flops < 4e9] + ONE_CHANNEL
+    works = [work for layer in layers for work in passes_of(layer)]
+    return [*filter(None, map(time_pass, tqdm(works, desc="tuning", leave=False, disable=None)))]
 
 
-def tuning() -> str:
+def tuning(_threads: int) -> str:
     contests = measure()
     before = regrets(contests)
     record = ", ".join(f".{name} = {cost:.3g}" for name, cost in fit(contests).items())

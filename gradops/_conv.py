@@ -91,11 +91,11 @@ def conv_backward_weights(
     spelling = Spelling(
         False, last, stride, padding, dilation, groups, 0, "direct", algorithm, kernel_size
     )
-    prepared = _passes.recall(
-        _passes.prepare_weights, spelling, input.shape, grad_output.shape, input.dtype, per_sample
+    known = _passes.recall(
+        _passes.read_weights_pass, spelling, input.shape, grad_output.shape, input.dtype, per_sample
     )
     options = Options(out, num_threads, accumulate)
-    return _passes.run_weights(prepared, grad_output, input, bias, dtype, options)
+    return _passes.run_weights(known, grad_output, input, bias, dtype, options)
 
 
 def conv(
@@ -120,10 +120,10 @@ def conv(
     input, weight, bias = _passes.forward_arrays(input, weight, bias)
     last = flag(channels_last, "channels_last")
     spelling = Spelling(False, last, stride, padding, dilation, groups, 0, algorithm)
-    prepared = _passes.recall(
-        _passes.prepare_forward, spelling, input.shape, weight.shape, input.dtype
+    known = _passes.recall(
+        _passes.read_forward_pass, spelling, input.shape, weight.shape, input.dtype
     )
-    return _passes.run_activation(prepared, (input, weight, bias), Options(out, num_threads))
+    return _passes.run_activation(known, (input, weight, bias), Options(out, num_threads))
 
 
 def _input_shape(value: Any) -> Shape:
@@ -157,16 +157,14 @@ def conv_backward_input(
     grad_output, weight = floats(grad_output=grad_output, weight=weight)
     last = flag(channels_last, "channels_last")
     spelling = Spelling(False, last, stride, padding, dilation, groups, 0, algorithm)
-    prepared = _passes.recall(
-        _passes.prepare_input, spelling, _input_shape(input_shape), weight.shape
+    known = _passes.recall(
+        _passes.read_input_pass, spelling, _input_shape(input_shape), weight.shape
     )
     options = Options(out, num_threads, accumulate)
     # A gradient of one channel has no memory order to follow, but the input may have.
     like = input_shape if isinstance(input_shape, np.ndarray) and input_shape.ndim > 1 else None
     ordered = weight.shape[-1 if last else 0] > 1
-    return _passes.run_activation(
-        prepared, (grad_output, weight), options, None if ordered else like
-    )
+    return _passes.run_activation(known, (grad_output, weight), options, None if ordered else like)
 
 
 def conv_backward_bias(

@@ -38,10 +38,10 @@ def conv_transpose(
     input, weight, bias = _passes.forward_arrays(input, weight, bias)
     last = flag(channels_last, "channels_last")
     spelling = Spelling(True, last, stride, padding, dilation, groups, output_padding, algorithm)
-    prepared = _passes.recall(
-        _passes.prepare_forward, spelling, input.shape, weight.shape, input.dtype
+    known = _passes.recall(
+        _passes.read_forward_pass, spelling, input.shape, weight.shape, input.dtype
     )
-    return _passes.run_activation(prepared, (input, weight, bias), Options(out, num_threads))
+    return _passes.run_activation(known, (input, weight, bias), Options(out, num_threads))
 
 
 def conv_transpose_backward_input(
@@ -67,11 +67,11 @@ def conv_transpose_backward_input(
     grad_output, weight = floats(grad_output=grad_output, weight=weight)
     last = flag(channels_last, "channels_last")
     spelling = Spelling(True, last, stride, padding, dilation, groups, output_padding, algorithm)
-    prepared = _passes.recall(
-        _passes.prepare_transposed_input, spelling, grad_output.shape, weight.shape
+    known = _passes.recall(
+        _passes.read_transposed_input_pass, spelling, grad_output.shape, weight.shape
     )
     options = Options(out, num_threads, accumulate)
-    return _passes.run_activation(prepared, (grad_output, weight), options)
+    return _passes.run_activation(known, (grad_output, weight), options)
 
 
 class _WeightOptions(WeightOptions, total=False):
@@ -136,8 +136,8 @@ def conv_transpose_backward_weights(
     last, per_sample = flag(channels_last, "channels_last"), flag(per_sample, "per_sample")
     geometry = stride, padding, dilation, groups, output_padding
     spelling = Spelling(True, last, *geometry, "direct", algorithm, kernel_size)
-    prepared = _passes.recall(
-        _passes.prepare_weights, spelling, input.shape, grad_output.shape, input.dtype, per_sample
+    known = _passes.recall(
+        _passes.read_weights_pass, spelling, input.shape, grad_output.shape, input.dtype, per_sample
     )
     options = Options(out, num_threads, accumulate)
-    return _passes.run_weights(prepared, grad_output, input, bias, dtype, options)
+    return _passes.run_weights(known, grad_output, input, bias, dtype, options)

@@ -1,5 +1,6 @@
 """Runs an operator into new arrays, or into the caller's `out`."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -60,10 +61,11 @@ def _check_out(out: Any, name: str, shape: Shape, dtype: DType) -> Array:
 def _check_outs(out: Any, results: Sequence[Result]) -> list[Array]:
     if len(results) == 1:
         return [_check_out(out, "out", *results[0][:2])]
+    wanted = "a pair of" if len(results) == 2 else len(results)
     if not isinstance(out, tuple | list):
-        raise TypeError(f"out has type {type(out).__name__}, expected a pair of arrays")
+        raise TypeError(f"out has type {type(out).__name__}, expected {wanted} arrays")
     if len(out) != len(results):
-        raise ValueError(f"out has {len(out)} entries, expected a pair of arrays")
+        raise ValueError(f"out has {len(out)} entries, expected {wanted} arrays")
     return [_check_out(out[at], f"out[{at}]", *results[at][:2]) for at in range(len(out))]
 
 
@@ -127,9 +129,8 @@ def execute_all(
             return returned
 
     # The engine cannot write these arrays as they lie, so it gets stand-ins.
-    if any(map(_overlaps_itself, targets)) or (
-        len(targets) == 2 and np.shares_memory(targets[0], targets[1])
-    ):
+    pairs = itertools.combinations(targets, 2)
+    if any(map(_overlaps_itself, targets)) or any(np.shares_memory(*pair) for pair in pairs):
         raise ValueError("out overlaps itself, expected each element to have its own memory")
     stand_ins = [target.astype(result[1]) for target, result in zip(targets, results, strict=True)]
     operation.run([*inputs, *stand_ins, *absent], threads, accumulate, True, workspace)

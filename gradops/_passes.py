@@ -20,51 +20,51 @@ class Pass(NamedTuple):
     bias_shape: Shape = ()
 
 
-def prepare_forward(spelling: Spelling, input: Shape, weight: Shape, dtype: DType) -> Pass:
+def read_forward_pass(spelling: Spelling, input: Shape, weight: Shape, dtype: DType) -> Pass:
     last, transposed = spelling.channels_last, spelling.transposed
     geometry = read_geometry(kernel_in(weight, last), spelling)
     operation = geometry.operation("conv_transpose" if transposed else "conv")
     channels = weight[-1 if last else 0]
     if transposed:
         channels = min(weight[-2 if last else 1] * max(geometry.groups, 0), 2**63 - 1)
-    info = operation.describe_conv((dtype, input), channels, transposed)
+    info = _core.describe_conv(operation, (dtype, input), channels, transposed)
     return Pass(operation, info["output_shape"])
 
 
-def prepare_input(spelling: Spelling, input: Shape, weight: Shape) -> Pass:
+def read_input_pass(spelling: Spelling, input: Shape, weight: Shape) -> Pass:
     geometry = read_geometry(kernel_in(weight, spelling.channels_last), spelling)
     geometry.channels(input, "input_shape")
     return Pass(geometry.operation("conv_backward_input"), input)
 
 
-def prepare_transposed_input(spelling: Spelling, output: Shape, weight: Shape) -> Pass:
+def read_transposed_input_pass(spelling: Spelling, output: Shape, weight: Shape) -> Pass:
     geometry = read_geometry(kernel_in(weight, spelling.channels_last), spelling)
     shape = geometry.transposed_input(output, weight[-1 if spelling.channels_last else 0])
     return Pass(geometry.operation("conv_transpose_backward_input"), shape)
 
 
-def prepare_weights(
+def read_weights_pass(
     spelling: Spelling, input: Shape, output: Shape, dtype: DType, per_sample: bool
 ) -> Pass:
     kernel, transposed = kernel_of(spelling.kernel_size, input, "input"), spelling.transposed
     geometry = read_geometry(kernel, spelling)._replace(per_sample=per_sample)
     operation = geometry.operation(f"conv{'_transpose' * transposed}_backward_weights")
     channels = geometry.channels(output, "grad_output")
-    shape = operation.describe_conv((dtype, input), channels, transposed)["weight_shape"]
+    shape = _core.describe_conv(operation, (dtype, input), channels, transposed)["weight_shape"]
     samples = (geometry.samples(input),) if per_sample else ()
     return Pass(operation, samples + shape, (*samples, channels))
 
 
 @functools.lru_cache(256)
-def _recall(prepare: Callable[..., Pass], *arguments: Any) -> Pass:
-    return prepare(*arguments)
+def _recall(read: Callable[..., Pass], *arguments: Any) -> Pass:
+    return read(*arguments)
 
 
-def recall(prepare: Callable[..., Pass], spelling: Spelling, *arguments: Any) -> Pass:
+def recall(read: Callable[..., Pass], spelling: Spelling, *arguments: Any) -> Pass:
     """Reading the arguments and planning take longer than a small convolution does."""
     if _core.is_plain(spelling[2:]):
-        return _recall(prepare, spelling, *arguments)
-    return prepare(spelling, *arguments)
+        return _recall(read, spelling, *arguments)
+    return read(spelling, *arguments)
 
 
 def forward_arrays(

@@ -90,7 +90,7 @@ class ConvPlan:
         )
         channels = _arguments.integer(out_channels, "out_channels")
         weights = geometry.operation("conv_backward_weights")
-        info = weights.describe_conv((dtype, shape), channels)
+        info = _core.describe_conv(weights, (dtype, shape), channels)
         variants = [geometry._replace(data_algorithm=at) for at in range(len(DATA_ALGORITHMS))]
         fields = {
             "input_shape": shape,
@@ -277,8 +277,8 @@ class ConvPlan:
         bias = None if bias is None else promoted(bias, "bias", self._dtype)
         self._expect(weight, "weight", self.weight_shape)
         forward = self._forward[_arguments.choice(algorithm, DATA_ALGORITHMS, "algorithm")]
-        operation = forward.operation.prepare_conv(
-            (self._dtype, self.input_shape), weight, bias, read_clip(clip)
+        operation = _core.prepare_conv(
+            forward.operation, (self._dtype, self.input_shape), weight, bias, read_clip(clip)
         )
         return PreparedConv(operation, self._dtype, self.input_shape, self.output_shape)
 

@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from gradops import _arrays
+from gradops import _arrays, _core
 from gradops._arguments import PerAxis, Shape, choice, flag, is_sequence, per_axis, shape
 from gradops._arrays import INT64, Array, Data, floats, numbers, shape_of
 from gradops._core import Operation
@@ -75,7 +75,7 @@ def _pool(
         ceil_mode=flag(ceil_mode, "ceil_mode"),
     )
     leading, spatial, channels = axes.split(input.shape, "input")
-    pooled = operation.pooled_shape((input.dtype, leading + spatial)) + channels
+    pooled = _core.pooled_shape(operation, (input.dtype, leading + spatial)) + channels
     results = [(pooled, input.dtype, input), (pooled, INT64, input)]
     pair: tuple[Array, Array] = execute_all(operation, [input], results, options)
     return pair

@@ -1,9 +1,9 @@
 from gradops.capi cimport (
     gradops_ball_desc, gradops_conv_desc, gradops_pad_desc, gradops_padding, gradops_pool_desc,
 )
+from pyx.base.call cimport LookupParameters
 from pyx.base.operator cimport Operator
 from pyx.conv.prepared cimport PreparedParameters
-from pyx.pool.lookup cimport LookupParameters
 
 
 # Each struct's size in the first release that had it. These never change.

@@ -1,5 +1,6 @@
 # The table of operators. The build makes both phases of each from gradops.h, and they call the
-# two private entries here, as Python does.
+# private entry here, as Python does. Rows that share a planning function are told apart by
+# the names of their tensors, and by which of them are written.
 
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset, strcmp
@@ -9,7 +10,7 @@ from gradops.capi cimport (
 )
 from pyx.base.call cimport MOST_TENSORS, MakePlan, RunPlan, room_for
 from pyx.base.isa cimport check_instruction_set, choose_instruction_set
-from pyx.base.operator cimport KeptPlan, Parameters, run_operator, size_operator
+from pyx.base.operator cimport KeptPlan, Parameters, call_operator
 from pyx.base.tensor cimport (
     ACCUMULATED, ANY_DTYPE, FLOATS, INDICES, OPTIONAL, ORDERED, READ, REAL_FLOATS, WRITTEN,
     Argument, Dtypes, Tensor, check_struct, read_struct, read_tensor,
@@ -17,28 +18,19 @@ from pyx.base.tensor cimport (
 from pyx.base.threads cimport count_cpus
 from pyx.base.view cimport AXES
 from pyx.conv.methods.table cimport list_methods
-from pyx.conv.operators cimport (
-    describe_conv, plan_conv, plan_conv_bias, plan_conv_input, plan_conv_weights, plan_transposed,
-    plan_transposed_input, plan_transposed_weights, run_conv,
-)
+from pyx.conv.operators cimport describe_conv, plan_conv, plan_transposed, run_conv
 from pyx.conv.prepared cimport plan_prepared, run_prepared
 from pyx.headers cimport Request, fail
-from pyx.pad.pad cimport (
-    plan_pad, plan_pad_backward, plan_replication, plan_replication_backward, run_pad,
-)
-from pyx.points.features_backward cimport (
-    plan_group_backward, plan_interpolate_backward, run_features_backward,
-)
-from pyx.points.group cimport plan_group, run_group
-from pyx.points.interpolate cimport plan_interpolate, plan_interpolate_weights, run_interpolate
-from pyx.points.neighbours cimport plan_ball_query, plan_knn, plan_three_nn, run_search
-from pyx.points.sampling cimport plan_sampling, plan_sampling_from, run_sampling
-from pyx.pool.pool cimport plan_pool, run_pool
 from pyx.pool.pool_windows cimport PoolAxis, read_axes
-from pyx.pool.unpool cimport (
-    plan_pool_backward, plan_unpool, plan_unpool_backward, run_unpool, run_unpool_backward,
-)
 
+
+# The other operators' files define these.
+cdef extern MakePlan plan_pad, plan_replication
+cdef extern MakePlan plan_pool, plan_pool_backward, plan_unpool, plan_unpool_backward
+cdef extern MakePlan plan_sampling, plan_three_nn, plan_knn, plan_ball_query
+cdef extern MakePlan plan_group, plan_interpolate, plan_features_backward
+cdef extern RunPlan run_pad, run_pool, run_unpool, run_unpool_backward
+cdef extern RunPlan run_sampling, run_search, run_group, run_interpolate, run_features_backward
 
 cdef enum:
     MOST_OPERATORS = 64
@@ -63,13 +55,13 @@ cdef void list_operators() noexcept nogil:
     add_row("conv", conv, plan_conv, run_conv, [
         read("input"), read("weight"), optional(read("bias")), written("output"), end,
     ])
-    add_row("conv_backward_input", conv, plan_conv_input, run_conv, [
+    add_row("conv_backward_input", conv, plan_conv, run_conv, [
         gradient, read("weight"), summed("grad_input"), end,
     ])
-    add_row("conv_backward_weights", conv, plan_conv_weights, run_conv, [
+    add_row("conv_backward_weights", conv, plan_conv, run_conv, [
         gradient, read("input"), summed("grad_weight"), optional(summed("grad_bias")), end,
     ])
-    add_row("conv_backward_bias", conv, plan_conv_bias, run_conv, [
+    add_row("conv_backward_bias", conv, plan_conv, run_conv, [
         gradient, summed("grad_bias"), end,
     ])
     add_row("conv_layer", prepared, plan_prepared, run_prepared, [
@@ -78,22 +70,22 @@ cdef void list_operators() noexcept nogil:
     add_row("conv_transpose", conv, plan_transposed, run_conv, [
         read("input"), read("weight"), optional(read("bias")), written("output"), end,
     ])
-    add_row("conv_transpose_backward_input", conv, plan_transposed_input, run_conv, [
+    add_row("conv_transpose_backward_input", conv, plan_transposed, run_conv, [
         gradient, read("weight"), summed("grad_input"), end,
     ])
-    add_row("conv_transpose_backward_weights", conv, plan_transposed_weights, run_conv, [
+    add_row("conv_transpose_backward_weights", conv, plan_transposed, run_conv, [
         gradient, read("input"), summed("grad_weight"), optional(summed("grad_bias")), end,
     ])
     add_row("pad", padding, plan_pad, run_pad, [
         read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
     ])
-    add_row("pad_backward", padding, plan_pad_backward, run_pad, [
+    add_row("pad_backward", padding, plan_pad, run_pad, [
         gradient, summed("grad_input"), end,
     ])
     add_row("replication_pad", pad, plan_replication, run_pad, [
         read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
     ])
-    add_row("replication_pad_backward", pad, plan_replication_backward, run_pad, [
+    add_row("replication_pad_backward", pad, plan_replication, run_pad, [
         gradient, summed("grad_input"), end,
     ])
     add_row("max_pool", pool, plan_pool, run_pool, [
@@ -111,7 +103,7 @@ cdef void list_operators() noexcept nogil:
     add_row("farthest_point_sample", none, plan_sampling, run_sampling, [
         read("points", REAL_FLOATS), found, end,
     ])
-    add_row("farthest_point_sample_from", none, plan_sampling_from, run_sampling, [
+    add_row("farthest_point_sample_from", none, plan_sampling, run_sampling, [
         read("points", REAL_FLOATS), read("start", INDICES), found, end,
     ])
     add_row("three_nn", none, plan_three_nn, run_search, [target, source, distance, found, end])
@@ -120,17 +112,16 @@ cdef void list_operators() noexcept nogil:
     add_row("group_points", none, plan_group, run_group, [
         read("features", ANY_DTYPE), idx, written("output", ANY_DTYPE), end,
     ])
-    add_row("group_points_backward", none, plan_group_backward, run_features_backward, [
+    add_row("group_points_backward", none, plan_features_backward, run_features_backward, [
         gradient, idx, summed("grad_features"), end,
     ])
     add_row("three_interpolate", none, plan_interpolate, run_interpolate, [
         read("features"), idx, read("weight", REAL_FLOATS), written("output"), end,
     ])
-    add_row(
-        "three_interpolate_backward", none, plan_interpolate_backward, run_features_backward,
-        [gradient, idx, read("weight", REAL_FLOATS), summed("grad_features"), end],
-    )
-    add_row("three_interpolate_backward_weight", none, plan_interpolate_weights, run_interpolate, [
+    add_row("three_interpolate_backward", none, plan_features_backward, run_features_backward, [
+        gradient, idx, read("weight", REAL_FLOATS), summed("grad_features"), end,
+    ])
+    add_row("three_interpolate_backward_weight", none, plan_interpolate, run_interpolate, [
         gradient, read("features"), idx, summed("grad_weight", REAL_FLOATS), end,
     ])
 
@@ -152,7 +143,7 @@ cdef inline Argument optional(Argument argument) noexcept nogil:
 
 
 cdef void add_row(
-    const char *name, Parameters parameters, MakePlan make_plan, RunPlan run_plan,
+    const char *name, Parameters parameters, MakePlan *make_plan, RunPlan *run_plan,
     const Argument *arguments,
 ) noexcept nogil:
     """A row with too many tensors keeps too few, and then refuses every call by their count."""
@@ -174,25 +165,16 @@ cdef const Operator *find_operator(const char *name) noexcept nogil:
 
 cdef public void start_engine() noexcept nogil:
     cdef KeptPlan kept
-    room_for(kept.parameters, sizeof(Descriptor))
+    room_for(kept.key.parameters, sizeof(Descriptor))
     choose_instruction_set()
     count_cpus()
     list_methods()
     list_operators()
 
 
-cdef public gradops_status gradops_private_size(
-    const Request *request, void *kept, size_t *size
-) noexcept nogil:
+cdef public gradops_status gradops_private_call(const Request *request, void *kept) noexcept nogil:
     cdef const Operator *row = find_operator(request.operator_name)
-    return <gradops_status>size_operator(row, request, <KeptPlan *>kept, size)
-
-
-cdef public gradops_status gradops_private_run(
-    const Request *request, void *kept, void *workspace, size_t size
-) noexcept nogil:
-    cdef const Operator *row = find_operator(request.operator_name)
-    return <gradops_status>run_operator(row, request, <KeptPlan *>kept, workspace, size)
+    return <gradops_status>call_operator(row, request, <KeptPlan *>kept)
 
 
 cdef public const char *gradops_version() noexcept nogil:

@@ -1,12 +1,9 @@
 """The values of the convolution and its gradients."""
 
-import ctypes
-import mmap
-import os
-
 import numpy as np
 import pytest
 import reference
+from conv_support import LARGE, between_guard_pages, has_winograd, tensors
 from reference import Layer, wide
 from support import (
     BFLOAT16,
@@ -23,42 +20,11 @@ from support import (
 
 import gradops
 
-SAME_3X3 = {"kernel": (3, 3), "padding": ((1, 1), (1, 1))}
-# Large enough for many blocks, chunks, spans and slabs, in each form of each algorithm.
-LARGE = {
-    "wide": Layer(5, 139, 270, (13, 15), **SAME_3X3),
-    "tall": Layer(6, 9, 20, (150, 131), **SAME_3X3),
-    "pointwise": Layer(7, 700, 150, (11, 13), (1, 1)),
-    "expanding": Layer(7, 70, 600, (22, 26), (1, 1), (2, 2)),
-    "stem": Layer(9, 3, 40, (90, 93), (7, 7), (2, 2), ((3, 3), (3, 3))),
-    "patches": Layer(3, 3, 100, (64, 80), (16, 16), (16, 16)),
-    "volume": Layer(2, 20, 18, (19, 22, 21), (3, 3, 3), padding=((1, 1),) * 3),
-    "dilated": Layer(3, 40, 33, (35, 33), (3, 3), None, ((2, 2), (4, 4)), (2, 4)),
-    "long": Layer(2, 20, 24, (60000,), (3,), None, ((16, 0),), (8,)),
-    "long_kernel": Layer(1, 2, 3, (3000,), (1500,)),
-    "depthwise": Layer(5, 75, 75, (61, 47), **SAME_3X3, groups=75),
-    "strided_depthwise": Layer(6, 144, 144, (47, 50), (3, 3), (2, 2), ((1, 1),) * 2, groups=144),
-    "few_per_group": Layer(3, 84, 63, (40, 41), (5, 5), (2, 2), ((2, 2), (2, 2)), groups=21),
-    "one_output": Layer(4, 50, 1, (70, 50), **SAME_3X3),
-    "small_planes": Layer(70, 300, 300, (7, 7), **SAME_3X3, groups=300),
-    "wide_planes": Layer(3, 3, 2, (70, 600), **SAME_3X3),
-    "one_filter": Layer(1, 1, 1, (700, 600), (5, 5)),
-}
-
-
-def tensors(rng, layer, dtype, make=small_integers):
-    shapes = layer.output_shape, layer.input_shape, layer.weight_shape
-    return [make(rng, shape, dtype) for shape in shapes]
-
 
 def weights(layer, grad_output, input, **options):
     return gradops.conv_backward_weights(
         grad_output, input, layer.kernel, **layer.geometry, **options
     )
-
-
-def has_winograd(layer):
-    return layer.stride[-1] == 1 and layer.kernel[-1] > 1
 
 
 @pytest.mark.parametrize("seed", range(250))
@@ -119,25 +85,6 @@ def test_a_nan_does_not_spread_over_a_3x3_activation(kernel):
     np.testing.assert_array_equal(gradops.conv(larger, weight), expected)
     result = gradops.conv_backward_input(larger, weight, expected.shape, padding=kernel - 1)
     np.testing.assert_array_equal(result, expected)
-
-
-def between_guard_pages(array, at_end=False):
-    """A copy that touches the guard before it, or the one after it."""
-    page = mmap.PAGESIZE
-    slack = -array.nbytes % page
-    memory = np.frombuffer(mmap.mmap(-1, array.nbytes + slack + 2 * page), np.uint8)
-    inside = memory[page + slack * at_end :][: array.nbytes].view(array.dtype).reshape(array.shape)
-    inside[...] = array
-    for guard in (memory, memory[-page:]):
-        start = ctypes.c_void_p(guard.ctypes.data)
-        if os.name == "nt":
-            no_access, before = 1, ctypes.c_uint32()
-            assert ctypes.windll.kernel32.VirtualProtect(
-                start, page, no_access, ctypes.byref(before)
-            )
-        else:
-            assert ctypes.CDLL(None).mprotect(start, page, 0) == 0
-    return inside
 
 
 @pytest.mark.parametrize("pads", [(0, 0), (1, 1), (200, 1), (1, 200)])

@@ -3,6 +3,10 @@
 import numpy as np
 import pytest
 import reference
+from conv_support import (
+    STRIDED,
+    tensors,
+)
 from reference import Layer, wide
 from support import (
     FLOATS,
@@ -14,8 +18,6 @@ from support import (
     relaid,
     small_integers,
 )
-from test_conv import tensors
-from test_winograd import STRIDED
 
 import gradops
 

@@ -159,7 +159,7 @@ def test_a_line_that_can_raise_stops_the_build(tmp_path):
     source = "cdef public int first(int[::1] row) noexcept nogil:\n    return row[0]\n"
     (tmp_path / "unchecked.pyx").write_text(source)  # with Cython's default bounds check
     run(sys.executable, "-m", "cython", "-3", "unchecked.pyx", cwd=tmp_path)
-    rewrite = runpy.run_path(str(ROOT / "include/glue/generate.py"))["without_exceptions"]
+    rewrite = runpy.run_path(str(ROOT / "include/glue/generate.py"))["engine_code"]
     (tmp_path / "engine.c").write_text(rewrite((tmp_path / "unchecked.c").read_text()))
     flags = [
         f"-I{sysconfig.get_path('include')}",
@@ -169,6 +169,14 @@ def test_a_line_that_can_raise_stops_the_build(tmp_path):
     ]
     with pytest.raises(AssertionError, match="Cython line 2 can raise"):
         run("cc", "-O1", "-c", *flags, "engine.c", cwd=tmp_path)
+
+
+def test_a_rewrite_or_a_signature_that_does_not_fit_stops_the_build():
+    generate = runpy.run_path(str(ROOT / "include/glue/generate.py"))
+    with pytest.raises(ValueError, match="expected it to match"):
+        generate["engine_code"]("#pragma omp for schedule (dynamic)")
+    with pytest.raises(ValueError, match="expected a `desc` or only integers"):
+        generate["parameters_struct"]("gradops_norm", ["double eps"])
 
 
 def test_the_engine_needs_no_module_set_up():
@@ -181,7 +189,9 @@ def test_the_engine_needs_no_module_set_up():
             ), path
     for path in (ROOT / "pyx").rglob("*.pxd"):
         assert not re.findall(
-            r"^cdef (?!extern|inline|struct|union|enum).*", path.read_text(), re.MULTILINE
+            r"^cdef (?!extern|inline|public struct|struct|union|enum).*",
+            path.read_text(),
+            re.MULTILINE,
         ), path
 
 

@@ -4,11 +4,14 @@ import dataclasses
 
 import numpy as np
 import pytest
+from conv_support import (
+    definitions,
+    passes,
+    tensors,
+)
 from reference import Layer, wide
 from scipy import signal
 from support import FLOATS, error_of, normal, pick, random_layer, relaid
-from test_conv import tensors
-from test_winograd import definitions, passes
 
 import gradops
 

@@ -1,58 +1,38 @@
 """Each method of the convolution, forced through the private hook, and the blocking."""
 
-import contextlib
 import dataclasses
 import math
 
 import numpy as np
 import pytest
 import reference
+from conv_support import (
+    INEXACT,
+    LARGE,
+    SAME_3X3,
+    between_guard_pages,
+    declining,
+    forced,
+    interleaved,
+    plan_of,
+    planar,
+    tensors,
+)
 from reference import Layer
 from support import (
     FLOATS,
+    ROOT,
     assert_exact,
-    channels_last,
     error_of,
     pick,
     random_layer,
     relaid,
+    run_python,
     small_integers,
 )
-from test_conv import LARGE, SAME_3X3, between_guard_pages, tensors
 
-from gradops import ConvPlan, _core
-
-INEXACT = {"winograd": 1e-5, "fft": 5e-6}
-
-
-@contextlib.contextmanager
-def forced(method):
-    _core.force_method(method)
-    try:
-        yield
-    finally:
-        _core.force_method(None)
-
-
-@contextlib.contextmanager
-def declining():
-    try:
-        yield
-    except ValueError as error:
-        if "forced method does not apply" not in str(error):
-            raise
-
-
-def planar(_, array):
-    return array
-
-
-def interleaved(_, array):
-    return channels_last(array)
-
-
-def plan_of(layer, dtype=np.float32):
-    return ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry, dtype=dtype)
+import gradops
+from gradops import _core
 
 
 def passes(plan, layer, g, x, w):
@@ -132,6 +112,31 @@ def check_every_method(layer, dtype, rng, relay=relaid):
 def test_each_method_is_right_on_every_shape_that_it_takes(seed):
     rng = np.random.default_rng(seed)
     check_every_method(layer_for(rng, seed), pick(rng, FLOATS), rng)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(70, 200, 90, (2, 2), **SAME_3X3),
+        Layer(9, 33, 7, (4, 3), (5, 5), padding=((2, 2), (3, 1))),
+        Layer(3, 80, 64, (3, 4, 4), (3, 3, 3), padding=((1, 1),) * 3, groups=2),
+        Layer(40, 48, 40, (4, 4), stride=(2, 2), **SAME_3X3),
+        Layer(30, 32, 35, (3,), (3,), None, ((2, 2),), (2,)),
+    ],
+)
+@pytest.mark.parametrize("relay", [planar, interleaved, relaid])
+def test_planes_that_are_mostly_padding(layer, relay):
+    """The product takes these one tap at a time."""
+    rng = np.random.default_rng(layer.samples)
+    check_every_method(layer, FLOATS[0] if relay is not relaid else pick(rng, FLOATS), rng, relay)
+
+
+def test_the_table_of_each_benchmark_layer_s_methods_is_current():
+    """`./dev bench methods` rewrites it."""
+    code = "from bench import plans; assert plans.table() == plans.table_path().read_text()"
+    if not (ROOT / f"bench/methods/{gradops.info().isa}.csv").exists():
+        pytest.skip("this instruction set has no table")
+    run_python(code, cwd=ROOT)
 
 
 def test_every_method_takes_some_layer():

@@ -9,6 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import reference
+from conv_support import (
+    INEXACT,
+    declining,
+    forced,
+    interleaved,
+    plan_of,
+    planar,
+)
 from reference import Layer, wide
 from support import (
     FLOATS,
@@ -21,7 +29,6 @@ from support import (
     relaid,
     small_integers,
 )
-from test_methods import INEXACT, declining, forced, interleaved, plan_of, planar
 
 import gradops
 from gradops import ConvPlan, _core

@@ -3,36 +3,21 @@
 import numpy as np
 import pytest
 import reference
+from conv_support import (
+    LARGE,
+    SAME_3X3,
+    STRIDED,
+    definitions,
+    has_winograd,
+    passes,
+    tensors,
+)
 from reference import Layer, wide
 from support import FLOATS, channels_last, error_of, normal, pick, random_layer, relaid
-from test_conv import LARGE, SAME_3X3, has_winograd, tensors
 
 import gradops
 
-STRIDED = {
-    "4x4": Layer(5, 40, 70, (32, 18), (4, 4), (2, 2), ((1, 1), (1, 1))),
-    "5x7": Layer(3, 17, 33, (31, 45), (5, 7), (2, 3), ((2, 2), (0, 5))),
-    "vocoder": Layer(2, 35, 20, (4099,), (16,), (8,), ((4, 4),)),
-    "volume": Layer(2, 9, 18, (10, 16, 16), (4, 4, 4), (2, 2, 2), ((1, 1),) * 3),
-}
 LAYERS = {name: layer for name, layer in LARGE.items() if has_winograd(layer)} | STRIDED
-
-
-def passes(layer, g, x, w, **options):
-    options |= layer.geometry
-    return (
-        gradops.conv(x, w, **options),
-        gradops.conv_backward_input(g, w, x.shape, **options),
-        gradops.conv_backward_weights(g, x, layer.kernel, **options),
-    )
-
-
-def definitions(layer, g, x, w):
-    return (
-        reference.conv(layer, x, w),
-        reference.conv_backward_input(layer, g, w),
-        reference.conv_backward_weights(layer, g, x),
-    )
 
 
 @pytest.mark.parametrize("seed", range(120))

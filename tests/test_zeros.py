@@ -2,11 +2,17 @@
 
 import numpy as np
 import pytest
+from conv_support import (
+    SAME_3X3,
+    definitions,
+    forced,
+    passes,
+    tensors,
+)
 from reference import Layer
 from support import FLOATS, assert_exact, channels_last, normal, pick
-from test_conv import SAME_3X3, tensors
-from test_methods import forced
-from test_winograd import definitions, passes
+
+from gradops import _core
 
 LAYERS = [
     Layer(3, 300, 200, (14, 14), (1, 1)),
@@ -26,9 +32,19 @@ def after_relu(rng, array):
     return channels_last(array) if rng.integers(3) == 0 else array
 
 
-def run(layer, arrays, method="sparse product", **options):
-    with forced(method):
+def run(layer, arrays, **options):
+    with forced("product"):
         return passes(layer, *arrays, **options)
+
+
+def run_again_without_skipping(layer, arrays, **options):
+    """The plans are kept, so costs that make products free only stop the chunks from skipping."""
+    costs = _core.swap_costs()
+    _core.swap_costs(costs | {"multiply_add": 0})
+    try:
+        return run(layer, arrays, **options)
+    finally:
+        _core.swap_costs(costs)
 
 
 @pytest.mark.parametrize("seed", range(3 * len(LAYERS)))
@@ -49,7 +65,7 @@ def test_the_bits_are_the_dense_ones_on_any_threads(layer, scale):
     g, x, w = (array * np.float32(scale) for array in tensors(rng, layer, np.float32, normal))
     arrays = after_relu(rng, g), after_relu(rng, x), w
     serial = run(layer, arrays, num_threads=1)
-    np.testing.assert_equal(serial, run(layer, arrays, "product"))
+    np.testing.assert_equal(serial, run_again_without_skipping(layer, arrays, num_threads=1))
     for result, expected in zip(run(layer, arrays, num_threads=64), serial, strict=True):
         assert result.tobytes() == expected.tobytes()
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops import _core
 from gradops._arguments import Shape
 from gradops._core import DATA_CAREFUL
 from gradops._geometry import Geometry, Spelling, read_geometry
@@ -76,7 +77,8 @@ class _Layer:
 
     def output_shape(self) -> Shape:
         operation = self.geometry.operation(self.name)
-        return operation.describe_conv(self._input, self.channels, self._transposed)["output_shape"]
+        info = _core.describe_conv(operation, self._input, self.channels, self._transposed)
+        return info["output_shape"]
 
     def layout(self, shape: Sequence[int]) -> Layout:
         return Layout.new(self._dtype, shape, self._order)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops import _core
 from gradops._core import Operation
 from gradops._pad import MODES
 from gradops.torch._recipe import (
@@ -100,7 +101,7 @@ def _pooling(
     if max(map(max, window.values())) >= 2**31 or _is_strided_volume(axes, input):
         return None
     operation = Operation("max_pool", spatial_dims=axes, ceil_mode=ceil_mode, **window)
-    return operation, operation.pooled_shape((FLOATS[input.dtype], tuple(input.shape)))
+    return operation, _core.pooled_shape(operation, (FLOATS[input.dtype], tuple(input.shape)))
 
 
 def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | str:

@@ -3,6 +3,20 @@
 import re
 from pathlib import Path
 
+LAYER = ["const gradops_conv_layer *layer"]
+# Each rule has a sign that it is needed, the pattern that must then match, and its replacement.
+REWRITES = [
+    # LLVM's runtime would run a dynamic loop by stealing, and allocate a lock for each thread.
+    (r"#pragma omp .*dynamic", r"schedule\(dynamic", "schedule(monotonic:dynamic"),
+    # Cython checks that each new memoryview has an owner, and ours always do. Those checks go, so
+    # that any other line that can raise stops the build.
+    (r"\.memview\)\) __PYX_ERR", r"if \(unlikely\(!\w+\.memview\)\) __PYX_ERR\(.*?\)", ""),
+    ("Memoryview return value", r"PyErr_SetString\(.*Memoryview return value is not init.*", ""),
+    ("__PYX_ERR", r"{ __PYX_MARK_ERR_POS\(f_index, lineno\) goto Ln_error; }", "CAN_RAISE(lineno)"),
+    # Cython numbers the name of a fused function for each type, even if it is one C macro.
+    (r"fuse_\w*BORROW", r"__pyx_fuse_\d+(BORROW_)", r"\1"),
+]
+
 
 def read(header: str) -> str:
     return re.sub(r"/\*.*?\*/", "", Path("include", header).read_text(), flags=re.DOTALL)
@@ -51,25 +65,36 @@ def declarations(*headers: str) -> str:
     return "\n".join(lines).replace("(void)", "()").replace("* ", "*") + "\n"
 
 
+def parameters_struct(function: str, leading: list[str]) -> str:
+    """What an entry point passes for the parameters before its tensors."""
+    if len(leading) == 1 and leading[0].endswith(" *desc"):
+        return "desc"
+    if leading == LAYER:
+        return "(int64_t[]){16, (intptr_t)layer}"
+    if not all(re.fullmatch(r"int(32|64)_t \w+", parameter) for parameter in leading):
+        raise ValueError(f"{function} starts with {leading}, expected a `desc` or only integers")
+    # Plain integers travel as a struct that starts with its size.
+    names = [parameter.split()[1] for parameter in leading]
+    return f"(int64_t[]){{{', '.join([str(8 + 8 * len(names)), *names])}}}"
+
+
 def entry_points() -> str:
     """Both phases of each operator in C. They hand their arguments to its row in pyx/api.pyx."""
     lines = ['#include "glue/private.h"']
     for _, function, parameters in functions(read("gradops.h")):
-        if "const gradops_options *options" not in parameters or "_layer_" in function:
-            continue  # pyx/conv/handle.pyx has a prepared layer's
-        names = [re.findall(r"\w+", parameter)[-1] for parameter in parameters]
-        tensors = [name for name in names if f"const gradops_tensor *{name}" in parameters]
-        leading = names[: names.index(tensors[0])]
-        if leading != ["desc"]:  # plain integers travel as a struct that starts with its size
-            leading = [f"(int64_t[]){{{', '.join([str(8 + 8 * len(leading)), *leading])}}}"]
-        operator = function.removeprefix("gradops_").removesuffix("_workspace_size")
-        phase, rest = ("run", "workspace, size") if "workspace" in names else ("size", "size")
-        request = f'"{operator}", {leading[0]}, tensors, {len(tensors)}, options'
+        if "const gradops_options *options" not in parameters:
+            continue
+        tensors = re.findall(r"const gradops_tensor \*(\w+)", " ".join(parameters))
+        leading = parameters[: parameters.index(f"const gradops_tensor *{tensors[0]}")]
+        operator = re.sub("^gradops_|_(workspace_size|run)$", "", function)
+        phase = "1, workspace, &size" if "void *workspace" in parameters else "0, NULL, size"
+        request = f'"{operator}", {parameters_struct(function, leading)}, tensors, {len(tensors)}'
+        kept = "(void *)layer" if leading == LAYER else "NULL"
         lines.append(
             f"gradops_status {function}({', '.join(parameters)}) {{\n"
             f"    const gradops_tensor *tensors[] = {{{', '.join(tensors)}}};\n"
-            f"    Request request = {{{request}}};\n"
-            f"    return gradops_private_{phase}(&request, NULL, {rest});\n}}"
+            f"    Request request = {{{request}, options, {phase}}};\n"
+            f"    return gradops_private_call(&request, {kept});\n}}"
         )
     return "\n".join(lines) + "\n"
 
@@ -80,16 +105,10 @@ def exports() -> list[str]:
     return [name for _, name, _ in functions(text)] + ["gradops_private_operator"]  # of api.pxd
 
 
-def with_plain_loops(code: str) -> str:
-    """LLVM's runtime would run a dynamic loop by stealing, and allocate a lock for each thread."""
-    return code.replace("schedule(dynamic", "schedule(monotonic:dynamic")
-
-
-def without_exceptions(code: str) -> str:
-    """Cython checks that each new memoryview has an owner, and ours always do. Those checks go,
-    so that any other line that can raise stops the build."""
-    code = re.sub(r"if \(unlikely\(!\w+\.memview\)\) __PYX_ERR\(.*?\)", "", code)
-    code = re.sub(r"PyErr_SetString\(.*Memoryview return value is not initialized.*", "", code)
-    return code.replace(
-        "{ __PYX_MARK_ERR_POS(f_index, lineno) goto Ln_error; }", "CAN_RAISE(lineno)"
-    )
+def engine_code(code: str) -> str:
+    """Rewrites what Cython has made of a module. It fails if a rule no longer fits that output."""
+    for sign, pattern, replacement in REWRITES:
+        code, count = re.subn(pattern, replacement, code)
+        if not count and re.search(sign, code):
+            raise ValueError(f"Cython's output has {sign!r}, expected it to match {pattern!r}")
+    return code

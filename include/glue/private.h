@@ -17,13 +17,13 @@ typedef struct {
     const gradops_tensor **tensors;
     int count;
     const gradops_options *options;
+    int runs; /* with a workspace of `size` bytes; or else it only sets `size` */
+    void *workspace;
+    size_t *size;
 } Request;
 
-/* `kept` is NULL, or a KeptPlan whose operator was NULL at first. If that was planned for a call
- * like this one it is used, and else it is planned anew. */
-gradops_status gradops_private_size(const Request *request, void *kept, size_t *size);
-gradops_status gradops_private_run(const Request *request, void *kept, void *workspace,
-                                   size_t size);
+/* `kept` is the caller's own KeptPlan, or NULL for one that all callers share. */
+gradops_status gradops_private_call(const Request *request, void *kept);
 
 /* The convolution's methods from index 0 up, then NULL. */
 const char *gradops_private_method(int index);

@@ -39,5 +39,4 @@ def to_c(source: Path) -> Path:
     result = Path(module.sources[0])
     if source == BINDING:
         return result
-    code = generate.with_plain_loops(generate.without_exceptions(result.read_text()))
-    return write(result.with_suffix(".engine.c"), code)
+    return write(result.with_suffix(".engine.c"), generate.engine_code(result.read_text()))

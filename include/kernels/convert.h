@@ -9,16 +9,16 @@
 #include <arm_neon.h>
 #endif
 
-/* A format is a real float dtype with adjacent elements, or this: reals with gaps of one, as
- * stride 2 and the parts of complex numbers have. It is only ever read. */
-enum { EVERY_OTHER = -1 };
+/* A format is a real float dtype with adjacent elements, or one of these two, which are only ever
+ * read: one real over and over, or reals with gaps of one, as stride 2 and complex numbers have. */
+enum { REPEATED = 0, EVERY_OTHER = -1 };
 
 INLINE int64_t step_of(int format) {
     return format == EVERY_OTHER ? 2 * REAL_BYTES : format % 256 / 8;
 }
 
 INLINE real load_one(const char *from, int format) {
-    switch (format) {
+    switch (format == REPEATED ? REAL_DTYPE : format) {
     case GRADOPS_FLOAT16:
 #if defined(__F16C__)
         return _cvtsh_ss(*(const uint16_t *)from);

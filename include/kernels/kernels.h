@@ -22,8 +22,15 @@ typedef struct {
     int64_t shape[3];
 } Move;
 
+/* What a kernel does to its sums as it stores them, in this order. */
+typedef struct {
+    const char *bias;   /* NULL, or reals to add */
+    int overwrite;      /* else it adds what the result holds */
+    const char *bounds; /* NULL, or a low and a high real to clip to */
+} Epilogue;
+
 /* to = clip(sign * sums + addend), over planes of rows of adjacent reals. The addend may repeat one
- * along a row, or have NULL data. `bounds`, here and below, is NULL or a low and a high real. */
+ * real along a row, or have NULL data. */
 typedef struct {
     MoveSide to, sums, addend;
     int64_t shape[3];
@@ -54,23 +61,22 @@ typedef struct {
  * The two offset tables are what make a convolution of it. */
 typedef struct {
     const char *source;
-    const int64_t *rows, *terms;
+    int64_t *rows, *terms;
     int64_t row_count, term_count;
     const char *filter;   /* panels of tile_vectors vectors of columns */
     int64_t vectors;      /* of columns, in all */
     int64_t term_stride;  /* within a panel */
     int64_t panel_stride; /* between panels */
     char *sums;
-    int64_t sums_stride;    /* between rows */
-    const int64_t *targets; /* NULL, or instead where each row of the sums is */
-    int overwrite;
-    const char *bias;   /* NULL, or a real for each column to add */
-    const char *bounds; /* to clip to, last */
-    int unsigned_zeros; /* a sum that underflows is +0, whether or not zeros were skipped */
-    const char *ahead;  /* memory to prefetch meanwhile, at these offsets */
+    int64_t sums_stride; /* between rows */
+    int64_t *targets;    /* NULL, or instead where each row of the sums is */
+    Epilogue epilogue;   /* its bias has a real for each column */
+    int unsigned_zeros;  /* a sum that underflows is +0, whether or not zeros were skipped */
+    const char *ahead;   /* memory to prefetch meanwhile, at these offsets */
     const int64_t *ahead_offsets; /* entry 0 is readable even if there are none */
     int64_t ahead_count;
 } Strip;
+enum { POSITION_VECTORS = 8 };
 
 /* A part of a Strip's terms: a vector of them or more, at most SPARSE_TERMS, and adjacent in the
  * source. The strip has any number of rows, at most SPARSE_VECTORS vectors, and full-width panels.
@@ -80,19 +86,6 @@ typedef struct {
     char *partial; /* SPARSE_VECTORS for each row, which carry its sums from pass to pass */
     int is_first, is_last;
 } SparsePass;
-
-/* sums[row, i] (+)= sum over term of filter[term, row] * source[terms[term] + i]
- *
- * i runs over `length` bytes, rounded up to POSITION_VECTORS vectors. The filter has no gaps. */
-enum { POSITION_VECTORS = 8 };
-typedef struct {
-    const char *source, *filter;
-    const int64_t *terms;
-    int64_t count, term_count, length;
-    char *sums;
-    int64_t sums_stride; /* between rows */
-    int overwrite;
-} LongRows;
 
 /* sums[row] += source[rows[row]] . filter, over `length` adjacent reals. */
 enum { DOT_ROWS = 4 };
@@ -112,27 +105,30 @@ typedef struct {
     int32_t wanted[2];                 /* the positions that do */
 } StencilColumn;
 
+typedef struct {
+    char *data;
+    int64_t plane_stride, row_stride, column_stride; /* the last is between the taps of a row */
+    int64_t ahead;                                   /* how far on to prefetch */
+} StencilSide;
+
 /* For each plane and column, over a tile of taps and `height` rows of positions:
  *
  *   positions[row] (+)= bias + sum over y and x of source[row + y, x] * taps[y, x]
  *   taps[y, x] += sum over row of source[row + y, x] * positions[row], if it `sums_taps`
  *
  * A tap is a vector if it is summed or lanewise, and else a real. The source is zero but for `rows`
- * rows from `top`. Arrays of three are for the source, the positions and the taps.
+ * rows from `top`.
  *
  * A 3x3 tile can have a stride of 2 both ways. If it `skips`, the source is the wide side: `inside`
  * covers two vectors of it, and the last lane is unused. If it `spreads`, the positions are:
  * `wanted` covers two vectors of them, and the first meets the taps 0 and 2 of a row. */
 typedef struct {
-    const char *source, *bias, *bounds;
-    char *positions, *taps;
+    StencilSide source, positions, taps;
     const StencilColumn *columns;
-    int64_t planes, count, height, top, rows;
-    int64_t plane_strides[3], bias_stride;
-    int64_t pitches[2], ahead[2]; /* between rows, and how far on to prefetch */
-    int64_t shift;                /* in the source, between the taps of a row */
-    int64_t tile[2], tap_strides[2];
-    int sums_taps, lanewise, overwrite, skips, spreads;
+    int64_t planes, count, height, top, rows, tile_rows, tile_columns;
+    Epilogue epilogue;
+    int64_t bias_stride; /* between planes */
+    int sums_taps, lanewise, skips, spreads;
     int starts_odd; /* the first row that it spreads to meets only tap 1 of a column */
 } Stencil;
 
@@ -166,14 +162,15 @@ typedef struct {
     int levels, inverse;
 } Butterflies;
 
-/* One pooling window, for `count` adjacent channels of reals: a vector of them or more. */
+/* Rows of pooling windows that have the same taps. `input` is at their first tap, and an address in
+ * `cells` is that tap's index. The lanes hold a row's windows, whose elements lie `step` apart, or
+ * anyhow if that is 0. If it `scans`, a row is one window and the lanes hold its adjacent taps. */
 typedef struct {
-    const char *source;
-    const int64_t *offsets; /* of each tap */
-    const int32_t *cells;   /* the index of each tap */
-    int64_t taps, count;
-    char *best;
-    int64_t *where;
+    MoveSide input, cells, output, indices;
+    int64_t rows, columns;
+    int64_t taps[3], tap_strides[3], tap_cells[3];
+    int itemsize, is_float, step, scans;
+    uint64_t special; /* a float's infinity, or the bit that makes an integer signed */
 } Maxima;
 
 /* Of points that are `count` x's, then as many y's and z's. */
@@ -229,7 +226,9 @@ typedef struct {
     void (*multiply_lanewise)(const Strip *);
 
     void (*multiply_sparse)(const Strip *, const SparsePass *);
-    void (*multiply_long_rows)(const LongRows *);
+    /* sums[row, i] (+)= sum over term of filter[term, row] * source[terms[term] + i], where i runs
+     * over a multiple of POSITION_VECTORS vectors. The filter has no gaps. */
+    void (*multiply_long_rows)(const Strip *);
     void (*add_dots)(const Dots *);
     void (*run_stencil)(const Stencil *);
 

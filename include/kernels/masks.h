@@ -84,10 +84,8 @@ INLINE uint64_t sign_bits(vec value) {
 }
 #endif
 
-/* To a low and a high real, unless `bounds` is NULL. A NaN stays. */
+/* `bounds` is a low and a high real. A NaN stays. */
 INLINE vec clip(vec value, const char *bounds) {
-    if (!bounds)
-        return value;
     vec low = broadcast(bounds), high = broadcast(bounds + REAL_BYTES);
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
     return FOR_REALS(_mm512_min, )(high, FOR_REALS(_mm512_max, )(low, value));

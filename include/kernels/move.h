@@ -24,23 +24,14 @@ INLINE void move_singly(Move m, int to, int from) {
         }
 }
 
-/* Fills each row with the one element that a column stride of 0 gives it. */
-static void move_repeated(Move m) {
-    for (int64_t plane = 0; plane < m.shape[0]; plane++)
-        for (int64_t row = 0; row < m.shape[1]; row++) {
-            vec value = load_one(row_of(&m.from_, plane, row), m.from_.dtype) - (vec){0};
-            FOR_OVERLAPPING (at, m.shape[2], LANES)
-                store(row_of(&m.to, plane, row) + at * REAL_BYTES, value);
-        }
-}
-
 /* The hardware's own prefetching keeps too few lines on their way. */
 enum { BYTES_AHEAD = 2048 };
 
 /* How far on to prefetch: along a long row, or else so many whole rows. */
 INLINE int64_t distance_ahead(const MoveSide *side, int64_t length) {
     int64_t row_bytes = length * side->strides[2];
-    return row_bytes >= BYTES_AHEAD ? BYTES_AHEAD : BYTES_AHEAD / (int)row_bytes * side->strides[1];
+    return row_bytes >= BYTES_AHEAD || !row_bytes ? BYTES_AHEAD
+                                                  : BYTES_AHEAD / (int)row_bytes * side->strides[1];
 }
 
 INLINE void move_rows(Move m, int to, int from) {
@@ -154,12 +145,12 @@ INLINE void move_transposed(Move m, int to, int from) {
 
 /* Returns 0, having done nothing, unless the move has these formats and suits vectors. */
 INLINE int move_vectors(const Move *m, int to, int from) {
-    if (m->to.dtype != to || m->from_.dtype != (from == EVERY_OTHER ? REAL_DTYPE : from) ||
+    if (m->to.dtype != to || m->from_.dtype != (from <= 0 ? REAL_DTYPE : from) ||
         m->to.strides[2] != step_of(to) || m->shape[2] < PIECE)
         return 0;
     if (m->from_.strides[2] == step_of(from))
         move_rows(*m, to, from);
-    else if (m->from_.strides[1] == step_of(from) && m->shape[1] >= PIECE)
+    else if (from != REPEATED && m->from_.strides[1] == step_of(from) && m->shape[1] >= PIECE)
         move_transposed(*m, to, from);
     else
         return 0;
@@ -171,16 +162,14 @@ INLINE int move_converting(const Move *m, int format) {
 }
 
 static void move(const Move *m) {
-    if (move_vectors(m, REAL_DTYPE, REAL_DTYPE) || move_vectors(m, REAL_DTYPE, EVERY_OTHER))
+    if (move_vectors(m, REAL_DTYPE, REAL_DTYPE) || move_vectors(m, REAL_DTYPE, EVERY_OTHER) ||
+        move_vectors(m, REAL_DTYPE, REPEATED))
         return;
     if (REAL_BYTES == 4
             ? move_converting(m, GRADOPS_FLOAT16) || move_converting(m, GRADOPS_BFLOAT16)
             : move_converting(m, GRADOPS_FLOAT32))
         return;
-    if (m->to.dtype == REAL_DTYPE && m->to.strides[2] == REAL_BYTES && m->from_.strides[2] == 0 &&
-        m->shape[2] >= LANES)
-        move_repeated(*m);
-    else if (m->to.dtype == REAL_DTYPE && m->from_.dtype == REAL_DTYPE)
+    if (m->to.dtype == REAL_DTYPE && m->from_.dtype == REAL_DTYPE)
         move_singly(*m, REAL_DTYPE, REAL_DTYPE);
     else
         move_singly(*m, m->to.dtype, m->from_.dtype);

@@ -6,8 +6,7 @@
 #ifndef GRADOPS_MULTIPLY_H
 #define GRADOPS_MULTIPLY_H
 
-#include "kernels.h"
-#include "masks.h"
+#include "epilogue.h"
 
 /* Rows are limited by the integer registers, which hold one pointer each. A tile of half the
  * width takes more of them, or it would have too few sums to hide the latency. */
@@ -81,31 +80,16 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
     for (; term != end; term++, filter += term_stride)
         add_term(sums, sources, *term, filter, rows, vectors, lanewise);
 
-    if (s->unsigned_zeros) {
-        FOR_UNROLLED (row, rows)
-            FOR_UNROLLED (v, vectors)
-                sums[row][v] += 0;
-    }
-    if (!lanewise && s->bias) {
-        FOR_UNROLLED (row, rows)
-            FOR_UNROLLED (v, vectors)
-                sums[row][v] += load(s->bias + (target - s->sums) + v * VECTOR_BYTES);
-    }
-    if (!s->overwrite) {
-        FOR_UNROLLED (row, rows)
-            FOR_UNROLLED (v, vectors)
-                sums[row][v] += load(sums_of(s, target, row) + v * VECTOR_BYTES);
-    }
-    if (!lanewise && s->bounds) {
-        FOR_UNROLLED (row, rows)
-            FOR_UNROLLED (v, vectors)
-                sums[row][v] = clip(sums[row][v], s->bounds);
-    }
-    FOR_UNROLLED (row, rows) {
-        char *start = sums_of(s, target, row);
-        FOR_UNROLLED (v, vectors)
-            store(start + v * VECTOR_BYTES, sums[row][v]);
-    }
+    if (s->unsigned_zeros)
+        FOR_TILE (row, rows, v, vectors)
+            sums[row][v] += 0;
+    char *targets[NARROW_ROWS];
+    FOR_UNROLLED (row, rows)
+        targets[row] = sums_of(s, target, row);
+    Epilogue epilogue = lanewise ? (Epilogue){.overwrite = s->epilogue.overwrite} : s->epilogue;
+    if (epilogue.bias)
+        epilogue.bias += target - s->sums;
+    finish_tile((vec *)sums, TILE_VECTORS, rows, vectors, targets, epilogue, NULL);
 }
 
 INLINE void multiply_rows(const Strip *s, int rows) {
@@ -136,16 +120,7 @@ INLINE void multiply_rows(const Strip *s, int rows) {
         Cursor cursor = {0};                                                                       \
         multiply_tile(s, s->filter, s->sums, &cursor, rows, 1, 1);                                 \
     }
-#define EACH_HEIGHT(DO)                                                                            \
-    DO(1)                                                                                          \
-    DO(2)                                                                                          \
-    DO(3)                                                                                          \
-    DO(4)                                                                                          \
-    DO(5)                                                                                          \
-    DO(6)                                                                                          \
-    DO(7)                                                                                          \
-    DO(8)                                                                                          \
-    DO(9)
+#define EACH_HEIGHT(DO) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9)
 EACH_HEIGHT(DEFINE_MULTIPLY)
 EACH_HEIGHT(DEFINE_LANEWISE)
 

@@ -50,13 +50,10 @@ INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
                                                v % TILE_VECTORS * VECTOR_BYTES);
         }
         if (pass.is_last)
-            FOR_UNROLLED (v, vectors) {
-                sums[v] = sums[v] + 0 + (s.bias ? load(s.bias + v * VECTOR_BYTES) : (vec){0});
-                sums[v] += s.overwrite ? (vec){0} : load(target + v * VECTOR_BYTES);
-                sums[v] = clip(sums[v], s.bounds);
-            }
-        FOR_UNROLLED (v, vectors)
-            store(target + v * VECTOR_BYTES, sums[v]);
+            FOR_UNROLLED (v, vectors)
+                sums[v] += 0; /* as in Strip.unsigned_zeros */
+        Epilogue epilogue = pass.is_last ? s.epilogue : (Epilogue){.overwrite = 1};
+        finish_tile(sums, 0, 1, vectors, &target, epilogue, NULL);
     }
 }
 

@@ -6,8 +6,7 @@
 #ifndef GRADOPS_STENCIL_H
 #define GRADOPS_STENCIL_H
 
-#include "kernels.h"
-#include "masks.h"
+#include "epilogue.h"
 
 enum { SIDE = VECTOR_BYTES == 64 ? MOST_STENCIL_SIDE : 3 };
 
@@ -15,26 +14,26 @@ enum { SIDE = VECTOR_BYTES == 64 ? MOST_STENCIL_SIDE : 3 };
 #define EVENS(lane) 2 * (lane)
 #define ODDS(lane) 2 * (lane) + 1
 #define NEXT_EVENS(lane) 2 * ((lane) + 1) % (2 * LANES)
-#define LOW_HALVES(lane) (lane) / 2 + (lane) % 2 * LANES
-#define HIGH_HALVES(lane) LOW_HALVES(lane) + LANES / 2
 
 INLINE void load_taps(vec taps[][SIDE], const Stencil *s, const char *from, int rows, int columns) {
-    FOR_UNROLLED (y, rows)
-        FOR_UNROLLED (x, columns) {
-            const char *tap = from + y * s->tap_strides[0] + x * s->tap_strides[1];
-            taps[y][x] = s->lanewise ? load(tap) : broadcast(tap);
-        }
+    FOR_TILE (y, rows, x, columns) {
+        const char *tap = from + y * s->taps.row_stride + x * s->taps.column_stride;
+        taps[y][x] = s->lanewise ? load(tap) : broadcast(tap);
+    }
 }
 
+/* The sums start from the bias, which saves the epilogue an addition in every row. */
 INLINE vec load_bias(const Stencil *s, int64_t plane, const StencilColumn *column) {
-    if (!s->bias)
+    const char *bias = s->epilogue.bias;
+    if (!bias)
         return (vec){0};
-    return s->lanewise ? load_lanes(s->bias + column->taps, mask_of(column->wanted[0]))
-                       : broadcast(s->bias + plane * s->bias_stride);
+    return s->lanewise ? load_lanes(bias + column->taps, mask_of(column->wanted[0]))
+                       : broadcast(bias + plane * s->bias_stride);
 }
 
 INLINE void store_result(char *to, Mask wanted, vec value, const Stencil *s) {
-    store_lanes(to, wanted, clip(s->overwrite ? value : value + load_lanes(to, wanted), s->bounds));
+    Epilogue rest = {NULL, s->epilogue.overwrite, s->epilogue.bounds};
+    finish_tile(&value, 0, 1, 1, &to, rest, &wanted);
 }
 
 /* A kernel's constant arguments. */
@@ -61,7 +60,7 @@ INLINE void meet_cells(Slide *at, Variant v, int phase, int x, vec cells) {
 /* At stride 2, two vectors hold the cells of all three taps, for all lanes but the last. */
 INLINE void meet_row(Slide *at, const Stencil *s, Variant v, int phase) {
     FOR_UNROLLED (x, v.stride)
-        __builtin_prefetch(at->source + x * VECTOR_BYTES + s->ahead[0], 0, 2);
+        __builtin_prefetch(at->source + x * VECTOR_BYTES + s->source.ahead, 0, 2);
     if (v.stride == 2) {
         vec low = load_lanes(at->source, at->inside[0]);
         vec high = load_lanes(at->source + VECTOR_BYTES, at->inside[1]);
@@ -70,7 +69,8 @@ INLINE void meet_row(Slide *at, const Stencil *s, Variant v, int phase) {
         meet_cells(at, v, phase, 2, SHUFFLE(low, high, EACH_LANE(NEXT_EVENS)));
     } else {
         FOR_UNROLLED (x, v.columns)
-            meet_cells(at, v, phase, x, load_lanes(at->source + x * s->shift, at->inside[x]));
+            meet_cells(at, v, phase, x,
+                       load_lanes(at->source + x * s->source.column_stride, at->inside[x]));
     }
 }
 
@@ -78,7 +78,7 @@ INLINE void meet_row(Slide *at, const Stencil *s, Variant v, int phase) {
 INLINE void take_step(Slide *at, const Stencil *s, Variant v, int64_t step, int at_edge) {
     int last = (v.rows - 1) / v.stride;
     if (v.sums_taps || !at_edge || step >= last)
-        __builtin_prefetch(at->position + s->ahead[1], 0, 2);
+        __builtin_prefetch(at->position + s->positions.ahead, 0, 2);
     vec newer = at->fresh;
     FOR_UNROLLED (y, last + 1) { /* a plainer shift becomes a memmove in Clang */
         vec older = at->rolling[y];
@@ -93,11 +93,11 @@ INLINE void take_step(Slide *at, const Stencil *s, Variant v, int64_t step, int 
         else if (v.sums_taps) /* a NaN in a gradient shows in every tap */
             FOR_UNROLLED (x, v.columns)
                 meet_cells(at, v, phase, x, (vec){0});
-        at->source += s->pitches[0];
+        at->source += s->source.row_stride;
     }
     if (!v.sums_taps && (!at_edge || step >= last))
         store_result(at->position, at->wanted, at->rolling[last], s);
-    at->position += s->pitches[1];
+    at->position += s->positions.row_stride;
 }
 
 INLINE void slide(const Stencil *s, int64_t plane, const StencilColumn *column, Variant v) {
@@ -105,16 +105,16 @@ INLINE void slide(const Stencil *s, int64_t plane, const StencilColumn *column, 
     int64_t inner = (s->top + v.stride - 1) / v.stride, outer = (s->top + s->rows) / v.stride;
     inner = !v.sums_taps && inner < last ? last : inner;
     outer = v.sums_taps && outer > s->height ? s->height : outer;
-    char *tile = s->taps + plane * s->plane_strides[2] + column->taps;
+    char *tile = s->taps.data + plane * s->taps.plane_stride + column->taps;
     Slide at = {.wanted = mask_of(column->wanted[0])};
-    at.source = s->source + plane * s->plane_strides[0] + column->source;
-    at.position = s->positions + plane * s->plane_strides[1] + column->positions;
+    at.source = s->source.data + plane * s->source.plane_stride + column->source;
+    at.position = s->positions.data + plane * s->positions.plane_stride + column->positions;
     FOR_UNROLLED (x, v.columns)
         at.inside[x] = mask_of(column->inside[x]);
     if (!v.sums_taps) {
         load_taps(at.taps, s, tile, v.rows, v.columns);
         at.fresh = load_bias(s, plane, column);
-        at.position -= last * s->pitches[1];
+        at.position -= last * s->positions.row_stride;
     }
     for (int64_t step = 0; step < steps;) {
         if (step == inner && inner < outer)
@@ -125,11 +125,10 @@ INLINE void slide(const Stencil *s, int64_t plane, const StencilColumn *column, 
     }
     if (!v.sums_taps)
         return;
-    FOR_UNROLLED (y, v.rows)
-        FOR_UNROLLED (x, v.columns) {
-            char *sums = tile + y * s->tap_strides[0] + x * s->tap_strides[1];
-            store(sums, load(sums) + at.taps[y][x]);
-        }
+    FOR_TILE (y, v.rows, x, v.columns) {
+        char *sums = tile + y * s->taps.row_stride + x * s->taps.column_stride;
+        store(sums, load(sums) + at.taps[y][x]);
+    }
 }
 
 /* Adds a row of three taps to the even and the odd results between two source cells. */
@@ -141,19 +140,19 @@ INLINE void spread_row(vec *sums, const vec *cells, const vec *taps) {
 
 /* A source row ends an even row of results, makes an odd one and starts the next even one. */
 INLINE void spread(const Stencil *s, int64_t plane, const StencilColumn *column) {
-    const char *source = s->source + plane * s->plane_strides[0] + column->source;
-    char *results = s->positions + plane * s->plane_strides[1] + column->positions;
+    const char *source = s->source.data + plane * s->source.plane_stride + column->source;
+    char *results = s->positions.data + plane * s->positions.plane_stride + column->positions;
     Mask inside[] = {mask_of(column->inside[0]), mask_of(column->inside[1])};
     Mask wanted[] = {mask_of(column->wanted[0]), mask_of(column->wanted[1])};
     vec taps[SIDE][SIDE], fresh = load_bias(s, plane, column), started[2] = {fresh, fresh};
-    load_taps(taps, s, s->taps + plane * s->plane_strides[2], 3, 3);
+    load_taps(taps, s, s->taps.data + plane * s->taps.plane_stride, 3, 3);
     for (int64_t step = 0, first = -2 - s->starts_odd; first < s->height; step++, first += 2) {
         vec sums[2][2] = {{started[0], started[1]}, {fresh, fresh}};
         started[0] = started[1] = fresh;
         if ((uint64_t)(step - s->top) < (uint64_t)s->rows) {
-            const char *row = source + step * s->pitches[0];
+            const char *row = source + step * s->source.row_stride;
             vec cells[] = {load_lanes(row, inside[0]), load_lanes(row + REAL_BYTES, inside[1])};
-            __builtin_prefetch(row + s->ahead[0], 0, 2);
+            __builtin_prefetch(row + s->source.ahead, 0, 2);
             spread_row(sums[0], cells, taps[2]);
             spread_row(sums[1], cells, taps[1]);
             spread_row(started, cells, taps[0]);
@@ -161,9 +160,9 @@ INLINE void spread(const Stencil *s, int64_t plane, const StencilColumn *column)
         FOR_UNROLLED (y, 2) {
             if ((uint64_t)(first + y) >= (uint64_t)s->height)
                 continue;
-            char *row = results + (first + y) * s->pitches[1];
+            char *row = results + (first + y) * s->positions.row_stride;
             FOR_UNROLLED (x, 2)
-                __builtin_prefetch(row + x * VECTOR_BYTES + s->ahead[1], 0, 2);
+                __builtin_prefetch(row + x * VECTOR_BYTES + s->positions.ahead, 0, 2);
             vec low = SHUFFLE(sums[y][0], sums[y][1], EACH_LANE(LOW_HALVES));
             vec high = SHUFFLE(sums[y][0], sums[y][1], EACH_LANE(HIGH_HALVES));
             store_result(row, wanted[0], low, s);
@@ -190,19 +189,11 @@ INLINE void spread(const Stencil *s, int64_t plane, const StencilColumn *column)
 #define NAME_SLIDES(rows, columns)                                                                 \
     {slide_weights_##rows##x##columns, slide_sums_##rows##x##columns},
 #if VECTOR_BYTES == 64
-#define EACH_WIDTH(DO, rows)                                                                       \
-    DO(rows, 1)                                                                                    \
-    DO(rows, 2)                                                                                    \
-    DO(rows, 3)                                                                                    \
-    DO(rows, 4)                                                                                    \
-    DO(rows, 5)
+#define EACH_WIDTH(DO, rows) DO(rows, 1) DO(rows, 2) DO(rows, 3) DO(rows, 4) DO(rows, 5)
 #define EACH_TILE(DO)                                                                              \
     EACH_WIDTH(DO, 1) EACH_WIDTH(DO, 2) EACH_WIDTH(DO, 3) EACH_WIDTH(DO, 4) EACH_WIDTH(DO, 5)
 #else
-#define EACH_WIDTH(DO, rows)                                                                       \
-    DO(rows, 1)                                                                                    \
-    DO(rows, 2)                                                                                    \
-    DO(rows, 3)
+#define EACH_WIDTH(DO, rows) DO(rows, 1) DO(rows, 2) DO(rows, 3)
 #define EACH_TILE(DO) EACH_WIDTH(DO, 1) EACH_WIDTH(DO, 2) EACH_WIDTH(DO, 3)
 #endif
 EACH_TILE(DEFINE_SLIDES)
@@ -214,7 +205,7 @@ static void (*const slides[SIDE * SIDE + 1][2])(const Stencil *) = {
 
 static void run_stencil(const Stencil *given) {
     if (!given->spreads) {
-        int64_t tile = (given->tile[0] - 1) * SIDE + given->tile[1] - 1;
+        int64_t tile = (given->tile_rows - 1) * SIDE + given->tile_columns - 1;
         slides[given->skips ? SIDE * SIDE : tile][given->sums_taps](given);
         return;
     }

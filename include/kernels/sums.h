@@ -2,7 +2,7 @@
 #ifndef GRADOPS_SUMS_H
 #define GRADOPS_SUMS_H
 
-#include "masks.h"
+#include "epilogue.h"
 #include "move.h"
 
 static void add(char *sums, const char *more, int64_t count) {
@@ -11,6 +11,13 @@ static void add(char *sums, const char *more, int64_t count) {
         store(sums + at, load(sums + at) + load(more + at));
     for (; at < count * REAL_BYTES; at += REAL_BYTES)
         *(real *)(sums + at) += *(const real *)(more + at);
+}
+
+/* An addend that varies along the row is the epilogue's bias. */
+INLINE void finish_vector(const Finish *f, char *to, const char *sums, const char *bias,
+                          vec repeated, const Mask *lanes) {
+    vec value = (real)f->sign * load_some(sums, lanes) + repeated;
+    finish_tile(&value, 0, 1, 1, &to, (Epilogue){bias, 1, f->bounds}, lanes);
 }
 
 static void finish(const Finish *given) {
@@ -22,17 +29,13 @@ static void finish(const Finish *given) {
             char *to = row_of(&f.to, plane, row);
             const char *sums = row_of(&f.sums, plane, row);
             const char *addend = f.addend.data ? row_of(&f.addend, plane, row) : NULL;
-            vec repeated = addend ? broadcast(addend) : -(vec){0};
             int varies = addend && f.addend.strides[2];
-            for (int64_t at = 0; at < whole; at += VECTOR_BYTES) {
-                vec more = varies ? load(addend + at) : repeated;
-                store(to + at, clip((real)f.sign * load(sums + at) + more, f.bounds));
-            }
-            if (f.shape[2] % LANES) {
-                vec more = varies ? load_lanes(addend + whole, rest) : repeated;
-                vec value = (real)f.sign * load_lanes(sums + whole, rest) + more;
-                store_lanes(to + whole, rest, clip(value, f.bounds));
-            }
+            vec repeated = addend && !varies ? broadcast(addend) : -(vec){0};
+            for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
+                finish_vector(&f, to + at, sums + at, varies ? addend + at : NULL, repeated, NULL);
+            if (f.shape[2] % LANES)
+                finish_vector(&f, to + whole, sums + whole, varies ? addend + whole : NULL,
+                              repeated, &rest);
         }
 }
 

@@ -1,87 +1,43 @@
 /* Each instruction set: its two kernel tables and its tuning record. tuning.h has the units. */
 #include "kernels.h"
 
-enum { KIB = 1024 };
+enum { KIB = 1024, L1 = 32 * KIB, L2 = 512 * KIB, L3 = 8 * KIB * KIB };
+#define BUDGETS {L1 / 4, 13 * L1 / 16, L2 / 4, L2 / 2, L2, L3 / 4, L3}
 
-/* The costs were fitted on Zen 4, but for fetched_byte, which is set by hand.
- * NEON has never been timed, and borrows the baseline's. */
-#define NARROW_COSTS                                                                               \
-    {.multiply_add = 1.35,                                                                         \
-     .load = 0.4,                                                                                  \
-     .shifted_load = 1.27,                                                                         \
-     .dot = 3.03,                                                                                  \
-     .latency = 3.29,                                                                              \
-     .tile = 84.4,                                                                                 \
-     .copied_byte = 0.173,                                                                         \
-     .transposed_byte = 0.231,                                                                     \
-     .lone_element = 1,                                                                            \
-     .chunk = 3.54e+03,                                                                            \
-     .scattered_run = 11.5,                                                                        \
-     .scattered_byte = 0.029,                                                                      \
-     .point_product = 1.19,                                                                        \
-     .point_vector = 3.91,                                                                         \
-     .butterfly = 1,                                                                               \
-     .stencil_pass = 30,                                                                           \
-     .stencil_row = 2.64,                                                                          \
-     .streamed_byte = 0.142,                                                                       \
+/* Each cost, for 16-byte vectors, AVX2 and AVX-512. They were fitted on Zen 4, but for
+ * fetched_byte, which is set by hand. NEON has never been timed, and borrows the baseline's. */
+#define COSTS(OF)                                                                                  \
+    {.multiply_add = OF(1.28, 0.559, 0.887),                                                       \
+     .load = OF(0.4, 0.4, 0.5),                                                                    \
+     .shifted_load = OF(1.38, 1.15, 1.93),                                                         \
+     .dot = OF(2.28, 3.19, 4.83),                                                                  \
+     .latency = OF(4.8, 6.05, 9.77),                                                               \
+     .tile = OF(52.4, 23.2, 66.5),                                                                 \
+     .copied_byte = OF(0.143, 0.107, 0.104),                                                       \
+     .transposed_byte = OF(0.655, 0.311, 0.268),                                                   \
+     .lone_element = OF(0.854, 0.873, 0.761),                                                      \
+     .chunk = OF(3620, 3610, 2920),                                                                \
+     .splat_run = OF(8.71, 11.6, 10.4),                                                            \
+     .splat_byte = OF(0.242, 0.0438, 0.0408),                                                      \
+     .point_product = OF(1.17, 1.11, 1.1),                                                         \
+     .point_vector = OF(4.13, 3.47, 5.99),                                                         \
+     .butterfly = OF(1.15, 0.856, 1.48),                                                           \
+     .stencil_pass = OF(4.92, 3.43, 9.65),                                                         \
+     .stencil_row = OF(3.65, 2.22, 0.721),                                                         \
+     .streamed_byte = OF(0.0266, 0.0655, 0.0418),                                                  \
      .fetched_byte = 0.2}
+#define NARROW(narrow, avx2, avx512) narrow
+#define AVX2(narrow, avx2, avx512) avx2
+#define AVX512(narrow, avx2, avx512) avx512
 
+extern const Kernels baseline_4, baseline_8, avx2_4, avx2_8, avx512_4, avx512_8, neon_4, neon_8;
+
+InstructionSet instruction_sets[] = {
 #if defined(__x86_64__)
-extern const Kernels baseline_4, baseline_8, avx2_4, avx2_8, avx512_4, avx512_8;
-
-InstructionSet instruction_sets[] = {
-    {"baseline", &baseline_4, &baseline_8, {NARROW_COSTS, {8 * KIB, 128 * KIB, 256 * KIB}}},
-    {"avx2",
-     &avx2_4,
-     &avx2_8,
-     {{.multiply_add = 0.613,
-       .load = 0.4,
-       .shifted_load = 1.05,
-       .dot = 3.33,
-       .latency = 6.87,
-       .tile = 48.1,
-       .copied_byte = 0.172,
-       .transposed_byte = 0.19,
-       .lone_element = 1.1,
-       .chunk = 3.96e+03,
-       .scattered_run = 12,
-       .scattered_byte = 0.014,
-       .point_product = 1.06,
-       .point_vector = 4.33,
-       .butterfly = 0.73,
-       .stencil_pass = 21.3,
-       .stencil_row = 4.2,
-       .streamed_byte = 0.073,
-       .fetched_byte = 0.2},
-      {8 * KIB, 128 * KIB, 256 * KIB}}},
-    {"avx512",
-     &avx512_4,
-     &avx512_8,
-     {{.multiply_add = 0.903,
-       .load = 0.5,
-       .shifted_load = 1.88,
-       .dot = 3.28,
-       .latency = 9.77,
-       .tile = 123,
-       .copied_byte = 0.166,
-       .transposed_byte = 0.25,
-       .lone_element = 1.34,
-       .chunk = 2.73e+03,
-       .scattered_run = 12.8,
-       .scattered_byte = 0.0227,
-       .point_product = 0.995,
-       .point_vector = 7.73,
-       .butterfly = 1.16,
-       .stencil_pass = 32.8,
-       .stencil_row = 3.22,
-       .streamed_byte = 0.0681,
-       .fetched_byte = 0.2},
-      {8 * KIB, 128 * KIB, 256 * KIB}}},
-};
+    {"baseline", &baseline_4, &baseline_8, {COSTS(NARROW), BUDGETS}},
+    {"avx2", &avx2_4, &avx2_8, {COSTS(AVX2), BUDGETS}},
+    {"avx512", &avx512_4, &avx512_8, {COSTS(AVX512), BUDGETS}},
 #else
-extern const Kernels neon_4, neon_8;
-
-InstructionSet instruction_sets[] = {
-    {"neon", &neon_4, &neon_8, {NARROW_COSTS, {8 * KIB, 128 * KIB, 256 * KIB}}},
-};
+    {"neon", &neon_4, &neon_8, {COSTS(NARROW), BUDGETS}},
 #endif
+};

@@ -16,10 +16,10 @@ typedef struct {
     double tile;         /* to start a register tile and store its sums */
     double copied_byte;  /* moved along rows */
     double transposed_byte;
-    double lone_element;  /* moved without vectors */
-    double chunk;         /* to set one up */
-    double scattered_run; /* to add one to the sums, beside its bytes */
-    double scattered_byte;
+    double lone_element; /* moved without vectors */
+    double chunk;        /* to set one up */
+    double splat_run;    /* to add one to the sums, beside its bytes */
+    double splat_byte;
     double point_product; /* a cycle of a register tile, when its operands are Winograd's points */
     double point_vector;  /* to transform one */
     double butterfly;     /* a vector, in one level of an FFT */
@@ -29,11 +29,15 @@ typedef struct {
     double fetched_byte;  /* of a prepared filter, which the other layers have pushed out */
 } Costs;
 
-/* In bytes. They follow from the caches that `lscpu --caches` lists, for the smallest in use. */
+/* In bytes. They follow from a core's caches, and hold for the smallest in use. */
 typedef struct {
-    int64_t strip; /* of a source, which stays in L1 while the filter streams by: L1 / 4 */
-    int64_t panel; /* a packed chunk of a filter: L2 / 4 */
-    int64_t patch; /* a copied chunk of a source: L2 / 2 */
+    int64_t strip;         /* of a source, which stays in L1 while the filter streams by */
+    int64_t sparse_pass;   /* of a filter, which stays in L1 while a sparse source streams by */
+    int64_t panel;         /* a packed chunk of a filter, in L2 */
+    int64_t patch;         /* a copied chunk of a source, in L2 */
+    int64_t spectra;       /* the longest sequence of the FFT, and all those of a block */
+    int64_t largest_patch; /* where a block that fits L2 would be too small */
+    int64_t kept;          /* what stays in L3 until it is used again */
 } Budgets;
 
 typedef struct {

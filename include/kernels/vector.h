@@ -15,10 +15,12 @@
 #if REAL_BYTES == 4
 typedef float real;
 typedef int32_t lane_integer;
+typedef uint32_t lane_bits;
 #define REAL_DTYPE GRADOPS_FLOAT32
 #else
 typedef double real;
 typedef int64_t lane_integer;
+typedef uint64_t lane_bits;
 #define REAL_DTYPE GRADOPS_FLOAT64
 #endif
 
@@ -34,6 +36,9 @@ typedef real unaligned_piece __attribute__((vector_size(16), aligned(1), may_ali
  * turn small arrays into registers. */
 #define INLINE static inline __attribute__((always_inline))
 #define FOR_UNROLLED(at, count) _Pragma("GCC unroll 16") for (int at = 0; at < (count); at++)
+#define FOR_TILE(row, rows, v, vectors)                                                            \
+    FOR_UNROLLED (row, rows)                                                                       \
+        FOR_UNROLLED (v, vectors)
 
 #if defined(__clang__) || __GNUC__ >= 12
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -99,6 +104,8 @@ INLINE piece piece_of(vec whole, int index) {
 #else
 #define EACH_LANE(FROM) EIGHT_LANES(FROM, 0), EIGHT_LANES(FROM, 8)
 #endif
+#define LOW_HALVES(lane) (lane) / 2 + (lane) % 2 * LANES /* of two vectors, interleaved */
+#define HIGH_HALVES(lane) LOW_HALVES(lane) + LANES / 2
 
 /* A shuffle's lanes: PATTERN(first lane of the piece, lanes in an operand) for each piece. */
 #define IN_ONE_PIECE(PATTERN) PATTERN(0, PIECE)

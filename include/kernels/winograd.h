@@ -127,29 +127,15 @@ INLINE void transform_lines(int kind, int size, int points, int count, TileLines
     }
 }
 
-/* The same, with `size` made a constant. */
-INLINE void transform_sized(int kind, int size, int points, int count, TileLines to,
-                            TileLines from) {
-    if (kind == SOURCE)
-        transform_lines(kind, points, points, count, to, from);
-    else if (size == 4 && points > 4)
-        transform_lines(kind, 4, points, count, to, from);
-    else if (size == 3)
-        transform_lines(kind, 3, points, count, to, from);
-    else if (size == 2 || points < POINTS)
-        transform_lines(kind, 2, points, count, to, from);
-    else
-        transform_lines(kind, 5, points, count, to, from);
-}
-
+/* The same, along an axis of the tiles, whose sizes become constants here. */
 INLINE void transform_axis(int kind, const Tiles *t, int axis, int64_t count, TileLines to,
                            TileLines from) {
-    if (t->point_counts[axis] == POINTS)
-        transform_sized(kind, (int)t->size[axis], POINTS, (int)count, to, from);
-    else if (t->point_counts[axis] == POINTS - 1)
-        transform_sized(kind, (int)t->size[axis], POINTS - 1, (int)count, to, from);
-    else
-        transform_sized(kind, (int)t->size[axis], POINTS - 2, (int)count, to, from);
+    FOR_TILE (fewer, 3, smaller, POINTS - 1) {
+        int points = POINTS - fewer, size = points - smaller;
+        if ((kind == SOURCE) == (smaller == 0) && size >= 2 && t->point_counts[axis] == points &&
+            t->size[axis] == size)
+            transform_lines(kind, size, points, (int)count, to, from);
+    }
 }
 
 INLINE void transform_tile(int kind, const Tiles *t, char *cells, char *points) {

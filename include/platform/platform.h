@@ -11,13 +11,6 @@
 #define PRINTF_DIALECT printf
 #endif
 
-/* Whether a loop that loads at a stride known only at run time still becomes vector code. */
-#ifdef __clang__
-enum { VECTORIZES_ANY_STRIDE = 0 };
-#else
-enum { VECTORIZES_ANY_STRIDE = 1 };
-#endif
-
 /* Sets this thread's message and returns `status`. Print an int64_t with %jd. */
 int fail(int status, const char *format, ...) __attribute__((format(PRINTF_DIALECT, 2, 3)));
 

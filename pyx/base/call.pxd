@@ -5,6 +5,7 @@
 # Each returns a status, and anything but zero ends the call, so checks chain with `or`.
 
 from libc.stdint cimport int64_t
+from libc.string cimport strcmp, strncmp
 
 from pyx.base.boxes cimport Tiling
 from pyx.base.tensor cimport Tensor
@@ -14,16 +15,22 @@ cdef extern from * nogil:
     void *room_for "ROOM_FOR"(const int64_t *room, size_t size)
 
 cdef enum:
-    MOST_TENSORS = 5
+    MOST_TENSORS = 8  # as the gradient of a normalisation has
+    ABSENT = -1
     PLAN_WORDS = 1536
 
-cdef struct Call:
+cdef public struct Call:
     const void *parameters  # the operator's descriptor, whole
     Tensor tensors[MOST_TENSORS]  # in the order of gradops.h
-    int threads
+    int count, threads
     bint accumulate, disposable_output
     bint reusable  # the workspace is the caller's, and must do for other strides and fewer threads
     char *workspace  # when it runs; starts a cache line
+
+# The parameters of the operators that follow pooling indices, plain integers in gradops.h.
+cdef struct LookupParameters:
+    size_t struct_size
+    int64_t spatial_dims, duplicates
 
 # What tests and benchmarks can see of a convolution's plan.
 cdef struct Summary:
@@ -32,10 +39,22 @@ cdef struct Summary:
     int64_t tasks, slabs
     Tiling blocks, chunks
 
-cdef struct Plan:
+cdef public struct Plan:
     double workspace_bytes  # a double, so that no product that makes it can overflow
     Summary summary
     int64_t room[PLAN_WORDS]  # for the operator's own struct; see room_for
 
-ctypedef int (*MakePlan)(const Call *call, Plan *plan) noexcept nogil
-ctypedef int (*RunPlan)(const Call *call, const Plan *plan) noexcept nogil
+ctypedef int MakePlan(const Call *call, Plan *plan) noexcept nogil
+ctypedef int RunPlan(const Call *call, const Plan *plan) noexcept nogil
+
+
+cdef inline int place_of(const Call *call, const char *name) noexcept nogil:
+    """Returns which of a call's tensors has this name or is its gradient, or else ABSENT."""
+    cdef const char *own
+    cdef int at
+    for at in range(call.count):
+        own = call.tensors[at].name
+        own = own if strncmp(own, "grad_", 5) else own + 5
+        if call.tensors[at].dtype and not strcmp(own, name):
+            return at
+    return ABSENT

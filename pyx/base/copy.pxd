@@ -1,7 +1,9 @@
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
-from pyx.base.view cimport AXES, View
-from pyx.headers cimport Kernels, Move
+from pyx.base.boxes cimport Box, Tiling, tiling_of
+from pyx.base.view cimport AXES, SAMPLE, View
+from pyx.headers cimport Kernels, Move, MoveSide
 
 
 # The fewest nested loops that walk two views of one shape, outermost first.
@@ -13,29 +15,35 @@ cdef struct Loops:
 
 # A position in the outer loops of a Loops, as an offset into each view.
 cdef struct Walk:
+    bint has_started
     int64_t at[AXES]
     int64_t lead, other
+
+# Which axes of a view a kernel loops over. SPARE has one cell, and stands for none.
+cdef struct Order:
+    int planes, rows, columns
 
 
 cdef extern void nest_loops(Loops *, const View *lead, const View *other) noexcept nogil
 cdef extern void load_view(const Kernels *, const View *scratch, const View *array) noexcept nogil
 cdef extern void store_view(const Kernels *, const View *array, const View *scratch) noexcept nogil
+cdef extern bint is_within(const Kernels *, const View *view, double limit) noexcept nogil
 cdef extern void clear_view(const View *view) noexcept nogil
 cdef extern void clear_in_parallel(const View *view, int threads) noexcept nogil
 
 
 cdef inline Walk start_walk() noexcept nogil:
     cdef Walk walk
-    cdef int axis
-    for axis in range(AXES):
-        walk.at[axis] = 0
-    walk.lead = walk.other = 0
+    memset(&walk, 0, sizeof(walk))
     return walk
 
 
 cdef inline bint step_walk(Walk *walk, const Loops *loops, int outer_loops) noexcept nogil:
-    """Moves on in the first outer_loops loops. False at their end."""
+    """Moves to the first or next position of the outer loops. Returns False after the last."""
     cdef int axis
+    if not walk.has_started:
+        walk.has_started = True
+        return True
     for axis in range(outer_loops - 1, -1, -1):
         if walk.at[axis] + 1 < loops.shape[axis]:
             walk.at[axis] += 1
@@ -55,6 +63,25 @@ cdef inline void make_innermost(Loops *loops, int axis, int place) noexcept nogi
         loops.shape[at], loops.shape[at + 1] = loops.shape[at + 1], loops.shape[at]
         loops.lead[at], loops.lead[at + 1] = loops.lead[at + 1], loops.lead[at]
         loops.other[at], loops.other[at + 1] = loops.other[at + 1], loops.other[at]
+
+
+cdef inline Tiling outer_boxes(const View *view, Order order) noexcept nogil:
+    """Cuts a view into the boxes that such a kernel takes in one call."""
+    cdef Tiling boxes = tiling_of(view, SAMPLE)
+    boxes.step[order.planes] = view.shape[order.planes]
+    boxes.step[order.rows] = view.shape[order.rows]
+    boxes.step[order.columns] = view.shape[order.columns]
+    return boxes
+
+
+cdef inline MoveSide side_at(const View *view, const Box *box, Order o) noexcept nogil:
+    cdef MoveSide side
+    cdef int axis
+    side.data = view.data
+    for axis in range(AXES):
+        side.data += box.start[axis] * view.strides[axis]
+    side.strides[:] = [view.strides[o.planes], view.strides[o.rows], view.strides[o.columns]]
+    return side
 
 
 cdef inline Move inner_move(const Loops *loops, int lead_dtype, int other_dtype) noexcept nogil:

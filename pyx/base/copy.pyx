@@ -3,30 +3,19 @@
 # that the kernel sees a row copy or a transpose.
 
 from cython.parallel cimport prange
-from libc.string cimport memset
 
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport piece_lanes
 from pyx.base.numbers cimport KIB, magnitude, part_start
-from pyx.base.view cimport count_of, crop, subsample
+from pyx.base.view cimport count_of, crop, sort_axes, subsample
 
 
 cdef void nest_loops(Loops *loops, const View *lead, const View *other) noexcept nogil:
     """Orders by lead's strides, over lead's shape. Gives at least three loops."""
     cdef int order[AXES]
-    cdef int axis, at, used = 0, merged = 0
-    for axis in range(AXES - 1, -1, -1):  # innermost first
-        if lead.shape[axis] == 1:
-            continue
-        at = used
-        while at and magnitude(lead.strides[order[at - 1]]) > magnitude(lead.strides[axis]):
-            order[at] = order[at - 1]
-            at -= 1
-        order[at] = axis
-        used += 1
-
+    cdef int axis, at, merged = 0
     cdef Loops inward
-    for at in range(used):
+    for at in range(sort_axes(order, lead.shape, lead.strides, AXES)):
         axis = order[at]
         if (
             merged
@@ -74,11 +63,9 @@ cdef void run_copy(
 
     cdef Move move = inner_move(loops, target.dtype, source.dtype)
     cdef Walk walk = start_walk()
-    while True:
+    while step_walk(&walk, loops, loops.count - 3):
         move.to.data, move.from_.data = target.data + walk.lead, source.data + walk.other
         kernels.move(&move)
-        if not step_walk(&walk, loops, loops.count - 3):
-            return
 
 
 cdef void load_view(const Kernels *kernels, const View *scratch, const View *array) noexcept nogil:
@@ -103,6 +90,22 @@ cdef void store_view(const Kernels *kernels, const View *array, const View *scra
     run_copy(kernels, &loops, array, scratch)
 
 
+cdef bint is_within(const Kernels *kernels, const View *view, double limit) noexcept nogil:
+    """Whether no real of a view is NaN or beyond the limit."""
+    cdef Loops loops
+    nest_loops(&loops, view, view)
+    if loops.lead[loops.count - 1] != kernels.itemsize:  # then the kernel's rows have one real
+        loops.shape[loops.count], loops.lead[loops.count], loops.other[loops.count] = 1, 0, 0
+        loops.count += 1
+    cdef Move rows = inner_move(&loops, view.dtype, view.dtype)
+    cdef Walk walk = start_walk()
+    while step_walk(&walk, &loops, loops.count - 3):
+        rows.to.data = view.data + walk.lead
+        if not kernels.is_within(&rows, limit):
+            return False
+    return True
+
+
 cdef void clear_view(const View *view) noexcept nogil:
     """Zeroes a view of any dtype."""
     if not count_of(view):
@@ -114,7 +117,6 @@ cdef void clear_view(const View *view) noexcept nogil:
         loops.count -= 1
         run *= loops.shape[loops.count]
     cdef Walk walk = start_walk()
-    memset(view.data, 0, run)
     while step_walk(&walk, &loops, loops.count):
         memset(view.data + walk.lead, 0, run)
 

@@ -77,6 +77,10 @@ cdef inline int sum_dtype(int dtype) noexcept nogil:
     return GRADOPS_FLOAT32 if is_half(dtype) else part_dtype(dtype)
 
 
+cdef inline double real_at(const void *reals, int64_t at, int itemsize) noexcept nogil:
+    return (<const float *>reals)[at] if itemsize == 4 else (<const double *>reals)[at]
+
+
 cdef inline double widen(stored value) noexcept nogil:
     if stored is Half:
         return widen_float16(value.bits)

@@ -5,9 +5,9 @@ from libc.stdint cimport INT32_MAX, int32_t, uint32_t
 
 from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS
 from pyx.base.borrow cimport borrow_grid
-from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box
+from pyx.base.boxes cimport Box, crop_to_box
 from pyx.base.numbers cimport KIB
-from pyx.base.planes cimport Planes, batch_view, order_for_loops, read_planes, tile_planes
+from pyx.base.planes cimport Planes, cut_planes, order_for_loops, read_planes, take_task
 from pyx.base.tensor cimport tuple_text
 from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport CHANNEL, X, Y, Z, cells_of
@@ -49,10 +49,10 @@ cdef bint any_outside(index[:, :, :, :] indices, int64_t bound) noexcept nogil:
 
 
 cdef bint box_is_bad(
-    const Tensor *indices, const Planes *planes, const Tiling *tiling, int64_t task, int64_t bound
+    const Tensor *indices, const Planes *planes, int64_t task, int64_t bound
 ) noexcept nogil:
-    cdef View view = batch_view(planes, indices, 0, task // count_boxes(tiling, CHANNEL))
-    cdef Box box = box_at(tiling, task)
+    cdef View view
+    cdef Box box = take_task(&view, planes, indices, task)
     crop_to_box(&view, &box, CHANNEL, X)
     order_for_loops(&view, 1, planes.channels_first)
     if view.dtype == GRADOPS_INT32:
@@ -62,12 +62,14 @@ cdef bint box_is_bad(
 
 cdef int report_first(const Tensor *indices, int64_t bound) noexcept nogil:
     cdef int64_t position[GRADOPS_MAX_DIMS]
-    cdef int64_t _, value
-    cdef const char *at = indices.data
+    cdef int64_t number, rest, value
+    cdef const char *at
     cdef int axis
-    for axis in range(indices.ndim):
-        position[axis] = 0
-    for _ in range(indices.count):
+    for number in range(indices.count):
+        at, rest = indices.data, number
+        for axis in reversed(range(indices.ndim)):
+            position[axis], rest = rest % indices.shape[axis], rest // indices.shape[axis]
+            at += position[axis] * indices.strides[axis]
         value = (
             (<const int32_t *>at)[0] if indices.dtype == GRADOPS_INT32 else (<const int64_t *>at)[0]
         )
@@ -77,30 +79,20 @@ cdef int report_first(const Tensor *indices, int64_t bound) noexcept nogil:
                 "%s at position %s is %jd, expected at least 0 and less than %jd",
                 indices.name, tuple_text(indices.ndim, position).chars, value, bound,
             )
-        for axis in range(indices.ndim - 1, -1, -1):
-            if position[axis] + 1 < indices.shape[axis]:
-                position[axis] += 1
-                at += indices.strides[axis]
-                break
-            at -= position[axis] * indices.strides[axis]
-            position[axis] = 0
     return fail(GRADOPS_ERROR_INDEX, "%s changed during the call", indices.name)
 
 
 cdef int check_indices(const Tensor *indices, int64_t bound, int threads) noexcept nogil:
-    if not indices.count:
-        return GRADOPS_OK
     cdef Planes planes
     read_planes(&planes, min(indices.ndim, 3), indices, 1, 0)
-    cdef Tiling tiling = tile_planes(&planes.views[0], planes.channels_first, 32 * KIB)
-    cdef int64_t task, bad = 0, tasks = planes.batches * count_boxes(&tiling, CHANNEL)
-    threads = team_for(threads_for(threads, indices.count))
-    if threads == 1:
-        for task in range(tasks):
-            bad += box_is_bad(indices, &planes, &tiling, task, bound)
+    cut_planes(&planes, 0, 32 * KIB, threads_for(threads, indices.count))
+    cdef int64_t task, bad = 0
+    if team_for(planes.threads) == 1:
+        for task in range(planes.tasks):
+            bad += box_is_bad(indices, &planes, task, bound)
     else:
-        for task in prange(tasks, num_threads=threads, schedule="static"):
-            bad += box_is_bad(indices, &planes, &tiling, task, bound)
+        for task in prange(planes.tasks, num_threads=planes.threads, schedule="static"):
+            bad += box_is_bad(indices, &planes, task, bound)
     return report_first(indices, bound) if bad else GRADOPS_OK
 
 

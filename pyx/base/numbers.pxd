@@ -10,6 +10,7 @@ cdef extern from * nogil:
     bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t *result)
     bint multiply_overflows "__builtin_mul_overflow"(int64_t a, int64_t b, int64_t *result)
     bint is_rare "unlikely"(bint condition)
+    int64_t magnitude "__builtin_llabs"(int64_t value)
     int leading_zeros "__builtin_clzll"(uint64_t bits)
     int trailing_zeros "__builtin_ctzll"(uint64_t bits)
     int count_ones "__builtin_popcountll"(uint64_t bits)
@@ -31,10 +32,6 @@ cdef inline int64_t round_up(int64_t count, int64_t step) noexcept nogil:
     return ceil_div(count, step) * step
 
 
-cdef inline int64_t magnitude(int64_t value) noexcept nogil:
-    return -value if value < 0 else value
-
-
 cdef inline int64_t clip(int64_t value, int64_t low, int64_t high) noexcept nogil:
     return max(low, min(value, high))
 
@@ -47,10 +44,7 @@ cdef inline int64_t gcd(int64_t a, int64_t b) noexcept nogil:
 
 cdef inline int log2_of(int64_t count) noexcept nogil:
     """Rounds up."""
-    cdef int bits = 0
-    while (count - 1) >> bits > 0:
-        bits += 1
-    return bits
+    return 64 - leading_zeros(count - 1) if count > 1 else 0
 
 
 cdef inline int64_t even_step(int64_t count, int64_t most) noexcept nogil:

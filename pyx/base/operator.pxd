@@ -17,22 +17,23 @@ cdef struct Parameters:
 cdef struct Operator:
     const char *name
     Parameters parameters
-    MakePlan make_plan
-    RunPlan run_plan
+    MakePlan *make_plan
+    RunPlan *run_plan
     int count
     Argument arguments[MOST_TENSORS]
 
-# A plan, with the call that it was made for.
-cdef struct KeptPlan:
+# All that a plan follows from.
+cdef struct Key:
     const Operator *operator
     int64_t parameters[PARAMETER_WORDS]
     Call call
+
+# A plan that serves later calls with the same key. It starts out as all zeros.
+cdef struct KeptPlan:
+    Key key
     Plan plan
+    bint is_busy  # a thread is using it, so any other makes a plan of its own
 
 
-cdef extern int size_operator(
-    const Operator *, const Request *, KeptPlan *, size_t *
-) noexcept nogil
-cdef extern int run_operator(
-    const Operator *, const Request *, KeptPlan *, void *workspace, size_t size
-) noexcept nogil
+cdef extern int call_operator(const Operator *, const Request *, KeptPlan *) noexcept nogil
+cdef extern void forget_shared_plans() noexcept nogil

@@ -1,6 +1,9 @@
 # What every call goes through: read the arguments, make or recall the plan, find a workspace, run.
+#
+# Planning takes longer than a small call does, so plans are kept. Python's operations and prepared
+# layers each own a place for one. Other callers share a small table, indexed by their shapes.
 
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memset
 
@@ -11,14 +14,21 @@ from gradops.capi cimport (
 from pyx.base.isa cimport check_instruction_set
 from pyx.base.numbers cimport LINE, round_up
 from pyx.base.tensor cimport (
-    ACCUMULATED, Extent, check_overlap, have_one_layout, read_struct, read_tensor,
+    ACCUMULATED, Tensor, check_overlap, have_one_layout, read_struct, read_tensor,
 )
 from pyx.base.threads cimport resolve_threads
 from pyx.headers cimport allocate_workspace, fail
 
 
+cdef extern from * nogil:
+    bint test_and_set "__sync_lock_test_and_set"(bint *flag, bint value)
+    void release "__sync_lock_release"(bint *flag)
+
 cdef enum:
     FIRST_OPTIONS_SIZE = 24
+    SHARED_PLANS = 61
+
+cdef KeptPlan shared_plans[SHARED_PLANS]
 
 
 cdef int read_options(Call *call, const Operator *operator, const void *given) noexcept nogil:
@@ -37,30 +47,32 @@ cdef int read_options(Call *call, const Operator *operator, const void *given) n
     return GRADOPS_OK
 
 
-cdef int read_call(
-    KeptPlan *fresh, const Operator *operator, const Request *request, bint with_memory
-) noexcept nogil:
-    cdef Call *call = &fresh.call
+cdef int read_call(Key *key, const Operator *operator, const Request *request) noexcept nogil:
+    cdef Call *call = &key.call
+    call.workspace = <char *>request.workspace
+    call.reusable = request.runs == 0 or request.workspace != NULL
+    if not request.size:
+        return fail(GRADOPS_ERROR_VALUE, "size is NULL")
     if request.count != operator.count:
         return fail(
             GRADOPS_ERROR_VALUE, "%s was given %d tensors, expected %d", operator.name,
             request.count, operator.count,
         )
     cdef int at, status = check_instruction_set() or read_options(call, operator, request.options)
-    fresh.operator, call.parameters = operator, fresh.parameters
+    key.operator, call.parameters, call.count = operator, key.parameters, operator.count
     for at in range(operator.count):
         status = status or read_tensor(
-            &call.tensors[at], request.tensors[at], operator.arguments[at], with_memory
-        ) or check_overlap(&call.tensors[at].extent, call.tensors, at)
+            &call.tensors[at], request.tensors[at], operator.arguments[at], request.runs
+        ) or check_overlap(&call.tensors[at], call.tensors, at)
     if status or not operator.parameters.size:
         return status
     return read_struct(
-        fresh.parameters, operator.parameters.size,
+        key.parameters, operator.parameters.size,
         request.parameters, operator.parameters.first_size, "desc",
     )
 
 
-cdef bint are_alike(const KeptPlan *a, const KeptPlan *b) noexcept nogil:
+cdef bint are_alike(const Key *a, const Key *b) noexcept nogil:
     cdef bint alike = (
         a.operator == b.operator and a.call.threads == b.call.threads
         and a.call.accumulate == b.call.accumulate and a.call.reusable == b.call.reusable
@@ -72,19 +84,27 @@ cdef bint are_alike(const KeptPlan *a, const KeptPlan *b) noexcept nogil:
     return alike
 
 
-cdef int find_plan(const Plan **plan, KeptPlan *fresh, KeptPlan *kept) noexcept nogil:
-    if kept and are_alike(fresh, kept):
-        plan[0] = &kept.plan
-        return GRADOPS_OK
-    plan[0], fresh.plan.workspace_bytes, fresh.plan.summary.method = &fresh.plan, 0, NULL
-    cdef int status = fresh.operator.make_plan(&fresh.call, &fresh.plan)
-    if not status and fresh.plan.workspace_bytes > 2.0 ** 52:
+cdef KeptPlan *shared_plan_for(const Key *key) noexcept nogil:
+    cdef uint64_t mixed = <uintptr_t>key.operator
+    cdef int at
+    for at in range(key.call.count):
+        mixed = mixed * 1000003 + key.call.tensors[at].count
+    return &shared_plans[mixed % SHARED_PLANS]
+
+
+cdef void forget_shared_plans() noexcept nogil:
+    cdef int at
+    for at in range(SHARED_PLANS):
+        shared_plans[at].key.operator = NULL
+
+
+cdef int make_plan(Plan *plan, const Key *key) noexcept nogil:
+    plan.workspace_bytes, plan.summary.method = 0, NULL
+    cdef int status = key.operator.make_plan(&key.call, plan)
+    if not status and plan.workspace_bytes > 2.0 ** 52:
         return fail(
-            GRADOPS_ERROR_MEMORY, "cannot allocate a workspace of %.3g bytes",
-            fresh.plan.workspace_bytes,
+            GRADOPS_ERROR_MEMORY, "cannot allocate a workspace of %.3g bytes", plan.workspace_bytes
         )
-    if kept and not status:
-        kept[0] = fresh[0]
     return status
 
 
@@ -93,9 +113,10 @@ cdef inline size_t bytes_needed(const Plan *plan) noexcept nogil:
     return <size_t>plan.workspace_bytes + LINE if plan.workspace_bytes else 0
 
 
-cdef int check_workspace(const KeptPlan *fresh, size_t size, size_t needed) noexcept nogil:
-    cdef uintptr_t start = <uintptr_t>fresh.call.workspace
-    cdef Extent extent = Extent(start, start + needed, "workspace", True)
+cdef int check_workspace(const Key *key, size_t size, size_t needed) noexcept nogil:
+    cdef uintptr_t start = <uintptr_t>key.call.workspace
+    cdef Tensor span
+    span.name, span.is_written, span.start, span.end = "workspace", True, start, start + needed
     if start % GRADOPS_WORKSPACE_ALIGNMENT:
         return fail(
             GRADOPS_ERROR_VALUE, "workspace is at %p, expected a multiple of %d",
@@ -104,44 +125,43 @@ cdef int check_workspace(const KeptPlan *fresh, size_t size, size_t needed) noex
     if size < needed:
         return fail(
             GRADOPS_ERROR_VALUE, "workspace has %zu bytes, expected %zu for %d threads",
-            size, needed, fresh.call.threads,
+            size, needed, key.call.threads,
         )
-    return check_overlap(&extent, fresh.call.tensors, fresh.operator.count)
+    return check_overlap(&span, key.call.tensors, key.operator.count)
 
 
-cdef int size_operator(
-    const Operator *operator, const Request *request, KeptPlan *kept, size_t *size
-) noexcept nogil:
-    cdef KeptPlan fresh
-    cdef const Plan *plan = NULL
-    if not size:
-        return fail(GRADOPS_ERROR_VALUE, "size is NULL")
-    fresh.call.reusable = True
-    cdef int status = read_call(&fresh, operator, request, False) or find_plan(&plan, &fresh, kept)
-    if not status:
-        size[0] = bytes_needed(plan)
-    return status
-
-
-cdef int run_operator(
-    const Operator *operator, const Request *request, KeptPlan *kept, void *workspace, size_t size
-) noexcept nogil:
-    cdef KeptPlan fresh
-    cdef Call *call = &fresh.call
-    cdef const Plan *plan = NULL
-    cdef void *owner = NULL
-    call.reusable, call.workspace = workspace != NULL, <char *>workspace
-    cdef int status = read_call(&fresh, operator, request, True) or find_plan(&plan, &fresh, kept)
-    if status:
-        return status
+cdef int run_plan(Key *key, const Plan *plan, size_t size) noexcept nogil:
+    cdef Call *call = &key.call
     cdef size_t needed = bytes_needed(plan)
-    if workspace:
-        status = check_workspace(&fresh, size, needed)
-    elif needed:
+    cdef void *owner = NULL
+    cdef int status = check_workspace(key, size, needed) if call.workspace else GRADOPS_OK
+    if needed and not call.workspace:
         call.workspace = <char *>allocate_workspace(needed, &owner)
         if not owner:
             return fail(GRADOPS_ERROR_MEMORY, "cannot allocate a workspace of %zu bytes", needed)
     call.workspace = <char *>round_up(<uintptr_t>call.workspace, LINE)
-    status = status or operator.run_plan(call, plan)
+    status = status or key.operator.run_plan(call, plan)
     free(owner)
+    return status
+
+
+cdef int call_operator(const Operator *row, const Request *request, KeptPlan *kept) noexcept nogil:
+    cdef Key key
+    cdef int status = read_call(&key, row, request)
+    if status:
+        return status
+    cdef KeptPlan unshared
+    kept = kept if kept else shared_plan_for(&key)
+    if test_and_set(&kept.is_busy, True):
+        kept, unshared.key.operator = &unshared, NULL
+    if not are_alike(&key, &kept.key):
+        kept.key = key
+        status = make_plan(&kept.plan, &key)
+    if status:
+        kept.key.operator = NULL
+    elif request.runs:
+        status = run_plan(&key, &kept.plan, request.size[0])
+    else:
+        request.size[0] = bytes_needed(&kept.plan)
+    release(&kept.is_busy)
     return status

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from gradops.capi cimport GRADOPS_MAX_DIMS
-from pyx.base.boxes cimport Tiling
+from pyx.base.boxes cimport Box, Tiling
 from pyx.base.tensor cimport Tensor
 from pyx.base.view cimport View
 
@@ -16,16 +16,16 @@ cdef enum:
 cdef struct Planes:
     View views[MOST_OPERANDS]  # of a batch, without data
     bint channels_first  # in the leading operand's memory
-    int64_t batches
-    int axes
+    int operands, axes, threads
+    int64_t batches, tasks
     int64_t shape[GRADOPS_MAX_DIMS]
     int64_t strides[MOST_OPERANDS][GRADOPS_MAX_DIMS]
+    Tiling boxes  # a task is one box of one batch
 
 
 cdef extern int expect_planes(const Tensor *, int64_t spatial_dims) noexcept nogil
-cdef extern int expect_leading(const Tensor *, const Tensor *like, int spatial_dims) noexcept nogil
 cdef extern void read_planes(Planes *, int, const Tensor *, int count, int lead) noexcept nogil
-cdef extern View batch_view(const Planes *, const Tensor *, int operand, int64_t) noexcept nogil
-cdef extern Tiling tile_planes(const View *, bint channels_first, int64_t most) noexcept nogil
+cdef extern void cut_planes(Planes *, int operand, int64_t most, int threads) noexcept nogil
+cdef extern void take_batch(View *views, const Planes *, const Tensor *, int64_t) noexcept nogil
+cdef extern Box take_task(View *views, const Planes *, const Tensor *, int64_t task) noexcept nogil
 cdef extern void order_for_loops(View *views, int count, bint channels_first) noexcept nogil
-cdef extern void make_longest_innermost(View *first, View *second) noexcept nogil

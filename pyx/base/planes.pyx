@@ -1,7 +1,7 @@
-from pyx.base.boxes cimport fit_axis, fit_boxes, tiling_of
+from pyx.base.boxes cimport box_at, count_boxes, fit_axis, fit_boxes, tiling_of
 from pyx.base.numbers cimport magnitude
-from pyx.base.tensor cimport check_spatial_dims, expect_axes, expect_shape
-from pyx.base.view cimport CHANNEL, X, Z, scalar_view, set_axis, swap_axes
+from pyx.base.tensor cimport check_spatial_dims, expect_axes
+from pyx.base.view cimport CHANNEL, X, Z, count_of, scalar_view, set_axis, sort_axes, swap_axes
 
 
 cdef int expect_planes(const Tensor *tensor, int64_t spatial_dims) noexcept nogil:
@@ -12,33 +12,19 @@ cdef int expect_planes(const Tensor *tensor, int64_t spatial_dims) noexcept nogi
     )
 
 
-cdef int expect_leading(const Tensor *tensor, const Tensor *like, int spatial_dims) noexcept nogil:
-    """Checks that only the spatial axes differ. Both tensors have them."""
-    cdef int64_t shape[GRADOPS_MAX_DIMS]
-    cdef int axis
-    for axis in range(like.ndim):
-        shape[axis] = like.shape[axis]
-    for axis in range(1, spatial_dims + 1):
-        shape[like.ndim - axis] = tensor.shape[tensor.ndim - axis]
-    return expect_shape(tensor, like.ndim, shape)
-
-
-cdef void add_leading_axis(
-    Planes *planes, const Tensor *tensors, int count, int axis
-) noexcept nogil:
+cdef void add_leading_axis(Planes *planes, const Tensor *tensors, int axis) noexcept nogil:
     """Axes come innermost first. One that continues the last in every operand merges with it."""
     cdef int operand, last = planes.axes - 1
     cdef bint merges = planes.axes > 0
-    for operand in range(count):
-        merges = (
-            merges
-            and tensors[operand].strides[axis] == planes.strides[operand][last] * planes.shape[last]
+    for operand in range(planes.operands):
+        merges = merges and (
+            tensors[operand].strides[axis] == planes.strides[operand][last] * planes.shape[last]
         )
     if merges:
         planes.shape[last] *= tensors[0].shape[axis]
         return
     planes.shape[planes.axes] = tensors[0].shape[axis]
-    for operand in range(count):
+    for operand in range(planes.operands):
         planes.strides[operand][planes.axes] = tensors[operand].strides[axis]
     planes.axes += 1
 
@@ -49,19 +35,10 @@ cdef void read_planes(
     """Takes checked tensors, and follows the memory order of the one that leads."""
     cdef const Tensor *first = &tensors[lead]
     cdef int order[GRADOPS_MAX_DIMS]
-    cdef int operand, axis, at, used = 0
-    cdef int leading = first.ndim - spatial_dims
-    for axis in range(leading - 1, -1, -1):
-        if first.shape[axis] != 1:
-            at = used
-            while at and magnitude(first.strides[order[at - 1]]) > magnitude(first.strides[axis]):
-                order[at] = order[at - 1]
-                at -= 1
-            order[at] = axis
-            used += 1
-    planes.axes, planes.batches = 0, 1
-    for at in range(used):
-        add_leading_axis(planes, tensors, count, order[at])
+    cdef int operand, axis, leading = first.ndim - spatial_dims
+    planes.operands, planes.axes, planes.batches = count, 0, 1
+    for axis in range(sort_axes(order, first.shape, first.strides, leading)):
+        add_leading_axis(planes, tensors, order[axis])
     for axis in range(1, planes.axes):
         planes.batches *= planes.shape[axis]
 
@@ -86,26 +63,37 @@ cdef void read_planes(
             planes.channels_first = True
 
 
-cdef View batch_view(
-    const Planes *planes, const Tensor *tensors, int operand, int64_t batch
-) noexcept nogil:
-    cdef View view = planes.views[operand]
-    cdef int axis
-    view.data = tensors[operand].data
-    for axis in range(1, planes.axes):
-        view.data += batch % planes.shape[axis] * planes.strides[operand][axis]
-        batch //= planes.shape[axis]
-    return view
-
-
-cdef Tiling tile_planes(const View *view, bint channels_first, int64_t most) noexcept nogil:
-    """Boxes that are compact in memory."""
-    cdef Tiling tiling = tiling_of(view, CHANNEL)
-    if channels_first:
-        fit_boxes(&tiling, CHANNEL, most)
+cdef void cut_planes(Planes *planes, int operand, int64_t most, int threads) noexcept nogil:
+    """Cuts an operand into boxes of at most `most` cells, which are compact in memory."""
+    cdef int64_t count = planes.batches * count_of(&planes.views[operand])
+    planes.boxes, most = tiling_of(&planes.views[operand], CHANNEL), min(most, count // threads)
+    if planes.channels_first:
+        fit_boxes(&planes.boxes, CHANNEL, most)
     else:
-        fit_boxes(&tiling, Z, fit_axis(&tiling, CHANNEL, most))
-    return tiling
+        fit_boxes(&planes.boxes, Z, fit_axis(&planes.boxes, CHANNEL, most))
+    planes.threads = threads
+    planes.tasks = planes.batches * count_boxes(&planes.boxes, CHANNEL) if count else 0
+
+
+cdef void take_batch(
+    View *views, const Planes *planes, const Tensor *tensors, int64_t batch
+) noexcept nogil:
+    cdef int operand, axis
+    for operand in range(planes.operands):
+        views[operand] = planes.views[operand]
+        views[operand].data = tensors[operand].data
+    for axis in range(1, planes.axes):
+        for operand in range(planes.operands):
+            views[operand].data += batch % planes.shape[axis] * planes.strides[operand][axis]
+        batch //= planes.shape[axis]
+
+
+cdef Box take_task(
+    View *views, const Planes *planes, const Tensor *tensors, int64_t task
+) noexcept nogil:
+    """Fills in the views of a task's whole batch, and returns its box."""
+    take_batch(views, planes, tensors, task // count_boxes(&planes.boxes, CHANNEL))
+    return box_at(&planes.boxes, task)
 
 
 cdef void order_for_loops(View *views, int count, bint channels_first) noexcept nogil:
@@ -133,13 +121,3 @@ cdef void order_for_loops(View *views, int count, bint channels_first) noexcept 
         for at in range(count):
             for axis in range(CHANNEL, X):
                 swap_axes(&views[at], axis, axis + 1)
-
-
-cdef void make_longest_innermost(View *first, View *second) noexcept nogil:
-    """For a scalar loop over data that is in the cache already."""
-    cdef int axis, longest = X
-    for axis in range(CHANNEL, X):
-        if first.shape[axis] > first.shape[longest]:
-            longest = axis
-    swap_axes(first, longest, X)
-    swap_axes(second, longest, X)

@@ -4,7 +4,7 @@
 # a task sums one slab of one block. Chunks and slabs come from the shapes alone, and slabs are
 # added in order, so it does not matter who ran which task, nor how the result was cut.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from pyx.base.numbers cimport part_start
 
@@ -13,36 +13,35 @@ cdef struct Reduction:
     int64_t blocks, chunks, slabs
     int64_t sums_bytes  # of a block; whole cache lines
     int64_t scratch_bytes  # of a thread, likewise
+    int owners  # 0, or only so many threads have room for sums, and each has a fixed run of blocks
 
 # Chunks `first` to `end`, exclusive, of a block.
 cdef struct Slab:
     int64_t block, first, end
-    int64_t row  # of the sums
+
+# What an operator does in a reduction. Both functions get `work`, which is the operator's own.
+cdef struct Reducer:
+    const void *work
+    int itemsize  # of a sum
+    void (*sum_slab)(const void *work, Slab, uint8_t[::1] sums, uint8_t[::1] scratch) noexcept nogil
+    void (*store)(const void *, int64_t block, uint8_t[::1] sums, uint8_t[::1]) noexcept nogil
 
 
 cdef extern int64_t choose_slabs(
-    double cycles, int64_t finest_blocks, int64_t most_slabs, double result_bytes
+    double cycles, int64_t finest_blocks, int64_t most_slabs, int64_t block_bytes
 ) noexcept nogil
-cdef extern void add_slabs(const Reduction *, char *sums, int itemsize, int threads) noexcept nogil
+cdef extern void run_reduction(const Reduction *, Reducer, char *workspace, int) noexcept nogil
 
 
-cdef inline int64_t count_sums(const Reduction *reduction, int threads) noexcept nogil:
+cdef inline int64_t count_sums(const Reduction *r, int threads) noexcept nogil:
     """The rows of sums. With one slab, a thread stores each block at once and reuses its row."""
-    return reduction.blocks * reduction.slabs if reduction.slabs > 1 else threads
+    return r.blocks * r.slabs if r.slabs > 1 else r.owners if r.owners else threads
 
 
-cdef inline double reduction_bytes(const Reduction *reduction, int threads) noexcept nogil:
+cdef inline double reduction_bytes(const Reduction *r, int threads) noexcept nogil:
     """Each thread's scratch comes first, and then the sums."""
-    return (
-        <double>threads * reduction.scratch_bytes
-        + <double>count_sums(reduction, threads) * reduction.sums_bytes
-    )
+    return <double>threads * r.scratch_bytes + <double>count_sums(r, threads) * r.sums_bytes
 
 
-cdef inline Slab slab_at(const Reduction *reduction, int64_t task, int thread) noexcept nogil:
-    cdef int64_t block = task % reduction.blocks, slab = task // reduction.blocks
-    return Slab(
-        block, part_start(reduction.chunks, reduction.slabs, slab),
-        part_start(reduction.chunks, reduction.slabs, slab + 1),
-        block * reduction.slabs + slab if reduction.slabs > 1 else thread,
-    )
+cdef inline Slab slab_at(const Reduction *r, int64_t block, int64_t slab) noexcept nogil:
+    return Slab(block, part_start(r.chunks, r.slabs, slab), part_start(r.chunks, r.slabs, slab + 1))

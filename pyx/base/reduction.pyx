@@ -1,8 +1,9 @@
-from cython.parallel cimport prange
+from cython.parallel cimport prange, threadid
 
-from pyx.base.borrow cimport borrow_rows
+from pyx.base.borrow cimport borrow_rows, borrow_scratch
 from pyx.base.dtypes cimport real
-from pyx.base.numbers cimport MIB, ceil_div
+from pyx.base.numbers cimport MIB, ceil_div, clip
+from pyx.base.threads cimport team_for
 
 
 cdef enum:
@@ -13,7 +14,7 @@ cdef enum:
 
 
 cdef int64_t choose_slabs(
-    double cycles, int64_t finest_blocks, int64_t most_slabs, double result_bytes
+    double cycles, int64_t finest_blocks, int64_t most_slabs, int64_t block_bytes
 ) noexcept nogil:
     """As few slabs as give enough tasks when the result is cut as finely as it can be."""
     cdef double tasks = min(cycles / TASK_CYCLES, <double>MOST_TASKS)
@@ -21,7 +22,7 @@ cdef int64_t choose_slabs(
     while (
         1.5 * slabs * finest_blocks <= tasks
         and 2 * slabs <= most_slabs
-        and (2 * slabs * result_bytes <= SLAB_BYTES)
+        and 2.0 * slabs * finest_blocks * block_bytes <= SLAB_BYTES
     ):
         slabs *= 2
     return slabs
@@ -57,3 +58,51 @@ cdef void add_slabs(const Reduction *r, char *sums, int itemsize, int threads) n
     else:
         for task in prange(tasks, num_threads=threads, schedule="static"):
             add_task(r, sums, itemsize, task)
+
+
+cdef void run_task(
+    const Reduction *r, const Reducer *reducer, int64_t task, uint8_t[:, ::1] sums, int64_t row,
+    uint8_t[::1] scratch,
+) noexcept nogil:
+    """`row` is where the sums go if the block has only one slab."""
+    cdef int64_t block = task % r.blocks, slab = task // r.blocks
+    if r.slabs > 1:
+        row = block * r.slabs + slab
+    reducer.sum_slab(reducer.work, slab_at(r, block, slab), sums[row], scratch)
+    if r.slabs == 1:
+        reducer.store(reducer.work, block, sums[row], scratch)
+
+
+cdef void run_reduction(
+    const Reduction *r, Reducer reducer, char *workspace, int threads
+) noexcept nogil:
+    """Sums each slab of each block, adds each block's slabs, and stores it."""
+    cdef uint8_t[:, ::1] scratch = borrow_scratch(<uint8_t *>workspace, threads, r.scratch_bytes)
+    cdef uint8_t[:, ::1] sums = borrow_scratch(
+        <uint8_t *>workspace + threads * r.scratch_bytes, count_sums(r, threads), r.sums_bytes
+    )
+    threads = team_for(threads)
+    cdef int64_t owner, task, tasks = r.blocks * r.slabs
+    # A thread takes neighbouring tasks, so it can prefetch the next and reuse what it packed.
+    cdef int64_t neighbours = clip(tasks // (8 * threads), 1, 32)
+    if threads == 1 or tasks == 1:
+        for task in range(tasks):
+            run_task(r, &reducer, task, sums, 0, scratch[0])
+    elif r.owners:
+        for owner in prange(r.owners, num_threads=threads, schedule="static"):
+            for task in range(
+                part_start(tasks, r.owners, owner), part_start(tasks, r.owners, owner + 1)
+            ):
+                run_task(r, &reducer, task, sums, owner, scratch[owner])
+    else:
+        for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=neighbours):
+            run_task(r, &reducer, task, sums, threadid(), scratch[threadid()])
+    if r.slabs == 1:
+        return
+    add_slabs(r, <char *>&sums[0, 0], reducer.itemsize, threads)
+    if threads == 1 or r.blocks == 1:
+        for task in range(r.blocks):
+            reducer.store(reducer.work, task, sums[task * r.slabs], scratch[0])
+    else:
+        for task in prange(r.blocks, num_threads=threads, schedule="dynamic"):
+            reducer.store(reducer.work, task, sums[task * r.slabs], scratch[threadid()])

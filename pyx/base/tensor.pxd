@@ -24,20 +24,15 @@ cdef struct Argument:
     int role
     Dtypes dtypes
 
-# The bytes that a tensor or the workspace spans.
-cdef struct Extent:
-    uintptr_t start, end
-    const char *name
-    bint written
-
 cdef struct Tensor:
     const char *name
     char *data
     int dtype, ndim  # the dtype of an absent tensor is 0
+    bint is_written
     int64_t count
     int64_t shape[GRADOPS_MAX_DIMS]
     int64_t strides[GRADOPS_MAX_DIMS]  # bytes; zero if the axis has one cell or the tensor none
-    Extent extent
+    uintptr_t start, end  # of the bytes that it spans
 
 cdef struct Text:
     char chars[240]
@@ -48,19 +43,13 @@ cdef extern int read_struct(
     void *copy, size_t size, const void *given, size_t first_size, const char *name
 ) noexcept nogil
 cdef extern int read_tensor(Tensor *, const gradops_tensor *, Argument, bint) noexcept nogil
-cdef extern int check_overlap(const Extent *, const Tensor *others, int count) noexcept nogil
+cdef extern int check_overlap(const Tensor *, const Tensor *others, int count) noexcept nogil
 cdef extern bint have_one_layout(const Tensor *, const Tensor *) noexcept nogil
 cdef extern int check_size(const char *name, int dtype, int ndim, const int64_t *) noexcept nogil
 cdef extern int check_spatial_dims(int64_t spatial_dims) noexcept nogil
 cdef extern int check_positive(const char *, int, const int64_t *, const char *hint) noexcept nogil
 cdef extern int expect_shape(const Tensor *, int ndim, const int64_t *shape) noexcept nogil
+cdef extern int expect_like(const Tensor *, const Tensor *like) noexcept nogil
 cdef extern int expect_axes(const Tensor *, int fewest, int most, const char *axes) noexcept nogil
 cdef extern int expect_dtype(const Tensor *, int dtype) noexcept nogil
 cdef extern Text tuple_text(int count, const int64_t *values) noexcept nogil
-
-
-cdef inline const Tensor *present(const Tensor *tensor) noexcept nogil:
-    """NULL if it is an optional one that was not given."""
-    if tensor.dtype:
-        return tensor
-    return NULL

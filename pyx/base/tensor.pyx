@@ -130,6 +130,13 @@ cdef int expect_shape(const Tensor *tensor, int ndim, const int64_t *shape) noex
     return wrong_shape(tensor.name, tensor.ndim, tensor.shape, tuple_text(ndim, shape).chars)
 
 
+cdef int expect_like(const Tensor *tensor, const Tensor *like) noexcept nogil:
+    """Checks the shape and the dtype, unless the tensor is NULL."""
+    if not tensor:
+        return GRADOPS_OK
+    return expect_shape(tensor, like.ndim, like.shape) or expect_dtype(tensor, like.dtype)
+
+
 cdef int expect_axes(const Tensor *tensor, int fewest, int most, const char *axes) noexcept nogil:
     if fewest <= tensor.ndim <= most:
         return GRADOPS_OK
@@ -182,7 +189,7 @@ cdef bint may_overlap_itself(const Tensor *tensor) noexcept nogil:
     return False
 
 
-cdef int read_memory(Tensor *tensor, const gradops_tensor *given, bint written) noexcept nogil:
+cdef int read_memory(Tensor *tensor, const gradops_tensor *given) noexcept nogil:
     """Takes the data and strides of a tensor that is not empty."""
     cdef int64_t itemsize = itemsize_of(tensor.dtype), packed = itemsize
     cdef int64_t alignment = itemsize_of(part_dtype(tensor.dtype))
@@ -218,12 +225,12 @@ cdef int read_memory(Tensor *tensor, const gradops_tensor *given, bint written) 
         )
     if <uintptr_t>below >= address or address - below + span < address:
         return fail(GRADOPS_ERROR_VALUE, "%s has strides that leave the address space", tensor.name)
-    if written and may_overlap_itself(tensor):
+    if tensor.is_written and may_overlap_itself(tensor):
         return fail(
             GRADOPS_ERROR_OVERLAP, "%s has strides that overlap it with itself", tensor.name
         )
     tensor.data = <char *>given.data
-    tensor.extent = Extent(address - below, address - below + span, tensor.name, written)
+    tensor.start, tensor.end = address - below, address - below + span
     return GRADOPS_OK
 
 
@@ -233,7 +240,7 @@ cdef int read_tensor(
     cdef gradops_tensor given
     cdef const char *name = argument.name
     tensor.name, tensor.data, tensor.dtype, tensor.ndim, tensor.count = name, NULL, 0, 0, 0
-    tensor.extent = Extent(0, 0, name, False)
+    tensor.start, tensor.end, tensor.is_written = 0, 0, argument.role & WRITTEN
     if not callers and argument.role & OPTIONAL:
         return GRADOPS_OK
     if read_struct(&given, sizeof(given), callers, FIRST_TENSOR_SIZE, name):
@@ -258,18 +265,16 @@ cdef int read_tensor(
         tensor.count *= given.shape[axis]
     if not with_memory or not tensor.count:
         return GRADOPS_OK
-    return read_memory(tensor, &given, argument.role & WRITTEN)
+    return read_memory(tensor, &given)
 
 
-cdef int check_overlap(const Extent *extent, const Tensor *others, int count) noexcept nogil:
+cdef int check_overlap(const Tensor *tensor, const Tensor *others, int count) noexcept nogil:
     """Refuses bytes that are written and that another tensor spans too."""
-    cdef const Extent *other
     cdef int at
     for at in range(count):
-        other = &others[at].extent
-        if max(extent.start, other.start) < min(extent.end, other.end):
-            if extent.written or other.written:
-                return fail(GRADOPS_ERROR_OVERLAP, "%s overlaps %s", extent.name, other.name)
+        if max(tensor.start, others[at].start) < min(tensor.end, others[at].end):
+            if tensor.is_written or others[at].is_written:
+                return fail(GRADOPS_ERROR_OVERLAP, "%s overlaps %s", tensor.name, others[at].name)
     return GRADOPS_OK
 
 

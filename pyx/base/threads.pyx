@@ -1,7 +1,8 @@
 # How many threads a call gets. It is one or the whole team, because libgomp ends and starts
 # threads whenever the size of the team changes.
 
-from libc.stdint cimport int32_t, int64_t
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int32_t
 from libc.stdlib cimport atoi, getenv
 
 from pyx.headers cimport read_cpu_quota
@@ -45,6 +46,21 @@ cdef int threads_for(int threads, double cycles) noexcept nogil:
 cdef int team_for(int threads) noexcept nogil:
     """The threads to ask OpenMP for. Inside a host's region that cannot nest, it is one."""
     return threads if threads > 1 and omp_get_active_level() < omp_get_max_active_levels() else 1
+
+
+cdef int run_tasks(
+    RunTask *run, const Call *call, const void *work, int64_t tasks, int threads
+) noexcept nogil:
+    """Returns the flags of all the tasks. There are no more seats than threads or tasks."""
+    cdef int64_t task, neighbours = max(tasks // (8 * threads), 1)
+    cdef int flags = 0
+    if team_for(threads) == 1 or tasks <= 1:
+        for task in range(tasks):
+            flags |= run(call, work, task, 0)
+    else:
+        for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=neighbours):
+            flags |= run(call, work, task, <int>task if tasks < threads else threadid())
+    return flags
 
 
 cdef public int32_t max_threads "gradops_max_threads"() noexcept nogil:

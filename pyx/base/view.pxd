@@ -4,6 +4,7 @@
 from libc.stdint cimport int64_t
 
 from pyx.base.dtypes cimport itemsize_of, part_dtype
+from pyx.base.numbers cimport magnitude
 
 
 # Every view has these axes; those it does not use have size 1. conv/correlation.pxd has the
@@ -77,6 +78,20 @@ cdef inline void split_axis(View *view, int axis, int inner, int64_t outer_size)
     """Spreads `inner` over (axis, inner), where `axis` was unused."""
     view.shape[inner] //= outer_size
     set_axis(view, axis, outer_size, view.strides[inner] * view.shape[inner])
+
+
+cdef inline int sort_axes(
+    int *order, const int64_t *shape, const int64_t *strides, int axes
+) noexcept nogil:
+    """Lists the axes that do not have one cell, innermost first. Returns their number."""
+    cdef int axis, at, count = 0
+    for axis in reversed(range(axes)):
+        if shape[axis] != 1:
+            at, count = count, count + 1
+            while at and magnitude(strides[order[at - 1]]) > magnitude(strides[axis]):
+                order[at], at = order[at - 1], at - 1
+            order[at] = axis
+    return count
 
 
 cdef inline View part_of(const View *view, int part) noexcept nogil:

@@ -4,40 +4,43 @@
 #       source[row, term, origin + i * result_step + j * filter_step] * filter[column, term, j]
 #
 # where i and j run over three spatial axes. The source's cells lie source_step apart, and it is
-# zero between them and outside its bounds.
+# zero between them and outside its bounds. Each pass gives the names other meanings:
 #
 #                    row      column   term     i          j               stride is the
 #   convolution      sample   output   input    position   tap             result_step
 #   weight gradient  input    output   sample   tap        position        filter_step
 #   input gradient   sample   input    output   position   tap, flipped    source_step
 #
-# A part of a correlation is a correlation too. A block is a box of the result, and a chunk a box
-# of the terms and j. A phase has the results that meet the same taps, and a source_step of 1.
+# A part of a correlation is a correlation too. A block is a box of the result, and a chunk is a box
+# of the terms and j. Where source_step is above 1, only some taps of a result meet source cells. A
+# phase is the results that meet the same taps, and its source_step is 1.
 
 from libc.stdint cimport int64_t
 
 from pyx.base.boxes cimport Box
 from pyx.base.view cimport AXES, View
+from pyx.conv.panels cimport PackedFilter
 from pyx.headers cimport Kernels
 
 
-cdef enum:
+cdef enum:  # for suppose_adjacent
     NO_AXIS = -1
     EVERY_AXIS = -2
 
 cdef struct Correlation:
     const Kernels *kernels
     View source, filter, result
-    View addend  # added to the result, if `adds`
+    View addend  # a bias or the result itself, which is added to the sums if `adds` is set
     bint adds
-    bint subtracts  # the sum is taken from the addend
-    bint accumulates  # what the result holds is added too, after an addend that is a bias
-    const char *bounds  # NULL, or a low and a high real to clip to, last
-    bint is_prepared  # so its plan is kept, and it runs among other layers
-    bint is_packed  # a method that packs its filter finds that done
-    char *packed[2]  # the filter's real and imaginary parts, in that method's layout
+    bint subtracts  # the sums are taken from the addend instead
+    bint accumulates  # the addend is a bias, and what the result holds is added as well
+    const char *bounds  # NULL, or a low and a high real that the results are clipped to at the end
+    bint is_inference  # it is a prepared layer's, so its source is likely to be in the cache
+    const PackedFilter *prepared  # NULL, or the filter as a method has packed it beforehand
+    int filter_part  # 1 if the filter is the imaginary part of a complex one
     bint conjugates_source, conjugates_filter
-    bint results_are_taps  # of one filter, so a NaN may reach every i of its row and column
+    bint results_are_taps  # it is a weight gradient, so i counts taps and j counts positions
+    bint has_group_lanes  # a stencil has restated it to hold groups in the lanes
     int64_t origin[AXES]
     int64_t result_step[AXES]
     int64_t filter_step[AXES]
@@ -50,9 +53,10 @@ cdef extern void crop_terms(Correlation *, const Box *) noexcept nogil
 cdef extern int64_t trim_results(Correlation *, int axis) noexcept nogil
 cdef extern bint trim(Correlation *) noexcept nogil
 cdef extern int64_t last_source_cell(const Correlation *, int axis) noexcept nogil
-cdef extern void crop_unread_source(Correlation *) noexcept nogil
+cdef extern int64_t last_cell_read(const Correlation *, int axis) noexcept nogil
 cdef extern int64_t count_phases(const Correlation *, int axis) noexcept nogil
 cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nogil
 cdef extern void take_real_product(Correlation *, int part, int turn) noexcept nogil
 cdef extern void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil
+cdef extern void swap_channel_axes(Correlation *, int a, int b) noexcept nogil
 cdef extern void swap_spatial(Correlation *, int a, int b) noexcept nogil

@@ -2,7 +2,7 @@
 
 from pyx.base.boxes cimport crop_to_box
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport ceil_div, clip, gcd
+from pyx.base.numbers cimport ceil_div, gcd
 from pyx.base.view cimport (
     COLUMN, GROUP, ROW, SAMPLE, TERM, X, Z, count_of, crop, part_of, subsample, swap_axes,
 )
@@ -14,8 +14,8 @@ cdef Correlation correlation_of(View source, View filter, View result) noexcept 
     c.kernels = kernels_for(filter.dtype)
     c.source, c.filter, c.result, c.addend = source, filter, result, result
     c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
-    c.accumulates = c.is_prepared = c.is_packed = False
-    c.bounds = c.packed[0] = c.packed[1] = NULL
+    c.accumulates = c.is_inference = c.has_group_lanes = False
+    c.bounds, c.prepared, c.filter_part = NULL, NULL, 0
     for axis in range(AXES):
         c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
     return c
@@ -41,14 +41,15 @@ cdef void crop_terms(Correlation *c, const Box *box) noexcept nogil:
 
 
 cdef int64_t last_source_cell(const Correlation *c, int axis) noexcept nogil:
-    """Where it lies, counting the zeros between the cells."""
+    """Returns where the source's last cell lies, counting the zeros between its cells."""
     return (c.source.shape[axis] - 1) * c.source_step[axis]
 
 
 cdef inline int64_t keep_reaching(
     View *view, int axis, int64_t origin, int64_t step, int64_t reach, int64_t last
 ) noexcept nogil:
-    """Keeps the cells whose windows of `reach` may meet 0 to `last`. Returns those before."""
+    """Cell n of the view reads the source from origin + n * step to `reach` cells further. This
+    keeps the cells that may read between 0 and `last`, and returns how many lay before them."""
     cdef int64_t first = min(ceil_div(-(origin + reach), step), view.shape[axis])
     cdef int64_t end = view.shape[axis]
     if origin + (end - 1) * step > last:
@@ -60,7 +61,7 @@ cdef inline int64_t keep_reaching(
 
 
 cdef int64_t trim_results(Correlation *c, int axis) noexcept nogil:
-    """Drops those along an axis that meet only padding. Returns how many lay before the rest."""
+    """Drops the results along an axis that meet only padding. Returns how many it dropped first."""
     cdef int64_t last = last_source_cell(c, axis)
     cdef int64_t reach = (c.filter.shape[axis] - 1) * c.filter_step[axis]
     cdef int64_t first = keep_reaching(
@@ -74,7 +75,7 @@ cdef int64_t trim_results(Correlation *c, int axis) noexcept nogil:
 
 
 cdef bint trim(Correlation *c) noexcept nogil:
-    """Drops the results and the taps that meet only padding. True if any result goes."""
+    """Drops the results and the taps that meet only padding. Returns whether any result went."""
     cdef int64_t first, reach, results = count_of(&c.result)
     cdef int axis
     if not results or not count_of(&c.filter):
@@ -83,7 +84,7 @@ cdef bint trim(Correlation *c) noexcept nogil:
         trim_results(c, axis)
         if not c.result.shape[axis]:
             break
-        if not c.results_are_taps:  # else a NaN anywhere in the gradient has to show
+        if not c.results_are_taps:  # a weight gradient has to show a NaN at any position
             reach = (c.result.shape[axis] - 1) * c.result_step[axis]
             first = keep_reaching(
                 &c.filter, axis, c.origin[axis], c.filter_step[axis], reach,
@@ -93,14 +94,10 @@ cdef bint trim(Correlation *c) noexcept nogil:
     return count_of(&c.result) < results
 
 
-cdef void crop_unread_source(Correlation *c) noexcept nogil:
-    """Cells past the last window must have no effect, even on a tile that reaches them."""
-    cdef int axis
-    for axis in range(Z, X + 1):
-        c.source.shape[axis] = clip(
-            c.origin[axis] + (c.result.shape[axis] - 1) * c.result_step[axis]
-            + (c.filter.shape[axis] - 1) * c.filter_step[axis] + 1, 0, c.source.shape[axis],
-        )
+cdef int64_t last_cell_read(const Correlation *c, int axis) noexcept nogil:
+    return c.origin[axis] + (c.result.shape[axis] - 1) * c.result_step[axis] + (
+        (c.filter.shape[axis] - 1) * c.filter_step[axis]
+    )
 
 
 cdef inline int64_t tap_period(const Correlation *c, int axis) noexcept nogil:
@@ -108,7 +105,7 @@ cdef inline int64_t tap_period(const Correlation *c, int axis) noexcept nogil:
 
 
 cdef int64_t count_phases(const Correlation *c, int axis) noexcept nogil:
-    """Results in none of them meet no source cell."""
+    """Only phases that have taps count. The results outside them meet no source cell."""
     return min(tap_period(c, axis), c.filter.shape[axis])
 
 
@@ -129,15 +126,16 @@ cdef void take_phase(Correlation *c, int axis, int64_t phase) noexcept nogil:
 
 
 cdef void take_real_product(Correlation *c, int part, int turn) noexcept nogil:
-    """Each part of a complex result takes two real products in turn, or one of a real source."""
-    cdef int source_part = turn ^ (part & c.conjugates_filter)  # the one to subtract comes second
+    """Each part of a complex result is two real products, which are added in turns 0 and 1. With a
+    real source, turn 0 is all there is."""
+    cdef int source_part = turn ^ (part & c.conjugates_filter)  # turn 1 is the one that subtracts
     cdef int filter_part = part ^ source_part
     c.source, c.filter = part_of(&c.source, source_part), part_of(&c.filter, filter_part)
     c.result = part_of(&c.result, part)
     c.addend = c.result if turn else part_of(&c.addend, part)
     c.adds |= turn
     c.accumulates &= not turn
-    c.packed[0] = c.packed[filter_part]
+    c.filter_part = filter_part
     c.subtracts = (
         (source_part & filter_part)
         ^ (source_part & c.conjugates_source)
@@ -146,7 +144,7 @@ cdef void take_real_product(Correlation *c, int part, int turn) noexcept nogil:
 
 
 cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
-    """Replaces the strides, to plan from the shapes alone."""
+    """Pretends that only this axis has adjacent elements, to plan from the shapes alone."""
     cdef int axis
     for axis in range(AXES):
         c.source.strides[axis] = c.filter.strides[axis] = c.result.strides[axis] = (
@@ -154,11 +152,15 @@ cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
         )
 
 
-cdef void swap_spatial(Correlation *c, int a, int b) noexcept nogil:
+cdef void swap_channel_axes(Correlation *c, int a, int b) noexcept nogil:
     swap_axes(&c.source, a, b)
     swap_axes(&c.filter, a, b)
     swap_axes(&c.result, a, b)
     swap_axes(&c.addend, a, b)
+
+
+cdef void swap_spatial(Correlation *c, int a, int b) noexcept nogil:
+    swap_channel_axes(c, a, b)
     c.origin[a], c.origin[b] = c.origin[b], c.origin[a]
     c.result_step[a], c.result_step[b] = c.result_step[b], c.result_step[a]
     c.filter_step[a], c.filter_step[b] = c.filter_step[b], c.filter_step[a]

@@ -1,76 +1,59 @@
-# From sums to results. The addends are added at the precision of the sums, so a result is rounded
-# once. Where the result has the sums' dtype and innermost axis, the last pass stores it too.
+# Turns sums into results. The addends are added at the precision of the sums, so each result is
+# rounded once. If the result has the dtype and the innermost axis of the sums, the pass that adds
+# and clips also stores it.
 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, fit_boxes, tiling_of
-from pyx.base.copy cimport load_view, store_view
-from pyx.base.view cimport SAMPLE, SPARE, X, Z, count_of, crop, scalar_view, set_axis
-from pyx.conv.correlation cimport crop_results, trim_results
-from pyx.headers cimport Finish, Kernels, MoveSide
+from pyx.base.copy cimport Order, clear_in_parallel, load_view, outer_boxes, side_at, store_view
+from pyx.base.dtypes cimport is_complex
+from pyx.base.threads cimport team_for
+from pyx.base.view cimport (
+    AXES, SAMPLE, SPARE, X, Z, count_of, crop, scalar_view, set_axis, sort_axes,
+)
+from pyx.conv.correlation cimport crop_results, take_real_product, trim_results
+from pyx.headers cimport Finish, Kernels
 
 
 cdef enum:
     ZEROS = 512  # that are finished at a time
 
-# The axes of a kernel's planes, rows and columns. SPARE has one cell, and stands for none.
-cdef struct Order:
-    int axes[3]
-
 
 cdef Order order_of(const View *sums, int64_t itemsize) noexcept nogil:
-    """The three innermost axes. Columns have to be adjacent."""
-    cdef Order order
-    cdef int64_t inner = 0, stride
-    cdef int place, axis, best
-    for place in range(2, -1, -1):
-        best = SPARE
-        for axis in range(SPARE):
-            stride = sums.strides[axis]
-            if sums.shape[axis] > 1 and stride > inner and (place < 2 or stride == itemsize):
-                best = axis if best == SPARE or stride < sums.strides[best] else best
-        order.axes[place] = best
-        inner = inner if best == SPARE else sums.strides[best]
-    return order
-
-
-cdef inline void take_side(
-    MoveSide *side, const View *view, const Box *box, Order order
-) noexcept nogil:
-    cdef int axis
-    side.data = view.data
-    for axis in range(SPARE):
-        side.data += box.start[axis] * view.strides[axis]
-    for axis in range(3):
-        side.strides[axis] = view.strides[order.axes[axis]]
+    """Returns the three innermost axes of the sums. The columns have to be adjacent reals."""
+    cdef int axes[AXES + 3]
+    cdef int at, count = sort_axes(axes, sums.shape, sums.strides, SPARE)
+    for at in range(count, count + 3):
+        axes[at] = SPARE
+    if sums.strides[axes[0]] == itemsize:
+        return Order(axes[2], axes[1], axes[0])
+    return Order(axes[1], axes[0], SPARE)
 
 
 cdef void run_pass(
     const Kernels *kernels, Finish finish, const View *target, const View *sums,
     const View *addend, char *spare,
 ) noexcept nogil:
-    """`addend` may be NULL. One that the kernel cannot read is copied to `spare` first."""
+    """`addend` may be NULL. If the kernel cannot read it in place, it is copied to `spare`."""
     cdef Order order = order_of(sums, kernels.itemsize)
     cdef View copied = sums[0]
     if addend and not (
-        addend.dtype == kernels.dtype and addend.strides[order.axes[2]] in (0, kernels.itemsize)
+        addend.dtype == kernels.dtype and addend.strides[order.columns] in (0, kernels.itemsize)
     ):
         copied.data = spare
         load_view(kernels, &copied, addend)
         addend = &copied
-    cdef Tiling outer = tiling_of(sums, SAMPLE)
+    cdef Tiling outer = outer_boxes(sums, order)
     cdef Box box
     cdef int64_t number
-    for number in range(3):
-        finish.shape[number] = outer.step[order.axes[number]] = sums.shape[order.axes[number]]
+    finish.shape[:] = [sums.shape[order.planes], sums.shape[order.rows], sums.shape[order.columns]]
     finish.addend.data = NULL
     for number in range(count_boxes(&outer, SAMPLE)):
         box = box_at(&outer, number)
-        take_side(&finish.to, target, &box, order)
-        take_side(&finish.sums, sums, &box, order)
+        finish.to, finish.sums = side_at(target, &box, order), side_at(sums, &box, order)
         if addend:
-            take_side(&finish.addend, addend, &box, order)
+            finish.addend = side_at(addend, &box, order)
         kernels.finish(&finish)
 
 
@@ -87,7 +70,7 @@ cdef void finish_sums(const Correlation *c, const View *sums, char *spare) noexc
     if addend or c.bounds:
         finish.bounds = c.bounds
         if c.result.dtype == kernels.dtype and (
-            c.result.strides[order_of(sums, kernels.itemsize).axes[2]] == kernels.itemsize
+            c.result.strides[order_of(sums, kernels.itemsize).columns] == kernels.itemsize
         ):
             target = &c.result
         run_pass(kernels, finish, target, sums, addend, spare)
@@ -96,18 +79,20 @@ cdef void finish_sums(const Correlation *c, const View *sums, char *spare) noexc
 
 
 cdef void finish_zeros(const Correlation *c, int along, int64_t first, int64_t end) noexcept nogil:
-    """Finishes these results along an axis as sums of nothing."""
+    """Finishes the results from `first` to `end` along an axis as if their sums were zero."""
     cdef double buffers[2][ZEROS]
     cdef Correlation part, whole = c[0]
     crop(&whole.result, along, first, end - first)
     crop(&whole.addend, along, first, end - first)
+    if not count_of(&whole.result):
+        return
     cdef Tiling boxes = tiling_of(&whole.result, SAMPLE)
     fit_boxes(&boxes, SAMPLE, ZEROS)
     cdef View zeros = scalar_view(buffers[0], c.kernels.dtype)
     cdef Box box
     cdef int64_t number, size
     cdef int axis
-    for number in range(count_boxes(&boxes, SAMPLE) if count_of(&whole.result) else 0):
+    for number in range(count_boxes(&boxes, SAMPLE)):
         part, box, size = whole, box_at(&boxes, number), c.kernels.itemsize
         crop_results(&part, &box)
         for axis in range(X, -1, -1):
@@ -117,26 +102,55 @@ cdef void finish_zeros(const Correlation *c, int along, int64_t first, int64_t e
         finish_sums(&part, &zeros, <char *>buffers[1])
 
 
-cdef void store_addends(const Correlation *c) noexcept nogil:
-    """For a method that then adds its sums to the result where it lies, and clips them."""
-    cdef Correlation unclipped = c[0]
-    unclipped.bounds = NULL
-    if c.accumulates:
+cdef Epilogue epilogue_in_place(const Correlation *c, int lane_axis) noexcept nogil:
+    """Returns how a kernel that sums straight into the result has to finish it. A bias whose
+    elements are not adjacent along the kernel's lanes is added to the result here instead."""
+    cdef Epilogue epilogue = Epilogue(bias=NULL, bounds=c.bounds, overwrite=not c.adds)
+    cdef Correlation unclipped
+    if not c.adds or c.addend.data == c.result.data:
+        return epilogue
+    if lane_axis == X or c.addend.strides[lane_axis] == c.kernels.itemsize:
+        epilogue.bias, epilogue.overwrite = c.addend.data, not c.accumulates
+    elif c.accumulates:
+        unclipped = c[0]
+        unclipped.bounds = NULL
         finish_zeros(&unclipped, X, 0, c.result.shape[X])
     else:
         store_view(c.kernels, &c.result, &c.addend)
+    return epilogue
 
 
-cdef void finish_padding(const Correlation *c, bint is_all) noexcept nogil:
-    """Finishes the results of a real correlation that no job writes, and leaves the others."""
-    cdef Correlation kept = c[0], before
+cdef void finish_border(Correlation c) noexcept nogil:
+    """Finishes the results that trimming drops, and leaves the others as they are."""
+    cdef Correlation before
     cdef int64_t first
     cdef int axis
-    if is_all:
-        finish_zeros(c, X, 0, c.result.shape[X])
-        return
     for axis in range(Z, X + 1):
-        before = kept
-        first = trim_results(&kept, axis)
+        before = c
+        first = trim_results(&c, axis)
         finish_zeros(&before, axis, 0, first)
-        finish_zeros(&before, axis, first + kept.result.shape[axis], before.result.shape[axis])
+        finish_zeros(&before, axis, first + c.result.shape[axis], before.result.shape[axis])
+
+
+cdef void finish_gaps(const Correlation *whole, bint is_all, int threads) noexcept nogil:
+    """Finishes the results that no job will write, which with `is_all` is every one.
+
+    Mostly it is fastest to fill the whole result, and to let the jobs overwrite it. That would lose
+    what a prepared layer accumulates, and would not clip. Such a layer has no phases, so its gaps
+    are all in the border.
+    """
+    cdef Correlation real
+    cdef bint fills_all = not whole.accumulates and not whole.bounds
+    cdef int part
+    if fills_all and not whole.adds:
+        clear_in_parallel(&whole.result, team_for(threads))
+        return
+    for part in range(1 + is_complex(whole.result.dtype)):
+        real = whole[0]
+        take_real_product(&real, part, 0)
+        if not fills_all and is_all:
+            finish_zeros(&real, X, 0, real.result.shape[X])
+        elif not fills_all:
+            finish_border(real)
+        elif real.addend.data != real.result.data:
+            store_view(real.kernels, &real.result, &real.addend)

@@ -19,18 +19,14 @@ cdef struct Geometry:
     int64_t low[AXES]
     int64_t out[AXES]
 
-cdef struct Shape:
-    int ndim
-    int64_t sizes[6]
-
 
 cdef extern int read_layout(Geometry *, const gradops_conv_desc *, const Tensor *) noexcept nogil
 cdef extern int read_geometry(
     Geometry *, const gradops_conv_desc *, const Tensor *input, int64_t out_channels,
     bint transposed,
 ) noexcept nogil
-cdef extern Shape output_shape(const Geometry *) noexcept nogil
-cdef extern Shape weight_shape(const Geometry *) noexcept nogil
-cdef extern Shape bias_shape(const Geometry *) noexcept nogil
+cdef extern Tensor expected_output(const Geometry *, int dtype) noexcept nogil
+cdef extern Tensor expected_weight(const Geometry *, int dtype) noexcept nogil
+cdef extern Tensor expected_bias(const Geometry *, int dtype) noexcept nogil
 cdef extern View activation_view(const Geometry *, const Tensor *, int, int) noexcept nogil
 cdef extern View weight_view(const Geometry *, const Tensor *, int, int) noexcept nogil

@@ -1,3 +1,5 @@
+# Checks a convolution's sizes, works out its shapes, and turns its tensors into views.
+
 from gradops.capi cimport (
     GRADOPS_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DATA_FFT, GRADOPS_ERROR_VALUE, GRADOPS_FFT,
     GRADOPS_OK,
@@ -174,57 +176,52 @@ cdef int read_geometry(
         status = status or read_axis(g, desc, axis)
     if status:
         return status
-    cdef Shape output = output_shape(g), weight = weight_shape(g)
+    cdef Tensor output = expected_output(g, input.dtype), weight = expected_weight(g, input.dtype)
     return (
-        check_size("the output", input.dtype, output.ndim, output.sizes)
-        or check_size("the weight", input.dtype, weight.ndim, weight.sizes)
+        check_size("the output", input.dtype, output.ndim, output.shape)
+        or check_size("the weight", input.dtype, weight.ndim, weight.shape)
     )
 
 
-cdef inline void append(Shape *shape, bint present, int64_t size) noexcept nogil:
-    if present:
-        shape.sizes[shape.ndim] = size
-        shape.ndim += 1
+cdef inline void append(Tensor *tensor, int64_t size) noexcept nogil:
+    tensor.shape[tensor.ndim], tensor.strides[tensor.ndim] = size, 0
+    tensor.ndim += 1
 
 
-cdef inline void append_spatial(
-    Shape *shape, const Geometry *g, const int64_t *sizes
+cdef Tensor expected_tensor(
+    const Geometry *g, int dtype, bint has_samples, const int64_t *channels, int count,
+    const int64_t *sizes,
 ) noexcept nogil:
+    """Returns a tensor without data. Channels-last, its `count` axes of channels are reversed."""
+    cdef Tensor tensor
     cdef int axis
-    for axis in range(Z, X + 1):
-        append(shape, axis > X - g.spatial_dims, sizes[axis])
+    tensor.data, tensor.dtype, tensor.ndim, tensor.is_written = NULL, dtype, 0, False
+    if has_samples:
+        append(&tensor, g.samples)
+    if not g.channels_last:
+        for axis in range(count):
+            append(&tensor, channels[axis])
+    if sizes:
+        for axis in range(X + 1 - g.spatial_dims, X + 1):
+            append(&tensor, sizes[axis])
+    if g.channels_last:
+        for axis in reversed(range(count)):
+            append(&tensor, channels[axis])
+    return tensor
 
 
-cdef Shape output_shape(const Geometry *g) noexcept nogil:
-    cdef Shape shape
-    shape.ndim = 0
-    append(&shape, g.batched, g.samples)
-    append(&shape, not g.channels_last, g.out_channels)
-    append_spatial(&shape, g, g.out)
-    append(&shape, g.channels_last, g.out_channels)
-    return shape
+cdef Tensor expected_output(const Geometry *g, int dtype) noexcept nogil:
+    return expected_tensor(g, dtype, g.batched, &g.out_channels, 1, g.out)
 
 
-cdef Shape weight_shape(const Geometry *g) noexcept nogil:
+cdef Tensor expected_weight(const Geometry *g, int dtype) noexcept nogil:
     cdef int64_t whole = g.in_channels if g.transposed else g.out_channels
     cdef int64_t grouped = (g.out_channels if g.transposed else g.in_channels) // g.groups
-    cdef Shape shape
-    shape.ndim = 0
-    append(&shape, g.per_sample, g.samples)
-    append(&shape, not g.channels_last, whole)
-    append(&shape, not g.channels_last, grouped)
-    append_spatial(&shape, g, g.kernel)
-    append(&shape, g.channels_last, grouped)
-    append(&shape, g.channels_last, whole)
-    return shape
+    return expected_tensor(g, dtype, g.per_sample, [whole, grouped], 2, g.kernel)
 
 
-cdef Shape bias_shape(const Geometry *g) noexcept nogil:
-    cdef Shape shape
-    shape.ndim = 0
-    append(&shape, g.per_sample, g.samples)
-    append(&shape, True, g.out_channels)
-    return shape
+cdef Tensor expected_bias(const Geometry *g, int dtype) noexcept nogil:
+    return expected_tensor(g, dtype, g.per_sample, &g.out_channels, 1, NULL)
 
 
 cdef inline void take_axis(View *view, int axis, const Tensor *tensor, int given) noexcept nogil:

@@ -8,8 +8,8 @@
 from libc.math cimport floor
 from libc.stdint cimport uint32_t, uint64_t
 
-from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32
-from pyx.base.dtypes cimport Bfloat, Half, widen
+from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16
+from pyx.base.dtypes cimport Bfloat, Half, itemsize_of, real_at, widen
 from pyx.base.numbers cimport next_random
 from pyx.base.view cimport COLUMN, GROUP, TERM, View, X, part_of
 
@@ -41,9 +41,7 @@ cdef double draw_weight(const View *weights, uint32_t fraction) noexcept nogil:
         return widen((<const Half *>weight)[0])
     if weights.dtype == GRADOPS_BFLOAT16:
         return widen((<const Bfloat *>weight)[0])
-    if weights.dtype == GRADOPS_FLOAT32:
-        return (<const float *>weight)[0]
-    return (<const double *>weight)[0]
+    return real_at(weight, 0, itemsize_of(weights.dtype))
 
 
 cdef bint has_learned_weights(const Correlation *c) noexcept nogil:

@@ -1,16 +1,13 @@
-# What a method of summing a correlation has to provide. methods/table.pyx lists them.
+# What a method of summing a correlation has to provide. methods/table.pyx lists the methods.
 #
-# A method gets a real correlation that is not empty. It cuts it into blocks and chunks, and sums
-# chunks of a block into a buffer of its own layout. tasks.pyx does the rest. Three rules:
+# A method gets a real correlation that is not empty. It cuts that into blocks and chunks, and sums
+# some chunks of a block into a buffer of its own layout. tasks.pyx does the rest. Three rules hold:
 #
-# - The order of each sum must not depend on the threads. So blocks may, but chunks, spans and
-#   slabs may not.
-# - Of the strides, an estimate and a layout may ask only whether an axis has adjacent elements,
-#   and a yes never raises the estimate. That is how one workspace size holds for any strides.
+# - The order of each sum must not depend on the threads. So the blocks may follow from the number
+#   of threads, but the chunks, spans and slabs may not.
+# - All that a method may ask of the strides is whether an axis has adjacent elements, and a yes
+#   must never make it slower or decline. That is how one workspace size holds for any strides.
 # - A method that takes phases has one layout for them all, which is made for the largest.
-#
-# A prepared layer's filter is packed beforehand, as [group][panel of columns][chunk]. One method of
-# each algorithm can read that. Its chunks and panels must then follow from the shapes alone.
 
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
@@ -18,104 +15,136 @@ from libc.string cimport memset
 
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, tiling_of
 from pyx.base.isa cimport piece_lanes, tuning
-from pyx.base.numbers cimport ceil_div, magnitude
-from pyx.base.reduction cimport Reduction
+from pyx.base.numbers cimport LINE, claim, magnitude
+from pyx.base.reduction cimport Reduction, choose_slabs
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View
 from pyx.conv.correlation cimport Correlation, crop_results, crop_terms
+from pyx.conv.panels cimport ONE_CHUNK, PackedFilter
 from pyx.headers cimport Costs
 
 
 cdef enum:
     METHOD_WORDS = 224
+    USUAL_SPAN = 64
 
 cdef struct Layout:
     Tiling blocks, chunks
     Reduction reduction  # the method sets its slabs and bytes
+    PackedFilter filter
     int64_t span  # the most chunks to sum in one go
-    int64_t state_bytes  # at the start of a thread's scratch, which are zero at first
-    int64_t units[AXES]  # a block may start at any multiple, along the axes where it is not 0
-    bint in_shares
-    Tiling shares  # one for each thread
-    int64_t panel_columns, panel_bytes  # of one chunk of a prepared filter
+    int64_t state_bytes  # the start of a thread's scratch, which is zero when a job begins
+    bint sums_in_place  # the method finishes the results itself, where they lie
+    int64_t units[AXES]  # a share may start at any multiple of these; 0 forbids cutting an axis
+    bint has_shares
+    Tiling shares
     int64_t room[METHOD_WORDS]  # for the method's own struct; see room_for
 
 cdef struct Job:
+    const Method *method
     Correlation whole
     Layout layout
-    const Layout *fallback  # the first method's, unless this one is direct too
-    int64_t start[AXES]  # of the blocks in the result
+    const Layout *fallback  # for redoing spoiled sums directly, or NULL if the method is direct
+    int64_t start[AXES]  # where the first block lies in the result
 
 cdef struct Block:
     Correlation part
-    int64_t number
+    int64_t number, group, column  # the last two say where it starts in the whole
     int64_t filter_number  # the same for blocks that have the same filter
-    const char *packed  # its first column in the first chunk of a prepared filter, or NULL
 
-cdef struct Method:
+# A function that a method does not need is NULL.
+cdef public struct Method:
     const char *name
     int algorithm
-    bint takes_phases  # one at a time, and else it gets any source_step
-    # May restate the correlation. The other functions get it in that form.
-    bint (*applies)(Correlation *c) noexcept nogil
-    # One core's cycles.
+    bint takes_phases  # one at a time; a method that does not has to handle any source_step
+    bint takes_prepared  # it can read a prepared filter; one method of each algorithm can
+    # Rewrites a correlation as an equal one, its form, which the other functions then get.
+    void (*restate)(Correlation *c) noexcept nogil
+    bint (*applies)(const Correlation *c) noexcept nogil
+    # Returns the cycles that one core would take.
     double (*estimate)(const Correlation *c) noexcept nogil
     void (*lay_out)(Layout *layout, const Correlation *c, double cycles, int threads) noexcept nogil
+    # Packs all the columns of a chunk's filter, in panels that lie `filter.panel_stride` apart.
+    void (*pack)(const Job *, const Correlation *chunk, char *panels, char *scratch) noexcept nogil
     # Overwrites `sums` with the sum of chunks `first` to `end`, exclusive.
     void (*sum_chunks)(
         const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
     ) noexcept nogil
-    # Where each result lies among a block's finished sums. The result itself, if the method has
-    # summed and finished it there.
+    # Says where each of a block's results lies among its sums.
     View (*view_sums)(const Job *job, const Block *block, char *sums) noexcept nogil
-    # NULL, or packs one chunk of one panel of a prepared filter into zeroed memory.
-    void (*pack)(
-        const Job *job, const Correlation *chunk, char *panel, char *scratch
-    ) noexcept nogil
 
 
-cdef inline int64_t between_panels(const Layout *layout) noexcept nogil:
-    return layout.panel_bytes * count_boxes(&layout.chunks, TERM)
+cdef inline Layout uncut_layout(const Correlation *c) noexcept nogil:
+    """Returns what `lay_out` starts from: blocks and chunks of one cell, and one slab."""
+    cdef Layout layout
+    layout.blocks, layout.chunks = tiling_of(&c.result, SAMPLE), tiling_of(&c.filter, TERM)
+    layout.reduction = Reduction(0, 0, 1, 0, LINE, 0)
+    layout.span, layout.state_bytes, layout.filter.lifetime = USUAL_SPAN, LINE, ONE_CHUNK
+    layout.sums_in_place = layout.has_shares = False
+    memset(layout.units, 0, sizeof(layout.units))
+    return layout
 
 
-cdef inline void take_block(Block *block, const Job *job, int64_t number) noexcept nogil:
-    cdef Box box = box_at(&job.layout.blocks, number)
-    cdef int64_t width = job.layout.panel_columns
-    cdef int axis
-    for axis in range(AXES):
-        box.start[axis] += job.start[axis]
-    block.part, block.number = job.whole, number
-    block.filter_number = number // count_boxes(&job.layout.blocks, ROW)
-    crop_results(&block.part, &box)
-    block.packed = NULL
-    if job.whole.is_packed:
-        block.packed = job.whole.packed[0] + between_panels(&job.layout) * (
-            box.start[GROUP] * ceil_div(job.whole.result.shape[COLUMN], width)
-            + box.start[COLUMN] // width
-        ) + box.start[COLUMN] % width * job.whole.kernels.itemsize
+cdef inline void start_scratch(Layout *layout, int64_t state_bytes) noexcept nogil:
+    """A thread's scratch starts with a line for packing.pyx, and then the method's own state."""
+    layout.reduction.scratch_bytes = LINE
+    reserve(layout, state_bytes)
+    layout.state_bytes = layout.reduction.scratch_bytes
 
 
-cdef inline void take_chunk(
-    Correlation *chunk, const Job *job, const Block *block, int64_t number
-) noexcept nogil:
-    cdef Box box = box_at(&job.layout.chunks, number)
-    chunk[0] = block.part
-    crop_terms(chunk, &box)
+cdef inline void *state_in(char *scratch) noexcept nogil:
+    return scratch + LINE
+
+
+cdef inline int64_t reserve(Layout *layout, int64_t size) noexcept nogil:
+    """Adds so many bytes to a thread's scratch, and returns where they start."""
+    return claim(&layout.reduction.scratch_bytes, size)
+
+
+cdef inline void cut_slabs(Layout *layout, double cycles, int64_t most) noexcept nogil:
+    """Call it while the blocks are as small as any number of threads would make them."""
+    layout.reduction.slabs = choose_slabs(
+        cycles, count_boxes(&layout.blocks, SAMPLE), most, layout.reduction.sums_bytes
+    )
 
 
 cdef inline int64_t count_tasks(const Layout *layout) noexcept nogil:
     return count_boxes(&layout.blocks, SAMPLE) * layout.reduction.slabs
 
 
+cdef inline double count_all_chunks(const Layout *layout) noexcept nogil:
+    return <double>count_boxes(&layout.blocks, SAMPLE) * count_boxes(&layout.chunks, TERM)
+
+
+cdef inline void take_block(Block *block, const Job *job, int64_t number) noexcept nogil:
+    cdef Box box = box_at(&job.layout.blocks, number)
+    cdef int axis
+    for axis in range(AXES):
+        box.start[axis] += job.start[axis]
+    block.part, block.number = job.whole, number
+    block.group, block.column = box.start[GROUP], box.start[COLUMN]
+    block.filter_number = number // count_boxes(&job.layout.blocks, ROW)
+    crop_results(&block.part, &box)
+
+
+cdef inline Correlation chunk_of(const Job *job, const Block *block, int64_t number) noexcept nogil:
+    cdef Box box = box_at(&job.layout.chunks, number)
+    cdef Correlation chunk = block.part
+    crop_terms(&chunk, &box)
+    return chunk
+
+
 cdef inline double move_cycles(
     const Correlation *c, const View *array, double count, int lane_axis, int64_t lanes
 ) noexcept nogil:
-    """To move so many elements between an array and a buffer that has so many adjacent lanes along
-    an axis. Vectors can read every other element, but not write them."""
+    """Estimates a copy of `count` elements between an array and a buffer, in which `lanes` cells of
+    `lane_axis` are adjacent. Vectors can read every other element, but cannot write them."""
     cdef const Costs *cost = &tuning().cycles
     cdef bint writes = array == &c.result
-    cdef double vectorized, each = cost.lone_element * (1 + 2 * writes)
+    cdef double vectorized, each = cost.lone_element * (1 + 4 * writes)
     cdef int axis
-    for axis in range(AXES if lanes >= piece_lanes(c.kernels) else 0):
+    if lanes < piece_lanes(c.kernels):
+        return count * each
+    for axis in range(AXES):
         if 0 < magnitude(array.strides[axis]) <= c.kernels.itemsize * (2 - writes):
             vectorized = cost.copied_byte if axis == lane_axis else cost.transposed_byte
             each = min(each, vectorized * c.kernels.itemsize * (1 + (lanes < c.kernels.lanes)))
@@ -123,16 +152,7 @@ cdef inline double move_cycles(
 
 
 cdef inline double with_fetching(const Correlation *c, double cycles, double count) noexcept nogil:
-    """So many cycles of products, while so many elements of a prepared filter come from memory.
-    The two overlap, though not wholly."""
+    """Adds to `cycles` of products the wait for `count` weights of a prepared filter, which come
+    from memory. The two overlap in part."""
     cdef double fetching = count * c.kernels.itemsize * tuning().cycles.fetched_byte
-    return sqrt(cycles * cycles + fetching * fetching)
-
-
-cdef inline Layout uncut_layout(const Correlation *c) noexcept nogil:
-    """What `lay_out` starts from: blocks and chunks of one cell."""
-    cdef Layout layout
-    layout.blocks, layout.chunks = tiling_of(&c.result, SAMPLE), tiling_of(&c.filter, TERM)
-    layout.reduction.slabs, layout.in_shares, layout.panel_columns = 1, False, 0
-    memset(layout.units, 0, sizeof(layout.units))
-    return layout
+    return sqrt(cycles * cycles + fetching * fetching) if c.prepared else cycles

@@ -4,75 +4,71 @@ from libc.string cimport memcpy
 
 from gradops.capi cimport (
     GRADOPS_AUTO, GRADOPS_DATA_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE,
-    GRADOPS_FFT, GRADOPS_FLOAT32, GRADOPS_OK,
+    GRADOPS_FFT, GRADOPS_FLOAT32, GRADOPS_OK, GRADOPS_WINOGRAD,
 )
-from pyx.base.call cimport room_for
+from pyx.base.call cimport ABSENT, place_of, room_for
 from pyx.base.dtypes cimport is_half
-from pyx.base.numbers cimport multiply_overflows
-from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape, present
-from pyx.base.view cimport X, Z, count_of
-from pyx.conv.geometry cimport bias_shape, output_shape, read_geometry, read_layout, weight_shape
-from pyx.conv.learned cimport has_learned_shape, has_learned_weights
-from pyx.conv.method cimport Method
-from pyx.conv.methods.table cimport forced_method
-from pyx.conv.passes cimport Pass, bias_pass, forward_pass, input_pass, weight_pass
-from pyx.conv.schedule cimport (
-    AUTO_WITHOUT_FFT, Schedule, choose_algorithm, correlate, make_schedule, summary_of,
+from pyx.base.numbers cimport multiply_overflows, trailing_zeros
+from pyx.base.tensor cimport expect_axes, expect_like
+from pyx.base.view cimport X, Z
+from pyx.conv.geometry cimport (
+    expected_bias, expected_output, expected_weight, read_geometry, read_layout,
 )
+from pyx.conv.learned cimport has_learned_shape, has_learned_weights
+from pyx.conv.methods.table cimport forced_methods, method_at, methods_of
+from pyx.conv.passes cimport bias_pass, forward_pass, input_pass, weight_pass
+from pyx.conv.schedule cimport Schedule, choose_algorithm, correlate, make_schedule, summarize
 from pyx.headers cimport GRADOPS_PRIVATE_DATA_CAREFUL, fail
 
 
-cdef enum:
-    ABSENT = -1
-
-# Where a layer's tensors are among a call's.
-cdef struct Places:
-    int input, weight, bias, output
-
-cdef struct LayerPlan:
+cdef struct ConvPlan:
     Geometry geometry
-    Places places
-    int count
-    Pass passes[2]
-    Schedule schedules[2]
-    bint asks_weights  # only one pass runs: the first if the weights are learned, else the second
+    Schedule asked  # by the algorithm that was asked for
+    Schedule direct  # of the bias's gradient, or of a filter that turns out to be hand-made
+    bint judges_weights
 
 
-cdef inline const Tensor *tensor_at(const Call *call, int place) noexcept nogil:
+cdef inline const Tensor *tensor_named(const Call *call, const char *name) noexcept nogil:
+    cdef int place = place_of(call, name)
     if place == ABSENT:
         return NULL
-    return present(&call.tensors[place])
+    return &call.tensors[place]
 
 
-cdef Layer layer_of(const Call *call, const LayerPlan *own) noexcept nogil:
-    return Layer(
-        &own.geometry, tensor_at(call, own.places.input), tensor_at(call, own.places.weight),
-        tensor_at(call, own.places.bias), tensor_at(call, own.places.output),
+cdef Conv conv_of(const Call *call, const Geometry *g) noexcept nogil:
+    return Conv(
+        g, tensor_named(call, "input"), tensor_named(call, "weight"), tensor_named(call, "bias"),
+        tensor_named(call, "output"),
     )
 
 
-cdef inline int expect(const Tensor *tensor, Shape shape, int dtype) noexcept nogil:
-    if not tensor:
-        return GRADOPS_OK
-    return expect_shape(tensor, shape.ndim, shape.sizes) or expect_dtype(tensor, dtype)
+cdef Correlation pass_of(const Conv *conv) noexcept nogil:
+    """Returns the pass that gives the tensor which the call writes."""
+    if conv.output.is_written:
+        return forward_pass(conv)
+    return input_pass(conv) if conv.input.is_written else weight_pass(conv)
+
+
+cdef inline int expect(const Tensor *tensor, Tensor like) noexcept nogil:
+    return expect_like(tensor, &like)
 
 
 cdef inline int gradient_dtype(const Tensor *gradient, int dtype) noexcept nogil:
-    """Half data may have float32 gradients."""
+    """Returns the dtype to expect of a gradient, which for half data may be float32."""
     return GRADOPS_FLOAT32 if is_half(dtype) and gradient.dtype == GRADOPS_FLOAT32 else dtype
 
 
-cdef int check_layer(
-    Geometry *g, const Layer *layer, const gradops_conv_desc *desc, bint for_weights,
-    bint transposed,
+cdef int check_conv(
+    Geometry *g, const Conv *conv, const gradops_conv_desc *desc, bint transposed
 ) noexcept nogil:
     """Checks the tensors against the input's shape and dtype."""
-    # The output channels are those of whichever tensor the caller did not have to size.
-    cdef const Tensor *given = layer.output if for_weights else layer.weight
-    cdef int status = read_layout(g, desc, layer.input)
+    cdef bint for_weights = conv.weight.is_written
+    # The number of output channels is read from the weight, unless that is what the call writes.
+    cdef const Tensor *given = conv.output if for_weights else conv.weight
+    cdef int status = read_layout(g, desc, conv.input)
     if status:
         return status
-    cdef int ndim = layer.input.ndim if for_weights else g.spatial_dims + 2
+    cdef int ndim = conv.input.ndim if for_weights else g.spatial_dims + 2
     status = expect_axes(
         given, ndim, ndim, "as many axes as input" if for_weights else "two axes and the kernel's"
     )
@@ -84,44 +80,43 @@ cdef int check_layer(
             given.shape[ndim - 2 if g.channels_last else 1], desc.groups, &channels
         ):
             channels = 1  # which the groups do not divide
-    status = read_geometry(g, desc, layer.input, max(channels, 0), transposed)
+    status = read_geometry(g, desc, conv.input, max(channels, 0), transposed)
     if status:
         return status
     if g.per_sample and not for_weights:
         return fail(
             GRADOPS_ERROR_VALUE, "per_sample is set, but only weight and bias gradients take it"
         )
-    cdef int dtype = layer.input.dtype
+    cdef int dtype = conv.input.dtype
     if for_weights:
-        status = expect(layer.output, output_shape(g), dtype)
-        dtype = gradient_dtype(layer.weight, dtype)
+        status = expect(conv.output, expected_output(g, dtype))
+        dtype = gradient_dtype(conv.weight, dtype)
     return (
         status
-        or expect(layer.weight, weight_shape(g), dtype)
-        or expect(layer.output, output_shape(g), layer.input.dtype)
-        or expect(layer.bias, bias_shape(g), dtype)
+        or expect(conv.weight, expected_weight(g, dtype))
+        or expect(conv.output, expected_output(g, conv.input.dtype))
+        or expect(conv.bias, expected_bias(g, dtype))
     )
 
 
-cdef int data_algorithm(const gradops_conv_desc *desc, const Correlation *c) noexcept nogil:
-    """Returns what a forward pass or an input gradient asks for, as a gradops_algorithm."""
-    if desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL:
-        return <int>AUTO_WITHOUT_FFT if has_learned_shape(c) else GRADOPS_DIRECT
-    if desc.data_algorithm == GRADOPS_DATA_AUTO:
-        return GRADOPS_AUTO
-    return (
-        GRADOPS_DIRECT if desc.data_algorithm == GRADOPS_DATA_DIRECT else <int>desc.data_algorithm
-    )
+cdef MethodSet data_methods(const gradops_conv_desc *desc, const Correlation *c) noexcept nogil:
+    """Returns the methods that a forward pass or an input gradient asks for."""
+    cdef int asked = <int>desc.data_algorithm
+    if asked == GRADOPS_PRIVATE_DATA_CAREFUL and has_learned_shape(c):
+        return methods_of(GRADOPS_DIRECT) | methods_of(GRADOPS_WINOGRAD)
+    if asked in (GRADOPS_PRIVATE_DATA_CAREFUL, GRADOPS_DATA_DIRECT):
+        return methods_of(GRADOPS_DIRECT)
+    return methods_of(GRADOPS_AUTO if asked == GRADOPS_DATA_AUTO else asked)
 
 
-cdef int resolve_algorithm(const Correlation *c, const Geometry *g, int *algorithm) noexcept nogil:
-    cdef int axis = Z, asked = algorithm[0]
-    algorithm[0] = choose_algorithm(c, asked)
-    if algorithm[0] != GRADOPS_AUTO:
+cdef int resolve_algorithm(const Correlation *c, const Geometry *g, MethodSet *set) noexcept nogil:
+    cdef int axis = Z, asked = set[0]
+    set[0] = choose_algorithm(c, forced_methods() or asked)
+    if set[0]:
         return GRADOPS_OK
-    if forced_method():
+    if forced_methods():
         return fail(GRADOPS_ERROR_VALUE, "the forced method does not apply")
-    if asked == GRADOPS_FFT:
+    if asked == methods_of(GRADOPS_FFT):
         while axis < X and g.stride[axis] == g.dilation[axis] == 1:
             axis += 1
         return fail(
@@ -138,114 +133,74 @@ cdef int resolve_algorithm(const Correlation *c, const Geometry *g, int *algorit
     )
 
 
-cdef void add_pass(
-    const Call *call, Plan *plan, Pass make, const Correlation *c, int algorithm,
-    const Method *forced,
-) noexcept nogil:
-    cdef LayerPlan *own = <LayerPlan *>plan.room
-    cdef Schedule *schedule = &own.schedules[own.count]
-    make_schedule(schedule, c, algorithm, forced, call)
-    plan.workspace_bytes = max(plan.workspace_bytes, schedule.workspace_bytes)
-    if not own.count:
-        plan.summary = summary_of(schedule)
-    own.passes[own.count] = make
-    own.count += 1
-
-
-cdef int plan_layer(const Call *call, Plan *plan, Pass make, bint transposed) noexcept nogil:
+cdef int plan_main_pass(const Call *call, ConvPlan *own, const Conv *conv) noexcept nogil:
     cdef const gradops_conv_desc *desc = <const gradops_conv_desc *>call.parameters
-    cdef LayerPlan *own = <LayerPlan *>room_for(plan.room, sizeof(LayerPlan))
-    own.count, own.asks_weights = 0, False
-    if make == forward_pass:
-        own.places = Places(input=0, weight=1, bias=2, output=3)
-    elif make == input_pass:
-        own.places = Places(output=0, weight=1, input=2, bias=ABSENT)
-    else:
-        own.places = Places(output=0, input=1, weight=2, bias=3)
-    cdef Layer layer = layer_of(call, own)
-    cdef int status = check_layer(&own.geometry, &layer, desc, make == weight_pass, transposed)
+    cdef Correlation c = pass_of(conv)
+    cdef bint for_weights = conv.weight.is_written
+    cdef MethodSet methods = methods_of(desc.algorithm) if for_weights else data_methods(desc, &c)
+    cdef int status = resolve_algorithm(&c, conv.geometry, &methods)
     if status:
         return status
-    cdef Correlation c = make(&layer)
-    cdef int algorithm = desc.algorithm if make == weight_pass else data_algorithm(desc, &c)
-    cdef bint is_careful = algorithm == AUTO_WITHOUT_FFT
-    status = resolve_algorithm(&c, &own.geometry, &algorithm)
+    make_schedule(&own.asked, &c, methods, call)
+    if not for_weights and desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL:
+        own.judges_weights = own.asked.method != NULL and methods == methods_of(GRADOPS_WINOGRAD)
+    if own.judges_weights:
+        make_schedule(&own.direct, &c, methods_of(GRADOPS_DIRECT), call)
+    return GRADOPS_OK
+
+
+cdef int plan_passes(const Call *call, Plan *plan, bint transposed) noexcept nogil:
+    cdef const gradops_conv_desc *desc = <const gradops_conv_desc *>call.parameters
+    cdef ConvPlan *own = <ConvPlan *>room_for(plan.room, sizeof(ConvPlan))
+    cdef Geometry *g = &own.geometry
+    cdef Conv conv = conv_of(call, g)
+    cdef int status
+    own.judges_weights, own.asked.workspace_bytes, own.direct.workspace_bytes = False, 0, 0
+    if conv.input:
+        status = check_conv(g, &conv, desc, transposed) or plan_main_pass(call, own, &conv)
+    else:  # the bias's gradient alone
+        status = read_layout(g, desc, conv.output) or (
+            expect(conv.bias, expected_bias(g, gradient_dtype(conv.bias, conv.output.dtype)))
+        )
     if status:
         return status
-    add_pass(call, plan, make, &c, algorithm, forced_method())
-    if is_careful and algorithm != GRADOPS_DIRECT and count_of(&c.filter):
-        own.asks_weights = True
-        add_pass(call, plan, make, &c, GRADOPS_DIRECT, NULL)
-    if make == weight_pass and layer.bias:
-        c = bias_pass(&layer)
-        add_pass(call, plan, bias_pass, &c, GRADOPS_DIRECT, NULL)
+    cdef Correlation c
+    if conv.bias and conv.bias.is_written:
+        c = bias_pass(&conv)
+        make_schedule(&own.direct, &c, methods_of(GRADOPS_DIRECT), call)
+    plan.workspace_bytes = max(own.asked.workspace_bytes, own.direct.workspace_bytes)
+    summarize(&plan.summary, &own.asked if conv.input else &own.direct)
     return GRADOPS_OK
 
 
 cdef int plan_conv(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, forward_pass, False)
-
-
-cdef int plan_conv_input(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, input_pass, False)
-
-
-cdef int plan_conv_weights(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, weight_pass, False)
+    return plan_passes(call, plan, False)
 
 
 cdef int plan_transposed(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, forward_pass, True)
-
-
-cdef int plan_transposed_input(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, input_pass, True)
-
-
-cdef int plan_transposed_weights(const Call *call, Plan *plan) noexcept nogil:
-    return plan_layer(call, plan, weight_pass, True)
-
-
-cdef int plan_conv_bias(const Call *call, Plan *plan) noexcept nogil:
-    cdef LayerPlan *own = <LayerPlan *>room_for(plan.room, sizeof(LayerPlan))
-    cdef Geometry *g = &own.geometry
-    own.places = Places(output=0, bias=1, input=ABSENT, weight=ABSENT)
-    own.count, own.asks_weights = 0, False
-    cdef Layer layer = layer_of(call, own)
-    cdef int status = read_layout(g, <const gradops_conv_desc *>call.parameters, layer.output) or (
-        expect(layer.bias, bias_shape(g), gradient_dtype(layer.bias, layer.output.dtype))
-    )
-    if status:
-        return status
-    cdef Correlation c = bias_pass(&layer)
-    add_pass(call, plan, bias_pass, &c, GRADOPS_DIRECT, NULL)
-    return GRADOPS_OK
+    return plan_passes(call, plan, True)
 
 
 cdef int run_conv(const Call *call, const Plan *plan) noexcept nogil:
-    cdef const LayerPlan *own = <const LayerPlan *>plan.room
-    cdef Layer layer = layer_of(call, own)
+    cdef const ConvPlan *own = <const ConvPlan *>plan.room
+    cdef Conv conv = conv_of(call, &own.geometry)
     cdef Correlation c
-    cdef int at
-    for at in range(own.count):
-        c = own.passes[at](&layer)
+    cdef bint is_hand_made
+    if conv.input:
+        c = pass_of(&conv)
         c.adds |= call.accumulate
-        if own.asks_weights:
-            correlate(&own.schedules[0 if has_learned_weights(&c) else 1], &c, call)
-            break
-        correlate(&own.schedules[at], &c, call)
+        is_hand_made = own.judges_weights and not has_learned_weights(&c)
+        correlate(&own.direct if is_hand_made else &own.asked, &c, call)
+    if conv.bias and conv.bias.is_written:
+        c = bias_pass(&conv)
+        c.adds = call.accumulate
+        correlate(&own.direct, &c, call)
     return GRADOPS_OK
 
 
-cdef void describe_tensor(Tensor *tensor, Shape shape, int dtype) noexcept nogil:
-    cdef int axis
-    tensor.data, tensor.dtype, tensor.ndim = NULL, dtype, shape.ndim
-    for axis in range(shape.ndim):
-        tensor.shape[axis], tensor.strides[axis] = shape.sizes[axis], 0
-
-
 cdef void order_strides(int64_t *strides, const Tensor *tensor, int first_channel) noexcept nogil:
-    """C-order strides, but with the last axis at the place first_channel, unless that is -1."""
+    """Fills in C-order strides. Unless first_channel is -1, the last axis lies in memory as if it
+    stood at that place."""
     cdef int64_t stride = 1
     cdef int at, axis
     for at in range(tensor.ndim - 1, -1, -1):
@@ -260,18 +215,16 @@ cdef int describe_conv(
 ) noexcept nogil:
     """Fills in a zeroed `info`."""
     cdef Geometry g
-    cdef Tensor output, weight
-    cdef int algorithm = desc.algorithm
+    cdef MethodSet methods = methods_of(desc.algorithm)
     cdef int status = read_geometry(&g, desc, input, out_channels, transposed)
     if status:
         return status
-    describe_tensor(&output, output_shape(&g), input.dtype)
-    describe_tensor(&weight, weight_shape(&g), input.dtype)
-    cdef Layer layer = Layer(&g, input, &weight, NULL, &output)
-    cdef Correlation c = weight_pass(&layer)
-    status = resolve_algorithm(&c, &g, &algorithm)
-    info.algorithm, g.per_sample = algorithm, False
-    describe_tensor(&weight, weight_shape(&g), input.dtype)
+    cdef Tensor output = expected_output(&g, input.dtype), weight = expected_weight(&g, input.dtype)
+    cdef Conv conv = Conv(&g, input, &weight, NULL, &output)
+    cdef Correlation c = weight_pass(&conv)
+    status = resolve_algorithm(&c, &g, &methods)
+    info.algorithm, g.per_sample = method_at(trailing_zeros(methods or 1)).algorithm, False
+    weight = expected_weight(&g, input.dtype)
     memcpy(info.output_shape, output.shape, output.ndim * sizeof(int64_t))
     memcpy(info.weight_shape, weight.shape, weight.ndim * sizeof(int64_t))
     # The weight gradient is fastest on planes, which it can mostly read where they lie.

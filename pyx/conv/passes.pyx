@@ -19,11 +19,11 @@ cdef const double DOUBLE_ONE = 1
 
 
 cdef Correlation gathering(
-    const Layer *layer, const Tensor *wide, const Tensor *narrow
+    const Conv *conv, const Tensor *wide, const Tensor *narrow
 ) noexcept nogil:
-    cdef const Geometry *g = layer.geometry
+    cdef const Geometry *g = conv.geometry
     cdef Correlation c = correlation_of(
-        activation_view(g, wide, ROW, TERM), weight_view(g, layer.weight, COLUMN, TERM),
+        activation_view(g, wide, ROW, TERM), weight_view(g, conv.weight, COLUMN, TERM),
         activation_view(g, narrow, ROW, COLUMN),
     )
     cdef int axis
@@ -34,11 +34,11 @@ cdef Correlation gathering(
 
 
 cdef Correlation spreading(
-    const Layer *layer, const Tensor *narrow, const Tensor *wide
+    const Conv *conv, const Tensor *narrow, const Tensor *wide
 ) noexcept nogil:
-    cdef const Geometry *g = layer.geometry
+    cdef const Geometry *g = conv.geometry
     cdef Correlation c = correlation_of(
-        activation_view(g, narrow, ROW, TERM), weight_view(g, layer.weight, TERM, COLUMN),
+        activation_view(g, narrow, ROW, TERM), weight_view(g, conv.weight, TERM, COLUMN),
         activation_view(g, wide, ROW, COLUMN),
     )
     cdef int axis
@@ -49,37 +49,37 @@ cdef Correlation spreading(
     return c
 
 
-cdef Correlation forward_pass(const Layer *layer) noexcept nogil:
-    cdef Correlation c = (spreading if layer.geometry.transposed else gathering)(
-        layer, layer.input, layer.output
+cdef Correlation forward_pass(const Conv *conv) noexcept nogil:
+    cdef Correlation c = (spreading if conv.geometry.transposed else gathering)(
+        conv, conv.input, conv.output
     )
-    if layer.bias:
-        c.adds, c.addend.data = True, layer.bias.data
+    if conv.bias:
+        c.adds, c.addend.data = True, conv.bias.data
         memset(c.addend.strides, 0, sizeof(c.addend.strides))
-        c.addend.strides[COLUMN] = layer.bias.strides[0]
-        c.addend.strides[GROUP] = layer.bias.strides[0] * c.addend.shape[COLUMN]
+        c.addend.strides[COLUMN] = conv.bias.strides[0]
+        c.addend.strides[GROUP] = conv.bias.strides[0] * c.addend.shape[COLUMN]
     return c
 
 
-cdef Correlation input_pass(const Layer *layer) noexcept nogil:
-    cdef Correlation c = (gathering if layer.geometry.transposed else spreading)(
-        layer, layer.output, layer.input
+cdef Correlation input_pass(const Conv *conv) noexcept nogil:
+    cdef Correlation c = (gathering if conv.geometry.transposed else spreading)(
+        conv, conv.output, conv.input
     )
     c.conjugates_filter = True
     return c
 
 
-cdef Correlation weight_pass(const Layer *layer) noexcept nogil:
+cdef Correlation weight_pass(const Conv *conv) noexcept nogil:
     """It sums over the samples, unless each has its own gradient."""
-    cdef const Geometry *g = layer.geometry
+    cdef const Geometry *g = conv.geometry
     cdef int axis, samples = SAMPLE if g.per_sample else TERM
-    cdef Layer plain = layer[0]
+    cdef Conv plain = conv[0]
     if g.transposed:
-        plain.input, plain.output = layer.output, layer.input
+        plain.input, plain.output = conv.output, conv.input
     cdef Correlation c = correlation_of(
         activation_view(g, plain.input, samples, ROW),
         activation_view(g, plain.output, samples, COLUMN),
-        weight_view(g, layer.weight, COLUMN, ROW),
+        weight_view(g, conv.weight, COLUMN, ROW),
     )
     c.conjugates_source, c.conjugates_filter = not g.transposed, g.transposed
     c.results_are_taps = True
@@ -89,16 +89,16 @@ cdef Correlation weight_pass(const Layer *layer) noexcept nogil:
     return c
 
 
-cdef Correlation bias_pass(const Layer *layer) noexcept nogil:
+cdef Correlation bias_pass(const Conv *conv) noexcept nogil:
     """The bias is the weight of an input channel of ones."""
-    cdef Geometry g = layer.geometry[0]
+    cdef Geometry g = conv.geometry[0]
     g.groups = 1
-    cdef View gradient = activation_view(&g, layer.output, SAMPLE if g.per_sample else TERM, COLUMN)
-    cdef View ones = gradient, bias = scalar_view(layer.bias.data, layer.bias.dtype)
+    cdef View gradient = activation_view(&g, conv.output, SAMPLE if g.per_sample else TERM, COLUMN)
+    cdef View ones = gradient, bias = scalar_view(conv.bias.data, conv.bias.dtype)
     ones.dtype, ones.shape[COLUMN] = sum_dtype(gradient.dtype), 1
     ones.data = <char *>&FLOAT_ONE if ones.dtype == GRADOPS_FLOAT32 else <char *>&DOUBLE_ONE
     memset(ones.strides, 0, sizeof(ones.strides))
-    set_axis(&bias, COLUMN, g.out_channels, layer.bias.strides[layer.bias.ndim - 1])
+    set_axis(&bias, COLUMN, g.out_channels, conv.bias.strides[conv.bias.ndim - 1])
     if g.per_sample:
-        set_axis(&bias, SAMPLE, g.samples, layer.bias.strides[0])
+        set_axis(&bias, SAMPLE, g.samples, conv.bias.strides[0])
     return correlation_of(ones, gradient, bias)

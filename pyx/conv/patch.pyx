@@ -3,33 +3,25 @@
 #
 # Each cell is copied once, unlike in im2col. Only where the steps are so large that most cells
 # between the first and the last are never read does an axis hold separate runs. So a patch is
-# never larger than im2col's, whatever the stride, dilation and padding.
+# never larger than im2col's matrix, whatever the stride, dilation and padding.
 
 from libc.string cimport memset
 
 from pyx.base.copy cimport load_view
 from pyx.base.numbers cimport ceil_div, gcd
 from pyx.base.view cimport ROW, SPARE, TERM, X, Z, count_of, crop, scalar_view, set_axis, subsample
+from pyx.conv.correlation cimport last_cell_read
 
 
-cdef Windows windows_of(const Correlation *c) noexcept nogil:
-    cdef Windows windows
-    cdef int axis
-    for axis in range(Z, X + 1):
-        windows.along[axis] = Window(
-            c.origin[axis], c.result.shape[axis], c.result_step[axis], c.filter.shape[axis],
-            c.filter_step[axis],
-        )
-    return windows
-
-
-cdef PatchAxis plan_patch_axis(Window largest) noexcept nogil:
-    cdef int64_t results = largest.results, filters = largest.filters
-    cdef int64_t result_step = largest.result_step if results > 1 else 0
-    cdef int64_t filter_step = largest.filter_step if filters > 1 else 0
+cdef PatchAxis plan_axis(
+    const Correlation *c, int axis, int64_t results, int64_t filters
+) noexcept nogil:
+    """Plans for at most so many values of i and of j."""
+    cdef int64_t result_step = c.result_step[axis] if results > 1 else 0
+    cdef int64_t filter_step = c.filter_step[axis] if filters > 1 else 0
     cdef int64_t step = max(gcd(result_step, filter_step), 1)
     cdef PatchAxis span = PatchAxis(EVERY_CELL, 0, step, result_step // step, filter_step // step)
-    span.cells = cells_used(&span, &largest)
+    span.cells = (results - 1) * span.result_pitch + (filters - 1) * span.filter_pitch + 1
     if span.cells <= results * filters:
         return span
     if results <= filters:
@@ -40,27 +32,21 @@ cdef PatchAxis plan_patch_axis(Window largest) noexcept nogil:
 cdef void shape_patch(
     Patch *patch, const Correlation *c, const int64_t *block, const int64_t *chunk, int64_t *cells
 ) noexcept nogil:
-    """Plans the axes for blocks and chunks of these sizes. The caller then packs the `cells`."""
+    """Plans the axes for blocks and chunks of these sizes, and fills in the patch's `cells` along
+    each. The caller then chooses the strides."""
     cdef int axis
     patch.view, patch.lanes = scalar_view(NULL, c.kernels.dtype), 0
     cells[ROW], cells[TERM] = block[ROW], chunk[TERM]
     for axis in range(Z, X + 1):
-        patch.axes[axis] = plan_patch_axis(
-            Window(0, block[axis], c.result_step[axis], chunk[axis], c.filter_step[axis])
-        )
+        patch.axes[axis] = plan_axis(c, axis, block[axis], chunk[axis])
         cells[axis] = patch.axes[axis].cells
 
 
-cdef inline int64_t last_cell(const Window *window) noexcept nogil:
-    return window.origin + (
-        (window.results - 1) * window.result_step + (window.filters - 1) * window.filter_step
-    )
-
-
-cdef bint lies_inside(const View *source, const Windows *windows) noexcept nogil:
+cdef bint lies_inside(const Correlation *c) noexcept nogil:
+    """Whether it reads no padding."""
     cdef int axis
     for axis in range(Z, X + 1):
-        if windows.along[axis].origin < 0 or last_cell(&windows.along[axis]) >= source.shape[axis]:
+        if c.origin[axis] < 0 or last_cell_read(c, axis) >= c.source.shape[axis]:
             return False
     return True
 
@@ -68,7 +54,7 @@ cdef bint lies_inside(const View *source, const Windows *windows) noexcept nogil
 cdef int64_t keep_inside(
     View *source, int axis, int64_t first, int64_t count, int64_t step
 ) noexcept nogil:
-    """Keeps those of `count` cells that exist. Returns how many lie before them."""
+    """Of `count` cells from `first` on, keeps those in the source. Returns how many lie before."""
     cdef int64_t before = min(ceil_div(-first, step), count)
     cdef int64_t kept = min(ceil_div(source.shape[axis] - first, step), count) - before
     if kept > 0:
@@ -78,15 +64,15 @@ cdef int64_t keep_inside(
     return before
 
 
-cdef View source_span(const View *source, const Windows *windows) noexcept nogil:
-    """The cells that the windows read. Empty if they are too scattered to be one view."""
-    cdef View span = source[0]
+cdef View source_span(const Correlation *c) noexcept nogil:
+    """Returns the cells that it reads, or none if they lie too far apart to be one view."""
+    cdef View span = c.source
     cdef PatchAxis along
     cdef int axis
     for axis in range(Z, X + 1):
-        along = plan_patch_axis(windows.along[axis])
+        along = plan_axis(c, axis, c.result.shape[axis], c.filter.shape[axis])
         if along.packing == EVERY_CELL:
-            keep_inside(&span, axis, windows.along[axis].origin, along.cells, along.cell_step)
+            keep_inside(&span, axis, c.origin[axis], along.cells, along.cell_step)
         else:
             span.shape[axis] = 0
     return span
@@ -112,55 +98,51 @@ cdef void load_in_blocks(
 
 
 cdef void load_runs(
-    const Kernels *kernels, const Patch *patch, const View *target, const View *source,
-    const Windows *windows, int axis,
+    const Patch *patch, const Correlation *c, const View *target, const View *source, int axis
 ) noexcept nogil:
     """Crops both views to each run of this axis and the following ones, and copies."""
     if axis > X:
         if patch.lanes:
-            load_in_blocks(kernels, target, source, patch.lane_axis, patch.lanes)
+            load_in_blocks(c.kernels, target, source, patch.lane_axis, patch.lanes)
         else:
-            load_view(kernels, target, source)
+            load_view(c.kernels, target, source)
         return
     cdef const PatchAxis *along = &patch.axes[axis]
-    cdef const Window *window = &windows.along[axis]
-    cdef int64_t runs = 1, run_step = 0, run_pitch = 0, length = cells_used(along, window)
+    cdef int64_t runs = 1, run_step = 0, run_pitch = 0, length = cells_used(patch, c, axis)
     if along.packing == RUN_PER_RESULT:
-        runs, run_step, run_pitch = window.results, window.result_step, along.result_pitch
-        length = window.filters
+        runs, run_step, run_pitch = c.result.shape[axis], c.result_step[axis], along.result_pitch
+        length = c.filter.shape[axis]
     elif along.packing == RUN_PER_FILTER:
-        runs, run_step, run_pitch = window.filters, window.filter_step, along.filter_pitch
-        length = window.results
+        runs, run_step, run_pitch = c.filter.shape[axis], c.filter_step[axis], along.filter_pitch
+        length = c.result.shape[axis]
     cdef View run_target, run_source
     cdef int64_t run, before
     for run in range(runs):
         run_target, run_source = target[0], source[0]
         before = keep_inside(
-            &run_source, axis, window.origin + run * run_step, length, along.cell_step
+            &run_source, axis, c.origin[axis] + run * run_step, length, along.cell_step
         )
         if run_source.shape[axis]:
             crop(&run_target, axis, run * run_pitch + before, 1)
-            load_runs(kernels, patch, &run_target, &run_source, windows, axis + 1)
+            load_runs(patch, c, &run_target, &run_source, axis + 1)
 
 
 cdef void clear_border(
-    const Patch *patch, PatchState *state, char *memory, const View *source, const Windows *windows
+    const Patch *patch, PatchState *state, char *memory, const Correlation *c
 ) noexcept nogil:
     """Zeroes the patch, unless it needs no border or still has this one from the last load."""
-    if state.used and lies_inside(source, windows):
+    if state.used and lies_inside(c):
         state.bordered = False
         return
-    cdef View inside = source[0]
+    cdef View inside = c.source
     cdef bint spans = True, same = state.bordered
-    cdef int64_t before
+    cdef int64_t cells, before
     cdef int axis
     for axis in range(Z, X + 1):
         spans = spans and patch.axes[axis].packing == EVERY_CELL
         if spans:
-            before = keep_inside(
-                &inside, axis, windows.along[axis].origin,
-                cells_used(&patch.axes[axis], &windows.along[axis]), patch.axes[axis].cell_step,
-            )
+            cells = cells_used(patch, c, axis)
+            before = keep_inside(&inside, axis, c.origin[axis], cells, patch.axes[axis].cell_step)
             same &= state.loaded[axis][0] == before and state.loaded[axis][1] == inside.shape[axis]
             state.loaded[axis][0], state.loaded[axis][1] = before, inside.shape[axis]
     if not (spans and same):
@@ -169,12 +151,11 @@ cdef void clear_border(
 
 
 cdef void load_patch(
-    const Kernels *kernels, const Patch *patch, PatchState *state, char *memory,
-    const View *source, const Windows *windows,
+    const Patch *patch, PatchState *state, char *memory, const Correlation *c
 ) noexcept nogil:
-    """Loads windows no larger than planned from a source cropped to the patch's channels."""
-    clear_border(patch, state, memory, source, windows)
+    """The correlation must be no larger than planned, and have only the patch's channels."""
+    clear_border(patch, state, memory, c)
     cdef View target = patch.view
     target.data = memory
-    if count_of(source):
-        load_runs(kernels, patch, &target, source, windows, Z)
+    if count_of(&c.source):
+        load_runs(patch, c, &target, &c.source, Z)

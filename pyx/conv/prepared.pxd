@@ -6,24 +6,23 @@ from pyx.base.operator cimport KeptPlan
 from pyx.base.tensor cimport Tensor
 from pyx.base.view cimport View
 from pyx.conv.geometry cimport Geometry
-from pyx.conv.method cimport Method
+from pyx.conv.methods.table cimport MethodSet
+from pyx.conv.panels cimport PackedFilter
 
 
 cdef struct Prepared:
+    KeptPlan kept  # comes first, so that the entry points can pass a layer as its own kept plan
     Geometry geometry
-    Tensor weight, bias  # the weight's shape alone, and a copy of the bias
+    Tensor weight, bias  # the weight has only its shape, and the bias is a copy
     Tensor input, output  # their shapes and dtype
     View filter  # a copy of the weights, with the output channels adjacent
-    char *packed[2]  # as in a Correlation
+    PackedFilter packed
     bint is_packed, clips
     double bounds[2]  # room for two reals
-    int algorithm
-    const Method *forced
-    void *owners[2]  # of the copies, and of what is packed
-    KeptPlan kept
-    bint busy  # a thread is using the kept plan, so others make their own
+    MethodSet methods
+    void *owners[3]  # of the bias, the filter and the packed filter
 
-# The parameters of the operator that runs one.
+# The parameters of the operator "conv_layer", which runs a prepared layer.
 cdef struct PreparedParameters:
     size_t struct_size
     uintptr_t layer

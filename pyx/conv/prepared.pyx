@@ -1,46 +1,49 @@
 # A forward pass whose weights are packed or transformed once.
 #
-# A run is planned like any other call, for its own strides and threads. Methods that pack their
-# filter read the packed one. The others, and sums that are redone directly, read a plain copy.
+# A run is planned like any other call, for its own strides and threads. The method that has packed
+# the filter reads that. Any other, and sums that are redone directly, read a plain copy.
 
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from gradops.capi cimport GRADOPS_ERROR_MEMORY, GRADOPS_ERROR_TYPE, GRADOPS_ERROR_VALUE, GRADOPS_OK
-from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box, tiling_of
+from pyx.base.boxes cimport count_boxes
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport is_complex, itemsize_of
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport LINE, ceil_div, round_up
-from pyx.base.tensor cimport expect_dtype, expect_shape, present
+from pyx.base.numbers cimport LINE, round_up
+from pyx.base.tensor cimport expect_like
 from pyx.base.view cimport (
-    AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, X, Y, Z, count_of, part_of, scalar_view, set_axis,
+    COLUMN, GROUP, ROW, TERM, X, Y, Z, count_of, crop, part_of, scalar_view, set_axis,
 )
 from pyx.conv.correlation cimport Correlation, trim
-from pyx.conv.geometry cimport output_shape, weight_shape, weight_view
-from pyx.conv.method cimport Job, Layout
-from pyx.conv.methods.table cimport forced_method
-from pyx.conv.operators cimport check_layer, data_algorithm, describe_tensor, resolve_algorithm
-from pyx.conv.passes cimport Layer, forward_pass
-from pyx.conv.schedule cimport Schedule, correlate, make_schedule, summary_of
+from pyx.conv.geometry cimport expected_output, expected_weight, weight_view
+from pyx.conv.method cimport Block, Job, chunk_of
+from pyx.conv.operators cimport check_conv, data_methods, resolve_algorithm
+from pyx.conv.passes cimport Conv, forward_pass
+from pyx.conv.schedule cimport Schedule, correlate, make_schedule, summarize
 from pyx.headers cimport allocate_workspace, fail
+
+
+cdef inline const Tensor *given_bias(const Tensor *bias) noexcept nogil:
+    return bias if bias.dtype else NULL
 
 
 cdef Correlation correlation_for(
     const Prepared *layer, const Tensor *input, const Tensor *output
 ) noexcept nogil:
-    cdef Layer tensors = Layer(&layer.geometry, input, &layer.weight, present(&layer.bias), output)
-    cdef Correlation c = forward_pass(&tensors)
-    c.filter, c.is_prepared, c.is_packed = layer.filter, True, layer.is_packed
-    c.packed[0], c.packed[1] = layer.packed[0], layer.packed[1]
+    cdef Conv conv = Conv(&layer.geometry, input, &layer.weight, given_bias(&layer.bias), output)
+    cdef Correlation c = forward_pass(&conv)
+    c.filter, c.is_inference = layer.filter, True
+    c.prepared = &layer.packed if layer.is_packed else NULL
     c.bounds = <const char *>layer.bounds if layer.clips else NULL
     return c
 
 
 cdef int64_t make_dense(View *view, const int *axes) noexcept nogil:
-    """Gives strides to the axes from GROUP to X, innermost first. Returns the bytes."""
+    """Gives the view strides without gaps, with `axes` innermost first. Returns its bytes."""
     cdef int64_t size = itemsize_of(view.dtype)
     cdef int at
     for at in range(X):
@@ -50,7 +53,7 @@ cdef int64_t make_dense(View *view, const int *axes) noexcept nogil:
 
 
 cdef char *allocate(double size, void **owner) noexcept nogil:
-    """Zeroed cache lines, or NULL with the message set."""
+    """Returns zeroed memory that starts a cache line, or NULL with the error's message set."""
     cdef char *memory = NULL
     if size < 2.0 ** 52:
         memory = <char *>allocate_workspace(<size_t>size + LINE, owner)
@@ -60,84 +63,71 @@ cdef char *allocate(double size, void **owner) noexcept nogil:
     return <char *>memset(<void *>round_up(<uintptr_t>memory, LINE), 0, <size_t>size)
 
 
-cdef void copy_parts(const View *copy, const View *given) noexcept nogil:
+cdef char *copy_densely(View *copy, View given, void **owner) noexcept nogil:
+    """Copies a filter with its columns innermost. Returns NULL if there is no memory."""
     cdef View to, from_
     cdef int part
-    for part in range(1 + is_complex(given.dtype) if count_of(given) else 0):
-        to, from_ = part_of(copy, part), part_of(given, part)
-        load_view(kernels_for(given.dtype), &to, &from_)
+    copy[0] = given
+    copy.data = allocate(make_dense(copy, [COLUMN, GROUP, TERM, X, Y, Z, ROW]), owner)
+    if copy.data != NULL and count_of(copy) > 0:
+        for part in range(1 + is_complex(given.dtype)):
+            to, from_ = part_of(copy, part), part_of(&given, part)
+            load_view(kernels_for(given.dtype), &to, &from_)
+    return copy.data
 
 
 cdef int copy_weights(Prepared *layer, const Tensor *weight, const Tensor *bias) noexcept nogil:
-    cdef View given = weight_view(&layer.geometry, weight, COLUMN, TERM)
-    cdef int64_t itemsize = itemsize_of(weight.dtype)
-    layer.filter = given
-    cdef int64_t size = make_dense(&layer.filter, [COLUMN, GROUP, TERM, X, Y, Z, ROW])
-    layer.filter.data = allocate(<double>size + bias.count * itemsize, &layer.owners[0])
-    if not layer.filter.data:
-        return GRADOPS_ERROR_MEMORY
-    copy_parts(&layer.filter, &given)
-    describe_tensor(&layer.weight, weight_shape(&layer.geometry), weight.dtype)
-    if not bias.dtype:
-        return GRADOPS_OK
-    layer.bias = bias[0]
-    layer.bias.data, layer.bias.strides[0] = layer.filter.data + size, itemsize
-    cdef View copy = scalar_view(layer.bias.data, bias.dtype)
-    given = scalar_view(bias.data, bias.dtype)
-    set_axis(&copy, COLUMN, bias.count, itemsize)
-    set_axis(&given, COLUMN, bias.count, bias.strides[0])
-    copy_parts(&copy, &given)
-    return GRADOPS_OK
+    cdef View copy, biases = scalar_view(bias.data, bias.dtype)
+    cdef View weights = weight_view(&layer.geometry, weight, COLUMN, TERM)
+    set_axis(&biases, COLUMN, bias.count, bias.strides[0] if bias.count else 0)
+    layer.weight, layer.bias = expected_weight(&layer.geometry, weight.dtype), bias[0]
+    layer.bias.strides[0] = itemsize_of(bias.dtype)
+    layer.bias.data = copy_densely(&copy, biases, &layer.owners[0])
+    copy_densely(&layer.filter, weights, &layer.owners[1])
+    return GRADOPS_OK if layer.bias.data and layer.filter.data else GRADOPS_ERROR_MEMORY
 
 
 cdef bint finds_packing_method(
     Schedule *schedule, const Prepared *layer, const int *axes
 ) noexcept nogil:
-    """Whether arrays in this memory order would run by a method that packs its filter."""
+    """Whether arrays in this memory order would run by a method that reads a prepared filter."""
     cdef Correlation c = correlation_for(layer, &layer.input, &layer.output)
     cdef Call call
     call.threads, call.reusable = 1, False
     make_dense(&c.source, axes)
     make_dense(&c.result, axes)
-    make_schedule(schedule, &c, layer.algorithm, layer.forced, &call)
-    return schedule.method != NULL and schedule.method.pack != NULL
-
-
-cdef void pack_part(const Job *job, const Method *method, char *scratch) noexcept nogil:
-    cdef const Layout *layout = &job.layout
-    cdef Tiling panels = tiling_of(&job.whole.filter, SAMPLE)
-    cdef int64_t number
-    memcpy(&panels.step[TERM], &layout.chunks.step[TERM], (AXES - TERM) * sizeof(int64_t))
-    panels.step[COLUMN] = layout.panel_columns
-    cdef Correlation chunk
-    cdef Box box
-    for number in range(count_boxes(&panels, SAMPLE)):
-        chunk, box = job.whole, box_at(&panels, number)
-        crop_to_box(&chunk.filter, &box, GROUP, X)
-        method.pack(job, &chunk, job.whole.packed[0] + number * layout.panel_bytes, scratch)
+    make_schedule(schedule, &c, layer.methods, &call)
+    return schedule.method != NULL and schedule.method.takes_prepared
 
 
 cdef int pack_weights(Prepared *layer, const Schedule *schedule) noexcept nogil:
-    cdef const Layout *layout = &schedule.layout
+    cdef Job job
+    job.method, job.layout = schedule.method, schedule.layout
+    cdef const PackedFilter *f = &job.layout.filter
     cdef int part, parts = 1 + is_complex(layer.filter.dtype)
-    cdef double size = (
-        <double>layout.panel_bytes * count_boxes(&layout.chunks, TERM) * layer.filter.shape[GROUP]
-        * ceil_div(layer.filter.shape[COLUMN], layout.panel_columns)
-    )
     cdef void *owner = NULL
-    cdef char *packed = allocate(parts * size, &layer.owners[1])
-    cdef char *scratch = allocate(layout.reduction.scratch_bytes, &owner) if packed else NULL
+    cdef char *data = allocate(<double>parts * f.part_stride, &layer.owners[2])
+    cdef char *scratch = allocate(job.layout.reduction.scratch_bytes, &owner) if data else NULL
     if not scratch:
         return GRADOPS_ERROR_MEMORY
-    cdef Correlation whole = correlation_for(layer, &layer.input, &layer.output)
-    trim(&whole)
-    cdef Job job
-    job.whole, job.layout = whole, layout[0]
+    job.whole = correlation_for(layer, &layer.input, &layer.output)
+    trim(&job.whole)
+    cdef Block group
+    cdef Correlation chunk
+    cdef int64_t at, number
     for part in range(parts):
-        job.whole.filter = part_of(&whole.filter, part)
-        job.whole.packed[0] = layer.packed[part] = packed + part * <int64_t>size
-        pack_part(&job, schedule.method, scratch)
+        for at in range(layer.filter.shape[GROUP]):
+            group.part = job.whole
+            group.part.filter = part_of(&job.whole.filter, part)
+            crop(&group.part.filter, GROUP, at, 1)
+            for number in range(count_boxes(&job.layout.chunks, TERM)):
+                chunk = chunk_of(&job, &group, number)
+                job.method.pack(&job, &chunk, (
+                    data + part * f.part_stride + at * f.group_stride + number * f.chunk_stride
+                ), scratch)
     free(owner)
+    layer.packed = f[0]
+    layer.packed.data, layer.packed.method = data, job.method
     return GRADOPS_OK
 
 
@@ -166,18 +156,18 @@ cdef int prepare(
 ) noexcept nogil:
     """Fills in a zeroed layer that has its `input`. The caller frees the owners, on failure too."""
     cdef Geometry *g = &layer.geometry
-    cdef Layer given = Layer(g, &layer.input, weight, present(bias), NULL)
+    cdef Conv given = Conv(g, &layer.input, weight, given_bias(bias), NULL)
     cdef int status = (
-        check_layer(g, &given, desc, False, False) or read_bounds(layer, bounds)
+        check_conv(g, &given, desc, False) or read_bounds(layer, bounds)
         or copy_weights(layer, weight, bias)
     )
     if status:
         return status
-    describe_tensor(&layer.output, output_shape(g), weight.dtype)
-    layer.is_packed, layer.forced = True, forced_method()
+    layer.output = expected_output(g, weight.dtype)
+    layer.is_packed = True
     cdef Correlation c = correlation_for(layer, &layer.input, &layer.output)
-    layer.algorithm = data_algorithm(desc, &c)
-    status = resolve_algorithm(&c, g, &layer.algorithm)
+    layer.methods = data_methods(desc, &c)
+    status = resolve_algorithm(&c, g, &layer.methods)
     if status:
         return status
     cdef Schedule schedule
@@ -192,12 +182,10 @@ cdef inline const Prepared *layer_in(const Call *call) noexcept nogil:
     return <const Prepared *>(<const PreparedParameters *>call.parameters).layer
 
 
-cdef inline int expect_like(const Tensor *tensor, const Tensor *like) noexcept nogil:
-    return expect_shape(tensor, like.ndim, like.shape) or expect_dtype(tensor, like.dtype)
-
-
 cdef int plan_prepared(const Call *call, Plan *plan) noexcept nogil:
     cdef const Prepared *layer = layer_in(call)
+    if not layer:
+        return fail(GRADOPS_ERROR_VALUE, "layer is NULL")
     cdef Schedule *schedule = <Schedule *>room_for(plan.room, sizeof(Schedule))
     cdef int status = (
         expect_like(&call.tensors[0], &layer.input) or expect_like(&call.tensors[1], &layer.output)
@@ -205,8 +193,9 @@ cdef int plan_prepared(const Call *call, Plan *plan) noexcept nogil:
     if status:
         return status
     cdef Correlation c = correlation_for(layer, &call.tensors[0], &call.tensors[1])
-    make_schedule(schedule, &c, layer.algorithm, layer.forced, call)
-    plan.workspace_bytes, plan.summary = schedule.workspace_bytes, summary_of(schedule)
+    make_schedule(schedule, &c, layer.methods, call)
+    plan.workspace_bytes = schedule.workspace_bytes
+    summarize(&plan.summary, schedule)
     return GRADOPS_OK
 
 

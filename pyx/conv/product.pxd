@@ -8,23 +8,24 @@ from pyx.headers cimport Kernels, Strip
 
 cdef enum:
     MOST_LINES = 4096
+    LINES_BYTES = 8 * MOST_LINES
 
-# The cache lines of a view. The list is kept, since the next view mostly has the same layout.
+# The cache lines of a view, as offsets. The next view mostly has the same, so the list is kept.
 cdef struct Lines:
     int64_t shape[AXES]
     int64_t strides[AXES]
-    int64_t listed
+    int64_t listed, taken
     const char *data
-    int64_t taken
-    int64_t offsets[MOST_LINES]
+    int64_t *offsets  # with room for MOST_LINES
 
 # The next chunk's source and filter, to be prefetched while this one is multiplied.
 cdef struct Lookahead:
     int64_t per_strip
-    Lines operands[2]
+    Lines source, filter
+
+ctypedef void (*StripKernel)(const Strip *) noexcept nogil
 
 
-cdef extern void reset_lookahead(Lookahead *) noexcept nogil
 cdef extern void look_ahead_to(Lines *, const View *) noexcept nogil
 cdef extern void look_ahead_to_panels(
     Lines *, const Job *, const Block *, const char *packed, int64_t size
@@ -36,10 +37,29 @@ cdef extern int64_t repeat_offsets(
 ) noexcept nogil
 cdef extern void fill_offsets(int64_t *, const int64_t *sizes, const int64_t *) noexcept nogil
 cdef extern int64_t count_strips(const Kernels *, int64_t rows, int64_t vectors) noexcept nogil
-cdef extern void multiply(const Kernels *, bint lanewise, const Strip *, Lookahead *) noexcept nogil
-cdef extern double product_cycles(
-    const Kernels *, bint lanewise, int64_t rows, int64_t vectors, double terms, double chunks
+cdef extern void multiply_with(
+    StripKernel, const Kernels *, const Strip *, Lookahead *
 ) noexcept nogil
+cdef extern double product_cycles(
+    const Kernels *, int64_t rows, int64_t vectors, double terms, double chunks
+) noexcept nogil
+
+
+cdef inline int64_t panel_lanes(const Kernels *kernels) noexcept nogil:
+    return kernels.lanes * kernels.tile_vectors
+
+
+cdef inline void multiply(const Kernels *kernels, const Strip *strip, Lookahead *a) noexcept nogil:
+    multiply_with(kernels.multiply, kernels, strip, a)
+
+
+cdef inline bint has_whole_vectors(
+    const Kernels *kernels, const View *view, int axis
+) noexcept nogil:
+    """Whether a kernel can take its lanes straight from this axis of the view."""
+    return view.dtype == kernels.dtype and view.strides[axis] == kernels.itemsize and (
+        view.shape[axis] % kernels.lanes == 0
+    )
 
 
 cdef inline int64_t repeat_evenly(

@@ -1,5 +1,6 @@
-# A matrix product as strips of rows. A strip's source stays in the first-level cache while the
-# packed filter streams past it from the second.
+# Runs a matrix product as strips of a few rows. A strip's source stays in the first-level cache
+# while the packed filter streams past it from the second. Meanwhile the kernel prefetches what the
+# next chunk will read, from a list of cache lines that is called the lookahead.
 
 from libc.string cimport memcmp, memcpy
 
@@ -7,30 +8,23 @@ from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div
 from pyx.base.view cimport COLUMN, ROW, X, count_of, scalar_view, set_axis
-from pyx.conv.method cimport between_panels
 from pyx.headers cimport Costs
 
 
-cdef void reset_lookahead(Lookahead *ahead) noexcept nogil:
-    cdef int at
-    for at in range(2):
-        memset(&ahead.operands[at], 0, sizeof(Lines) - (MOST_LINES - 1) * sizeof(int64_t))
-
-
 cdef void list_lines(Lines *lines, const View *view) noexcept nogil:
-    """Lists as many as there is room for, if the view has runs of neighbouring elements."""
+    """Lists as many lines as there is room for, unless the view's elements lie far apart."""
     cdef Loops loops
     nest_loops(&loops, view, view)
     cdef int last = loops.count - 1
     cdef int64_t at, run = (loops.shape[last] - 1) * loops.lead[last]
     cdef Walk walk = start_walk()
     lines.listed = 0
-    while 0 < loops.lead[last] <= LINE and lines.listed < MOST_LINES:
+    if not 0 < loops.lead[last] <= LINE:
+        return
+    while lines.listed < MOST_LINES and step_walk(&walk, &loops, last):
         for at in range(min(ceil_div(run, LINE) + 1, MOST_LINES - lines.listed)):
             lines.offsets[lines.listed] = walk.lead + min(at * LINE, run)
             lines.listed += 1
-        if not step_walk(&walk, &loops, last):
-            break
 
 
 cdef void look_ahead_to(Lines *lines, const View *view) noexcept nogil:
@@ -48,12 +42,12 @@ cdef void look_ahead_to(Lines *lines, const View *view) noexcept nogil:
 cdef void look_ahead_to_panels(
     Lines *lines, const Job *job, const Block *block, const char *packed, int64_t size
 ) noexcept nogil:
-    """To so many bytes in each of a block's panels of a prepared filter."""
+    """Lists `size` bytes from `packed` on, and as many in each of the block's other panels."""
     cdef View panels = scalar_view(packed, 0)
     set_axis(&panels, X, size // LINE, LINE)
     set_axis(
-        &panels, COLUMN, ceil_div(block.part.result.shape[COLUMN], job.layout.panel_columns),
-        between_panels(&job.layout),
+        &panels, COLUMN, ceil_div(block.part.result.shape[COLUMN], job.layout.filter.panel_columns),
+        job.layout.filter.panel_stride,
     )
     look_ahead_to(lines, &panels)
 
@@ -63,9 +57,9 @@ cdef inline int64_t lines_left(const Lines *lines) noexcept nogil:
 
 
 cdef void pace_lookahead(Lookahead *ahead, int64_t strips) noexcept nogil:
-    """A strip takes lines of one operand, so one strip is left spare."""
+    """Spreads the lines over the strips but one, since no strip takes lines of both operands."""
     ahead.per_strip = ceil_div(
-        lines_left(&ahead.operands[0]) + lines_left(&ahead.operands[1]), max(strips - 1, 1)
+        lines_left(&ahead.source) + lines_left(&ahead.filter), max(strips - 1, 1)
     )
 
 
@@ -73,7 +67,7 @@ cdef void take_lines(Strip *strip, Lookahead *ahead) noexcept nogil:
     strip.ahead, strip.ahead_offsets, strip.ahead_count = strip.source, strip.rows, 0
     if not ahead:
         return
-    cdef Lines *lines = &ahead.operands[0 if lines_left(&ahead.operands[0]) else 1]
+    cdef Lines *lines = &ahead.source if lines_left(&ahead.source) else &ahead.filter
     if lines_left(lines):
         strip.ahead, strip.ahead_offsets = lines.data, &lines.offsets[lines.taken]
         strip.ahead_count = min(ahead.per_strip, lines_left(lines))
@@ -83,8 +77,8 @@ cdef void take_lines(Strip *strip, Lookahead *ahead) noexcept nogil:
 cdef int64_t repeat_offsets(
     int64_t *offsets, int64_t filled, int64_t count, int64_t run, int64_t stride, int64_t run_stride
 ) noexcept nogil:
-    """Gives a list of offsets an outer axis of `count` cells, which come in runs. Returns its new
-    length."""
+    """Repeats a list of `filled` offsets for each of `count` cells, and returns its new length.
+    The cells come in runs: they lie `stride` apart within one, and the runs `run_stride` apart."""
     cdef int64_t cell, at, start = 0, within = 0
     for cell in range(1, count):
         within += 1
@@ -99,10 +93,10 @@ cdef void fill_offsets(
     int64_t *offsets, const int64_t *sizes, const int64_t *strides
 ) noexcept nogil:
     """Lists the offsets of a box of rows or terms, in C order."""
-    cdef int64_t filled = 1
-    cdef int axis
-    offsets[0] = 0
-    for axis in range(X, ROW - 1, -1):
+    cdef int64_t at, axis, filled = sizes[X], stride = strides[X]
+    for at in range(filled):
+        offsets[at] = at * stride
+    for axis in range(X - 1, ROW - 1, -1):
         filled = repeat_evenly(offsets, filled, sizes[axis], strides[axis])
 
 
@@ -112,23 +106,17 @@ cdef int64_t count_strips(const Kernels *kernels, int64_t rows, int64_t vectors)
     )
 
 
-cdef void multiply(
-    const Kernels *kernels, bint lanewise, const Strip *product, Lookahead *ahead
+cdef void multiply_with(
+    StripKernel kernel, const Kernels *kernels, const Strip *product, Lookahead *ahead
 ) noexcept nogil:
-    """Runs a Strip of any number of rows. Strips are even, so none is too thin to be fast.
-
-    `ahead` may be NULL.
-    """
+    """Cuts a product of any height into even strips, so none is thin. `ahead` may be NULL."""
     cdef Strip strip = product[0]
     cdef int64_t number, strips = count_strips(kernels, product.row_count, product.vectors)
     cdef int64_t rows = product.row_count // strips, taller = product.row_count % strips
     for number in range(strips):
         strip.row_count = rows + (number < taller)
         take_lines(&strip, ahead)
-        if lanewise:
-            kernels.multiply_lanewise(&strip)
-        else:
-            kernels.multiply(&strip)
+        kernel(&strip)
         skip_rows(&strip, strip.row_count)
 
 
@@ -141,11 +129,10 @@ cdef inline double tile_cycles(
 
 
 cdef double product_cycles(
-    const Kernels *kernels, bint lanewise, int64_t rows, int64_t vectors, double terms,
-    double chunks,
+    const Kernels *kernels, int64_t rows, int64_t vectors, double terms, double chunks
 ) noexcept nogil:
-    cdef int64_t strips = count_strips(kernels, rows, 1 if lanewise else vectors)
-    cdef int64_t width = 1 if lanewise else kernels.tile_vectors
+    """Estimates a product whose terms come in so many chunks."""
+    cdef int64_t strips = count_strips(kernels, rows, vectors), width = kernels.tile_vectors
     cdef double height = <double>rows / strips
     return strips * (
         vectors // width * tile_cycles(height, width, terms, chunks)

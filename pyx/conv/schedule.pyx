@@ -1,34 +1,35 @@
-# Takes a correlation of any float dtype and steps to a method. It knows none of them by name.
+# Takes a correlation of any float dtype and any steps to a method. It knows none of them by name.
 #
-# What meets only padding is trimmed off. The rest runs as a series of real correlations: four for
-# complex numbers, times its phases. One layout, made for the largest of them, serves all.
+# First the results and the taps that meet only padding are trimmed off. What is left runs as a
+# series of real correlations: one for each phase, and four of those for complex numbers. One
+# layout, which is made for the largest of them, serves them all.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, ceil
 from libc.stdint cimport int64_t
 
-from gradops.capi cimport GRADOPS_AUTO, GRADOPS_DIRECT, GRADOPS_FFT
+from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes
-from pyx.base.copy cimport clear_in_parallel, store_view
 from pyx.base.dtypes cimport is_complex
+from pyx.base.numbers cimport clip
 from pyx.base.reduction cimport Reduction, reduction_bytes
-from pyx.base.threads cimport team_for, threads_for
+from pyx.base.threads cimport threads_for
 from pyx.base.view cimport SAMPLE, X, Z, count_of
 from pyx.conv.correlation cimport (
-    EVERY_AXIS, NO_AXIS, count_phases, crop_unread_source, suppose_adjacent, take_phase,
+    EVERY_AXIS, NO_AXIS, count_phases, last_cell_read, suppose_adjacent, take_phase,
     take_real_product, trim,
 )
-from pyx.conv.finish cimport finish_padding
+from pyx.conv.finish cimport finish_gaps
 from pyx.conv.method cimport Job, count_tasks, uncut_layout
-from pyx.conv.methods.table cimport forced_method, method_at
+from pyx.conv.methods.table cimport METHODS, method_at, methods_of
 from pyx.conv.shares cimport cut_shares
 from pyx.conv.tasks cimport run_job
 
 
 cdef enum:
-    BRIEF_CYCLES = 10000000  # for each thread
+    BRIEF_CYCLES = 10000000  # for each thread; a prepared layer that takes fewer runs in shares
 
 cdef struct Choice:
-    const Method *method
+    int index  # of a method
     double cycles
 
 
@@ -43,68 +44,73 @@ cdef Correlation trimmed_real(const Correlation *whole) noexcept nogil:
     return real
 
 
-cdef double take_form(Correlation *form, const Method *method, const Correlation *c) noexcept nogil:
-    """Restates a real correlation as what a method is planned for, which may be its largest phase.
-    Returns about how many times that it is, or 0 if the method does not apply."""
-    cdef Correlation smallest = c[0]
-    cdef double times = 1, taps, phases
+cdef void restate_for(const Method *method, Correlation *c) noexcept nogil:
+    if c.prepared and not (method.takes_prepared and c.prepared.method in (NULL, <void *>method)):
+        c.prepared = NULL
+    if method.restate:
+        method.restate(c)
+
+
+cdef inline bint has_phases(const Method *method, const Correlation *c, int axis) noexcept nogil:
+    return method.takes_phases and c.source_step[axis] > 1 and c.filter.shape[axis] > 0
+
+
+cdef Correlation form_for(const Method *method, const Correlation *c, bint last) noexcept nogil:
+    """Returns the first phase, which is the largest, or else the last, in the method's form."""
+    cdef Correlation form = c[0]
     cdef int axis
-    form[0] = c[0]
-    form.is_packed &= method.pack != NULL
     for axis in range(Z, X + 1):
-        if method.takes_phases and c.source_step[axis] > 1 and c.filter.shape[axis]:
-            form.origin[axis], phases = 0, count_phases(c, axis)
-            take_phase(form, axis, 0)
-            take_phase(&smallest, axis, count_phases(c, axis) - 1)
-            form.origin[axis] = -1  # some phase may have a border
-            taps = <double>c.filter.shape[axis] / form.filter.shape[axis]
-            times *= (taps + phases) / 2 if method.algorithm == GRADOPS_DIRECT else phases
-    return times if method.applies(form) and method.applies(&smallest) else 0
-
-
-cdef inline bint is_allowed(
-    const Method *method, int algorithm, const Method *forced
-) noexcept nogil:
-    if forced:
-        return method == forced
-    if algorithm == AUTO_WITHOUT_FFT:
-        return method.algorithm != GRADOPS_FFT
-    return algorithm in (GRADOPS_AUTO, method.algorithm)
+        if has_phases(method, c, axis):
+            form.origin[axis] = c.origin[axis] if last else 0
+            take_phase(&form, axis, count_phases(c, axis) - 1 if last else 0)
+            if not last:
+                form.origin[axis] = -1  # it stands for all phases, and some may have a border
+    restate_for(method, &form)
+    return form
 
 
 cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
-    """INFINITY if the method does not apply. A near tie goes to the earlier, plainer one."""
-    cdef Correlation form
-    cdef double times = take_form(&form, method, c)
-    if not times or is_empty(&form):
-        return 0 if times else INFINITY
-    return times * method.estimate(&form) * (1 + 0.01 * (method - method_at(0)))
+    """Returns the cycles of all the phases, or INFINITY if the method does not apply to them."""
+    cdef Correlation form = form_for(method, c, False), last = form
+    cdef double taps, phases, repeats = 1
+    cdef int axis
+    for axis in range(Z, X + 1):
+        if has_phases(method, c, axis):
+            # Later phases may have a tap fewer, which saves a direct method some of its time.
+            phases = count_phases(c, axis)
+            taps = c.filter.shape[axis] / ceil(c.filter.shape[axis] / phases)
+            repeats *= (taps + phases) / 2 if method.algorithm == GRADOPS_DIRECT else phases
+            last = form_for(method, c, True)
+    if method.applies and not (method.applies(&form) and method.applies(&last)):
+        return INFINITY
+    return 0 if is_empty(&form) else repeats * method.estimate(&form)
 
 
-cdef Choice cheapest(const Correlation *c, int algorithm, const Method *forced) noexcept nogil:
-    """Trimming can leave an algorithm too few taps. Then the direct one runs."""
-    cdef Choice best = Choice(NULL, INFINITY)
+cdef Choice cheapest(const Correlation *c, MethodSet allowed) noexcept nogil:
+    """Trimming can leave an algorithm too few taps to apply. Then a direct method is chosen."""
+    cdef Choice best = Choice(0, INFINITY)
     cdef double cycles
-    cdef int index = 0
-    while method_at(index):
-        if is_allowed(method_at(index), algorithm, forced):
-            cycles = estimate(method_at(index), c)
-            if cycles < best.cycles:
-                best = Choice(method_at(index), cycles)
-        index += 1
-    return best if best.method else cheapest(c, GRADOPS_DIRECT, NULL)
+    cdef int index
+    for index in range(METHODS):
+        cycles = estimate(method_at(index), c) if allowed >> index & 1 else INFINITY
+        if cycles < best.cycles:
+            best = Choice(index, cycles)
+    return best if best.cycles < INFINITY else cheapest(c, methods_of(GRADOPS_DIRECT))
 
 
-cdef int choose_algorithm(const Correlation *whole, int algorithm) noexcept nogil:
-    """Resolves GRADOPS_AUTO as for planes. Gives GRADOPS_AUTO if the algorithm does not apply."""
-    cdef const Method *forced = forced_method()
-    if algorithm == GRADOPS_DIRECT and not forced:
-        return algorithm
-    cdef bint is_free = algorithm in (GRADOPS_AUTO, AUTO_WITHOUT_FFT) and not forced
+cdef MethodSet choose_algorithm(const Correlation *whole, MethodSet asked) noexcept nogil:
+    """Narrows the methods to those of one algorithm. Returns none if none of them applies.
+
+    A ConvPlan names its algorithm before it has seen any strides, so the choice assumes planes.
+    """
+    cdef MethodSet direct = methods_of(GRADOPS_DIRECT)
+    if asked == direct:
+        return asked
+    cdef bint is_free = asked & direct == direct
     cdef Correlation c = trimmed_real(whole) if is_free else whole[0]
     suppose_adjacent(&c, X if is_free else EVERY_AXIS)
-    cdef const Method *method = cheapest(&c, algorithm, forced).method
-    return method.algorithm if is_allowed(method, algorithm, forced) else GRADOPS_AUTO
+    cdef int best = cheapest(&c, asked).index
+    return asked & methods_of(method_at(best).algorithm) if asked >> best & 1 else 0
 
 
 cdef void lay_out_method(
@@ -113,28 +119,30 @@ cdef void lay_out_method(
     layout[0] = uncut_layout(form)
     method.lay_out(layout, form, cycles, threads)
     layout.reduction.blocks = count_boxes(&layout.blocks, SAMPLE)
-    layout.reduction.scratch_bytes += layout.reduction.sums_bytes  # a spare block
+    layout.reduction.scratch_bytes += layout.reduction.sums_bytes  # for one spare block of sums
 
 
 cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noexcept nogil:
-    """Blocks are cut for a power of two of threads, so that there are few ways to size for."""
-    cdef Reduction *reduction = &schedule.layout.reduction
-    cdef Correlation ideal = form[0], unpacked = form[0]
+    """Blocks are cut for a power of two of threads, so that most_bytes has few layouts to try."""
+    cdef Layout *layout = &schedule.layout
+    cdef Reduction *reduction = &layout.reduction
+    cdef Correlation ideal = form[0], unprepared = form[0]
     cdef int cut_for = 1
     suppose_adjacent(&ideal, EVERY_AXIS)
     cdef double cycles = schedule.method.estimate(&ideal)
     schedule.threads = threads_for(threads, cycles)
     while cut_for < schedule.threads:
         cut_for *= 2
-    cdef bint is_brief = form.is_prepared and cycles < BRIEF_CYCLES * <double>cut_for
-    if is_brief:
-        lay_out_method(&schedule.layout, schedule.method, form, cycles, 1)
-        schedule.layout.in_shares = reduction.slabs == 1 and schedule.layout.units[X] != 0
-    if not (is_brief and schedule.layout.in_shares):
-        lay_out_method(&schedule.layout, schedule.method, form, cycles, cut_for)
+    cdef bint has_shares = form.is_inference and cycles < BRIEF_CYCLES * <double>cut_for
+    if has_shares:  # each thread then works through its share in the blocks that suit one thread
+        lay_out_method(layout, schedule.method, form, cycles, 1)
+        layout.has_shares = has_shares = reduction.slabs == 1 and layout.units[X] != 0
+    if not has_shares:
+        lay_out_method(layout, schedule.method, form, cycles, cut_for)
     if schedule.method.algorithm != GRADOPS_DIRECT:
-        unpacked.is_packed = False
-        lay_out_method(&schedule.fallback, method_at(0), &unpacked, 0, 1)
+        unprepared.prepared = NULL
+        lay_out_method(&schedule.fallback, method_at(0), &unprepared, 0, 1)
+        schedule.fallback.sums_in_place = False  # it will write to a buffer with other strides
         reduction.scratch_bytes = max(
             reduction.scratch_bytes,
             <int64_t>reduction_bytes(&schedule.fallback.reduction, 1) + reduction.sums_bytes,
@@ -142,28 +150,25 @@ cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noex
     schedule.workspace_bytes = reduction_bytes(reduction, schedule.threads)
 
 
-cdef double most_bytes(
-    const Correlation *real, int algorithm, const Method *forced, int threads
-) noexcept nogil:
-    """For each method that some strides could favour, and on fewer threads too."""
+cdef double most_bytes(const Correlation *real, MethodSet allowed, int threads) noexcept nogil:
+    """Returns a workspace that does for any strides, and for fewer threads too. A method counts if
+    its best strides let it beat the winner under the worst strides."""
     cdef Correlation form, best_case = real[0], worst_case = real[0]
     cdef Schedule schedule
     suppose_adjacent(&best_case, EVERY_AXIS)
     suppose_adjacent(&worst_case, NO_AXIS)
-    cdef Choice worst = cheapest(&worst_case, algorithm, forced)
+    cdef Choice worst = cheapest(&worst_case, allowed)
     cdef double size = 0
-    if not is_allowed(worst.method, algorithm, forced):  # then any direct one may stand in
-        size = most_bytes(real, GRADOPS_DIRECT, NULL, threads)
-    cdef int adjacent, fewer, index = 0
-    while method_at(index):
+    if not allowed >> worst.index & 1:  # then any direct method may stand in
+        size = most_bytes(real, methods_of(GRADOPS_DIRECT), threads)
+    cdef int adjacent, fewer, index
+    for index in range(METHODS):
         schedule.method = method_at(index)
-        index += 1
-        if schedule.method != worst.method and not (
-            is_allowed(schedule.method, algorithm, forced)
-            and estimate(schedule.method, &best_case) <= worst.cycles
+        if index != worst.index and (
+            allowed >> index & 1 == 0 or estimate(schedule.method, &best_case) > worst.cycles
         ):
             continue
-        take_form(&form, schedule.method, real)
+        form = form_for(schedule.method, real, False)
         for adjacent in range(EVERY_AXIS, NO_AXIS + 1):
             suppose_adjacent(&form, adjacent)
             fewer = 0
@@ -175,56 +180,51 @@ cdef double most_bytes(
 
 
 cdef void make_schedule(
-    Schedule *schedule, const Correlation *whole, int algorithm, const Method *forced,
-    const Call *call,
+    Schedule *schedule, const Correlation *whole, MethodSet allowed, const Call *call
 ) noexcept nogil:
-    cdef Correlation form, real = trimmed_real(whole)
+    cdef Correlation real = trimmed_real(whole)
     schedule.method, schedule.workspace_bytes = NULL, 0
     if is_empty(&real):
         return
-    cdef Choice choice = cheapest(&real, algorithm, forced)
-    schedule.method = choice.method
-    take_form(&form, schedule.method, &real)
+    cdef Choice choice = cheapest(&real, allowed)
+    schedule.method, schedule.cycles = method_at(choice.index), choice.cycles
+    cdef Correlation form = form_for(schedule.method, &real, False)
     lay_out(schedule, &form, call.threads)
-    if schedule.layout.in_shares:
+    if schedule.layout.has_shares:
         cut_shares(&schedule.layout, schedule.method, &form, schedule.threads)
-    schedule.cycles = choice.cycles
     if call.reusable:
         schedule.workspace_bytes = max(
-            schedule.workspace_bytes, most_bytes(&real, algorithm, forced, call.threads)
+            schedule.workspace_bytes, most_bytes(&real, allowed, call.threads)
         )
 
 
-cdef Summary summary_of(const Schedule *schedule) noexcept nogil:
+cdef void summarize(Summary *summary, const Schedule *schedule) noexcept nogil:
     cdef const Layout *layout = &schedule.layout
-    cdef Summary summary
-    summary.method = NULL
-    if not schedule.method:
-        return summary
-    return Summary(
-        schedule.method.name, schedule.cycles, count_tasks(layout), layout.reduction.slabs,
-        layout.blocks, layout.chunks,
-    )
+    if schedule.method:
+        summary[0] = Summary(
+            schedule.method.name, schedule.cycles, count_tasks(layout), layout.reduction.slabs,
+            layout.blocks, layout.chunks,
+        )
 
 
 cdef void run_phases(
     const Schedule *schedule, const Correlation *c, int axis, char *workspace
 ) noexcept nogil:
-    """Splits this axis and the following ones."""
-    cdef const Method *method = schedule.method
+    """Splits this axis and the following ones into their phases, and runs a job for each."""
     cdef Job job
-    cdef int64_t phase
-    while axis <= X and (c.source_step[axis] == 1 or not method.takes_phases):
+    cdef int64_t phase, cells
+    while axis <= X and not has_phases(schedule.method, c, axis):
         axis += 1
     if axis > X:
-        job.whole, job.layout = c[0], schedule.layout
-        job.whole.is_packed &= method.pack != NULL
+        job.method, job.whole, job.layout = schedule.method, c[0], schedule.layout
         job.fallback = NULL
-        if method.algorithm != GRADOPS_DIRECT:
+        if job.method.algorithm != GRADOPS_DIRECT:
             job.fallback = &schedule.fallback
-            crop_unread_source(&job.whole)
-        method.applies(&job.whole)
-        run_job(&job, method, schedule.threads, workspace)
+            for axis in range(Z, X + 1):  # a tile must not see the cells past the last window
+                cells = last_cell_read(c, axis) + 1
+                job.whole.source.shape[axis] = clip(cells, 0, c.source.shape[axis])
+        restate_for(job.method, &job.whole)
+        run_job(&job, schedule.threads, workspace)
         return
     for phase in range(count_phases(c, axis)):
         job.whole = c[0]
@@ -237,22 +237,19 @@ cdef void correlate(
     const Schedule *schedule, const Correlation *whole, const Call *call
 ) noexcept nogil:
     cdef Correlation real, trimmed = whole[0]
-    cdef bint gaps = trim(&trimmed) or not schedule.method  # results that no job writes
+    cdef bint has_gaps = trim(&trimmed) or not schedule.method  # results that no job writes
     cdef int axis, part, turn
+    if not count_of(&whole.result):
+        return
     for axis in range(Z, X + 1):
-        if not gaps and schedule.method.takes_phases:
-            gaps = count_phases(&trimmed, axis) < whole.source_step[axis]
-    cdef bint is_plain = not whole.accumulates and not whole.bounds  # as any with phases is
-    if gaps and is_plain and not whole.adds:
-        clear_in_parallel(&whole.result, team_for(call.threads))
-    for part in range(1 + is_complex(whole.result.dtype) if count_of(&whole.result) else 0):
-        real = whole[0]
-        take_real_product(&real, part, 0)
-        if gaps and not is_plain:
-            finish_padding(&real, not schedule.method)
-        elif gaps and whole.adds and whole.addend.data != whole.result.data:
-            store_view(real.kernels, &real.result, &real.addend)
-        for turn in range(1 + is_complex(whole.source.dtype) if schedule.method else 0):
+        if not has_gaps and schedule.method.takes_phases:
+            has_gaps = count_phases(&trimmed, axis) < whole.source_step[axis]
+    if has_gaps:
+        finish_gaps(whole, not schedule.method, call.threads)
+    if not schedule.method:
+        return
+    for part in range(1 + is_complex(whole.result.dtype)):
+        for turn in range(1 + is_complex(whole.source.dtype)):
             real = trimmed
             take_real_product(&real, part, turn)
             run_phases(schedule, &real, Z, call.workspace)

@@ -1,8 +1,8 @@
-# Shares, for a prepared layer that is over in a moment.
+# A small prepared layer gives each thread the same part of its result on every call. That part is
+# the thread's share.
 #
-# There, a thread that waits for another's last block shows, and so does data that changes cores.
-# So each thread has one box of the result, the same at every call, and works through it in the
-# blocks that suit a single thread.
+# Such a layer is over in microseconds. Handing out blocks as threads come free would then cost too
+# much: one thread would wait for another's last block, and data would move between the cores.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX
@@ -12,6 +12,7 @@ from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, tiling_of
 from pyx.base.numbers cimport ceil_div, even_step, log2_of, magnitude, round_up
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, View, X
 from pyx.conv.correlation cimport crop_results
+from pyx.conv.panels cimport PREPARED
 
 
 cdef enum:
@@ -21,13 +22,14 @@ cdef enum:
 cdef void cut_axis(Tiling *shares, const Layout *layout, int axis, int64_t parts) noexcept nogil:
     cdef int64_t unit = layout.units[axis], size = shares.size[axis]
     cdef int64_t step = round_up(ceil_div(size, parts), unit) if unit else size
-    if axis == COLUMN and layout.panel_columns:  # no block may straddle two packed panels
-        step = min(round_up(step, layout.panel_columns), <int64_t>1 << log2_of(step))
+    if axis == COLUMN and layout.filter.lifetime == PREPARED:
+        # No block may straddle two prepared panels.
+        step = min(round_up(step, layout.filter.panel_columns), <int64_t>1 << log2_of(step))
     shares.step[axis] = min(step, size)
 
 
 cdef double count_runs(const View *share, const View *whole) noexcept nogil:
-    """The stretches of memory that a share has, between those of the others."""
+    """Counts the separate stretches of memory that a share has, between the other shares'."""
     cdef int64_t finest = INT64_MAX
     cdef double runs = 1
     cdef int axis
@@ -49,7 +51,9 @@ cdef void cut_shares(
     cdef double cycles, fewest = INFINITY
     cdef int across, axis, lanes = GROUP if layout.units[GROUP] else COLUMN
     for across in range(1, threads + 1):
-        for axis in range(ROW, X + 1 if threads % across == 0 else ROW):
+        if threads % across:
+            continue
+        for axis in range(ROW, X + 1):
             tried = tiling_of(&c.result, SAMPLE)
             memcpy(tried.step, tried.size, sizeof(tried.step))
             cut_axis(&tried, layout, lanes, across)
@@ -62,7 +66,7 @@ cdef void cut_shares(
 
 
 cdef void take_share(Job *job, int64_t number) noexcept nogil:
-    """Leaves a job the blocks of one share, made even."""
+    """Narrows a job to the blocks of one share, and evens out their sizes."""
     cdef Tiling *blocks = &job.layout.blocks
     cdef Box share = box_at(&job.layout.shares, number)
     cdef int axis

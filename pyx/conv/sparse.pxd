@@ -5,9 +5,8 @@ from pyx.conv.product cimport Lookahead
 from pyx.headers cimport Kernels, Strip
 
 
-cdef extern int64_t sparse_scratch_bytes(
-    const Kernels *, int64_t rows, int64_t terms
-) noexcept nogil
+cdef extern bint may_skip_zeros(const Correlation *) noexcept nogil
+cdef extern int64_t sparse_scratch_bytes(const Kernels *, int64_t rows, int64_t) noexcept nogil
 cdef extern bint multiply_sparse(
     const Correlation *chunk, const Strip *product, Lookahead *ahead, char *scratch
 ) noexcept nogil

@@ -1,4 +1,4 @@
-# A matrix product that skips the zeros of its source, as a ReLU leaves them.
+# Lets the product skip the zeros of its source, as a ReLU leaves them.
 #
 # The terms are cut into passes, whose part of the filter stays in the first-level cache while the
 # rows go by. The bits are the dense product's, so the choice between the two is free: it is made
@@ -7,19 +7,29 @@
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.stdint cimport uint32_t, uint64_t
 
-from pyx.base.copy cimport load_view
+from pyx.base.copy cimport is_within, load_view
+from pyx.base.dtypes cimport real_at
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, odd_lines, part_start, round_up
-from pyx.base.view cimport ROW, TERM, View, X, scalar_view, set_axis
+from pyx.base.view cimport COLUMN, ROW, TERM, View, X, scalar_view, set_axis
 from pyx.conv.product cimport pace_lookahead, repeat_evenly, skip_rows, take_lines
-from pyx.headers cimport SPARSE_TERMS, SPARSE_VECTORS, Costs, Move, SparsePass
+from pyx.headers cimport SPARSE_TERMS, SPARSE_VECTORS, Costs, SparsePass
 
 
 cdef enum:
     SAMPLES = 64
     GROUP_ROWS = 128  # whose partial sums are kept between passes
+    FEWEST_CHANNELS = 16
     FEWEST_ROWS = 16
-    FEWEST_TERMS = 32  # in a run: a pass then has a vector of them
+    FEWEST_TERMS = 32  # that are adjacent, so that each pass has a vector of them
+
+
+cdef bint may_skip_zeros(const Correlation *c) noexcept nogil:
+    """The tile needs enough vectors of columns to hide its latency. A layer with few input channels
+    is taken for a network's first, which follows no ReLU."""
+    return 2 * c.result.shape[COLUMN] >= SPARSE_VECTORS * c.kernels.lanes and (
+        c.source.shape[ROW if c.results_are_taps else TERM] >= FEWEST_CHANNELS
+    )
 
 
 cdef inline int64_t partial_bytes(const Kernels *kernels) noexcept nogil:
@@ -35,7 +45,7 @@ cdef int64_t sparse_scratch_bytes(
 
 
 cdef double share_of_zeros(const Strip *product, int64_t itemsize) noexcept nogil:
-    """Steps of irrational fractions spread the sample over any shape."""
+    """Judges from a sample. Steps that are irrational fractions spread it over any shape."""
     cdef uint64_t at, row, term
     cdef const char *cell
     cdef int zeros = 0
@@ -43,28 +53,27 @@ cdef double share_of_zeros(const Strip *product, int64_t itemsize) noexcept nogi
         row = <uint32_t>(at * 0xc13fa9a9U) * <uint64_t>product.row_count >> 32
         term = <uint32_t>(at * 0x91e10da5U) * <uint64_t>product.term_count >> 32
         cell = product.source + product.rows[row] + product.terms[term]
-        zeros += ((<const float *>cell)[0] if itemsize == 4 else (<const double *>cell)[0]) == 0
+        zeros += real_at(cell, 0, itemsize) == 0
         if at == SAMPLES // 4 and not zeros:
             break
     return <double>zeros / SAMPLES
 
 
 cdef bint has_finite_filter(const Kernels *kernels, const Strip *product) noexcept nogil:
-    cdef Move panels
-    cdef int64_t panel, width = kernels.tile_vectors
-    panels.to.strides[:] = [0, product.term_stride, kernels.itemsize]
-    for panel in range(ceil_div(product.vectors, width)):
-        panels.to.data = <char *>product.filter + panel * product.panel_stride
-        panels.shape[:] = [
-            1, product.term_count, min(product.vectors - panel * width, width) * kernels.lanes
-        ]
-        if not kernels.is_within(&panels, FLT_MAX if kernels.itemsize == 4 else DBL_MAX):
+    cdef View panel = scalar_view(product.filter, kernels.dtype)
+    cdef int64_t number, width = kernels.tile_vectors
+    set_axis(&panel, TERM, product.term_count, product.term_stride)
+    panel.strides[X] = kernels.itemsize
+    for number in range(ceil_div(product.vectors, width)):
+        panel.shape[X] = min(product.vectors - number * width, width) * kernels.lanes
+        if not is_within(kernels, &panel, FLT_MAX if kernels.itemsize == 4 else DBL_MAX):
             return False
+        panel.data += product.panel_stride
     return True
 
 
 cdef int64_t count_adjacent(const Strip *product, int64_t itemsize) noexcept nogil:
-    """The terms are a box, so they come in runs of this length."""
+    """Returns the length of the runs in which the terms are adjacent in the source."""
     cdef int64_t run = 1
     while run < product.term_count and product.terms[run] == run * itemsize:
         run += 1
@@ -72,7 +81,8 @@ cdef int64_t count_adjacent(const Strip *product, int64_t itemsize) noexcept nog
 
 
 cdef void copy_as_matrix(const Correlation *chunk, Strip *product, char *scratch) noexcept nogil:
-    """Makes all of a row's terms adjacent. The strides of both boxes are read off their tables."""
+    """Copies the source so that all of a row's terms are adjacent. The rows and the terms are
+    boxes, whose strides can be read from their tables of offsets."""
     cdef View cells = scalar_view(product.source, chunk.kernels.dtype), matrix = cells
     cdef int64_t itemsize = chunk.kernels.itemsize, pitch = odd_lines(product.term_count * itemsize)
     cdef int64_t size, rows = 1, terms = 1
@@ -97,7 +107,7 @@ cdef void run_passes(
     const Kernels *kernels, const Strip *tile, int64_t run, int64_t passes, Lookahead *ahead,
     char *partial,
 ) noexcept nogil:
-    """So many passes over each run of terms. Without a table, all terms are adjacent."""
+    """Makes so many passes over each run of terms. With no table, all the terms are one run."""
     cdef Strip strip = tile[0]
     cdef SparsePass one = SparsePass(partial, True, False)
     cdef int64_t number, first = 0
@@ -124,7 +134,8 @@ cdef bint multiply_sparse(
     cdef double zeros = share_of_zeros(product, kernels.itemsize)
     cdef int64_t run = count_adjacent(product, kernels.itemsize) if zeros else 0
     cdef int64_t tiles = ceil_div(product.vectors, SPARSE_VECTORS)
-    # Each nonzero also loads its value for each tile, and each pass starts with a cold cache.
+    # The cycles for one term of one row. Each tile loads a nonzero's value anew, and each pass
+    # starts with its part of the filter out of the cache.
     cdef double cycles = cost.multiply_add * (
         (1.15 - zeros) * (product.vectors + tiles) + 8.0 * product.vectors / product.row_count
     )
@@ -139,7 +150,7 @@ cdef bint multiply_sparse(
         run = whole.term_count
     cdef int64_t vector_bytes = kernels.lanes * kernels.itemsize
     cdef int64_t term_bytes = min(whole.vectors, <int64_t>SPARSE_VECTORS) * vector_bytes
-    cdef int64_t most = 13 * tuning().bytes.strip // 4 // term_bytes  # most of the first cache
+    cdef int64_t most = tuning().bytes.sparse_pass // term_bytes
     cdef int64_t passes = ceil_div(run, min(most, <int64_t>SPARSE_TERMS))
     cdef int64_t group, groups = ceil_div(whole.row_count, GROUP_ROWS), row, vector, number
     pace_lookahead(ahead, groups * tiles * (whole.term_count // run) * passes)
@@ -152,6 +163,7 @@ cdef bint multiply_sparse(
             tile.vectors = min(whole.vectors - vector, <int64_t>SPARSE_VECTORS)
             tile.filter += vector // kernels.tile_vectors * whole.panel_stride
             tile.sums += vector * vector_bytes
-            tile.bias = whole.bias + vector * vector_bytes if whole.bias else NULL
+            if tile.epilogue.bias:
+                tile.epilogue.bias += vector * vector_bytes
             run_passes(kernels, &tile, run, passes, ahead, scratch)
     return True

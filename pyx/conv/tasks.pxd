@@ -1,4 +1,4 @@
-from pyx.conv.method cimport Job, Method
+from pyx.conv.method cimport Job
 
 
-cdef extern void run_job(Job *, const Method *, int threads, char *workspace) noexcept nogil
+cdef extern void run_job(Job *, int threads, char *workspace) noexcept nogil

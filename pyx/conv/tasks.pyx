@@ -1,164 +1,103 @@
-# The parallel loops of the convolution and its gradients. A task sums one slab of one block.
+# Runs a job on the threads. A task sums one slab of one block, in the prange of base/reduction.pyx.
 #
-# This is also what blocks the sums: terms add up within a chunk, chunks within a span, spans
-# within a slab, and slabs in double precision.
+# This is also what keeps long sums from drifting. Terms add up within a chunk, chunks within a
+# span, spans within a slab, and slabs in double precision.
 
-from cython.parallel cimport prange, threadid
+from cython.parallel cimport prange
 from libc.float cimport DBL_MAX, FLT_MAX
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from gradops.capi cimport GRADOPS_FLOAT16, GRADOPS_FLOAT64
-from pyx.base.borrow cimport borrow_rows, borrow_scratch
+from pyx.base.borrow cimport borrow_scratch
 from pyx.base.boxes cimport count_boxes
-from pyx.base.copy cimport Loops, Walk, inner_move, nest_loops, start_walk, step_walk
-from pyx.base.dtypes cimport real
-from pyx.base.numbers cimport clip
-from pyx.base.reduction cimport Reduction, Slab, add_slabs, count_sums, slab_at
+from pyx.base.copy cimport is_within
+from pyx.base.dtypes cimport real_at
+from pyx.base.reduction cimport Reducer, Reduction, Slab, run_reduction
 from pyx.base.threads cimport team_for
 from pyx.base.view cimport AXES, SAMPLE, TERM, View
-from pyx.conv.correlation cimport Correlation
 from pyx.conv.finish cimport finish_sums
 from pyx.conv.method cimport Block, Layout, take_block
 from pyx.conv.methods.table cimport method_at
 from pyx.conv.shares cimport take_share
-from pyx.headers cimport Kernels, Move
 
 
-cdef bint are_safe(const Kernels *kernels, const View *sums, double limit) noexcept nogil:
-    cdef Loops loops
-    nest_loops(&loops, sums, sums)
-    if loops.lead[loops.count - 1] != kernels.itemsize:  # one column
-        loops.shape[loops.count] = 1
-        loops.count += 1
-    cdef Move rows = inner_move(&loops, sums.dtype, sums.dtype)
-    cdef Walk walk = start_walk()
-    while True:
-        rows.to.data = sums.data + walk.lead
-        if not kernels.is_within(&rows, limit):
-            return False
-        if not step_walk(&walk, &loops, loops.count - 3):
-            return True
+cdef inline char *spare_in(const Job *job, uint8_t[::1] scratch) noexcept nogil:
+    """A thread's scratch ends with room for one more block of sums."""
+    return <char *>&scratch[scratch.shape[0] - job.layout.reduction.sums_bytes]
 
 
 cdef void mend_sums(
-    const Job *job, const Block *block, const View *finished, real[::1] sums, uint8_t *scratch
+    const Job *job, const Block *block, const View *results, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
     """Where a transform has overflowed or spread a NaN, takes the direct sum instead.
 
-    Only those results change, so that the bits still do not depend on the blocks.
+    Only those results change, so the bits still do not depend on how the blocks are cut.
     """
     cdef int dtype = block.part.result.dtype
     cdef double limit = 0.99 * (
         65504 if dtype == GRADOPS_FLOAT16 else DBL_MAX if dtype == GRADOPS_FLOAT64 else FLT_MAX
     )
-    if are_safe(block.part.kernels, finished, limit):
+    if is_within(block.part.kernels, results, limit):
         return
-    cdef real *direct = <real *>spare_in(job, scratch)
+    cdef char *direct = spare_in(job, scratch)
     cdef Job again
-    again.whole, again.layout, again.fallback = block.part, job.fallback[0], NULL
-    again.whole.result = finished[0]
-    again.whole.result.data = <char *>direct + (finished.data - <char *>&sums[0])
-    again.whole.adds = again.whole.accumulates = again.whole.is_packed = False
-    again.whole.bounds = NULL
-    run_job(&again, method_at(0), 1, <char *>scratch)
-    memset(scratch, 0, job.layout.state_bytes)
-    cdef Py_ssize_t at
-    for at in range(sums.shape[0]):
-        if not -limit <= sums[at] <= limit:
-            sums[at] = direct[at]
+    again.method, again.layout, again.fallback = method_at(0), job.fallback[0], NULL
+    again.whole = block.part
+    again.whole.result = results[0]
+    again.whole.result.data = direct + (results.data - <char *>&sums[0])
+    again.whole.adds = again.whole.accumulates = False
+    again.whole.bounds, again.whole.prepared = NULL, NULL
+    run_job(&again, 1, <char *>&scratch[0])
+    memset(&scratch[0], 0, job.layout.state_bytes)
+    cdef int at, itemsize = block.part.kernels.itemsize
+    for at in range(len(sums) // itemsize):
+        if not -limit <= real_at(&sums[0], at, itemsize) <= limit:
+            memcpy(&sums[at * itemsize], direct + at * itemsize, itemsize)
 
 
 cdef void store_block(
-    const Job *job, const Method *method, const Block *block, real[::1] sums, uint8_t[::1] scratch
+    const void *work, int64_t number, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
-    cdef const Correlation *c = &block.part
-    cdef View finished = method.view_sums(job, block, <char *>&sums[0])
-    if finished.data == c.result.data:
+    cdef const Job *job = <const Job *>work
+    if job.layout.sums_in_place:
         return
-    memcpy(finished.shape, c.result.shape, sizeof(finished.shape))
+    cdef Block block
+    take_block(&block, job, number)
+    cdef View results = job.method.view_sums(job, &block, <char *>&sums[0])
+    memcpy(results.shape, block.part.result.shape, sizeof(results.shape))
     if job.fallback:
-        mend_sums(job, block, &finished, sums, &scratch[0])
-    finish_sums(c, &finished, spare_in(job, &scratch[0]))
-
-
-cdef inline char *spare_in(const Job *job, uint8_t *scratch) noexcept nogil:
-    """A thread's scratch ends with room for a block's sums."""
-    return <char *>scratch + job.layout.reduction.scratch_bytes - job.layout.reduction.sums_bytes
+        mend_sums(job, &block, &results, sums, scratch)
+    finish_sums(&block.part, &results, spare_in(job, scratch))
 
 
 cdef void sum_slab(
-    const Job *job, const Method *method, int64_t task, real[:, ::1] sums, uint8_t[:, ::1] scratch,
-    int thread,
+    const void *work, Slab slab, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
-    cdef const Reduction *reduction = &job.layout.reduction
-    cdef Slab slab = slab_at(reduction, task, thread)
-    cdef char *total = <char *>&sums[slab.row, 0]
-    cdef char *spare = spare_in(job, &scratch[thread, 0])
-    cdef int64_t first = slab.first, end
+    cdef const Job *job = <const Job *>work
+    cdef char *spare = spare_in(job, scratch)
+    cdef int64_t first, end = min(slab.first + job.layout.span, slab.end)
     cdef Block block
     take_block(&block, job, slab.block)
-    while first < slab.end:
-        end = min(first + job.layout.span, slab.end)
-        method.sum_chunks(
-            job, &block, first, end, spare if first > slab.first else total,
-            <char *>&scratch[thread, 0],
-        )
-        if first > slab.first:
-            job.whole.kernels.add(total, spare, sums.shape[1])
-        first = end
-    if reduction.slabs == 1:
-        store_block(job, method, &block, sums[slab.row], scratch[thread])
+    job.method.sum_chunks(job, &block, slab.first, end, <char *>&sums[0], <char *>&scratch[0])
+    while end < slab.end:
+        first, end = end, min(end + job.layout.span, slab.end)
+        job.method.sum_chunks(job, &block, first, end, spare, <char *>&scratch[0])
+        job.whole.kernels.add(<char *>&sums[0], spare, len(sums) // job.whole.kernels.itemsize)
 
 
 cdef void sum_share(
-    const Job *job, const Method *method, int number, real[:, ::1] sums, uint8_t[:, ::1] scratch
+    const Job *job, int64_t number, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
     cdef Job share = job[0]
-    cdef int64_t task
+    cdef int64_t block
     take_share(&share, number)
-    for task in range(share.layout.reduction.blocks):
-        sum_slab(&share, method, task, sums, scratch, number)
+    for block in range(share.layout.reduction.blocks):
+        sum_slab(&share, Slab(block, 0, share.layout.reduction.chunks), sums, scratch)
+        store_block(&share, block, sums, scratch)
 
 
-cdef void store_slabs(
-    const Job *job, const Method *method, int64_t number, real[:, ::1] sums,
-    uint8_t[:, ::1] scratch, int thread,
-) noexcept nogil:
-    cdef Block block
-    take_block(&block, job, number)
-    store_block(job, method, &block, sums[number * job.layout.reduction.slabs], scratch[thread])
-
-
-cdef void sum_blocks(
-    const Job *job, const Method *method, real[:, ::1] sums, uint8_t[:, ::1] scratch, int threads
-) noexcept nogil:
-    cdef const Reduction *reduction = &job.layout.reduction
-    cdef int64_t task, tasks = reduction.blocks * reduction.slabs
-    # A thread takes neighbouring tasks, so it can prefetch the next and reuse what it packed.
-    cdef int64_t neighbours = clip(tasks // (8 * threads), 1, 32)
-    cdef int64_t shares = count_boxes(&job.layout.shares, SAMPLE) if job.layout.in_shares else 0
-    if threads > 1 and shares > 1:
-        for task in prange(shares, num_threads=threads, schedule="static"):
-            sum_share(job, method, task, sums, scratch)
-    elif threads == 1 or tasks == 1:
-        for task in range(tasks):
-            sum_slab(job, method, task, sums, scratch, 0)
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=neighbours):
-            sum_slab(job, method, task, sums, scratch, threadid())
-    if reduction.slabs == 1:
-        return
-    add_slabs(reduction, <char *>&sums[0, 0], sizeof(real), threads)
-    if threads == 1 or reduction.blocks == 1:
-        for task in range(reduction.blocks):
-            store_slabs(job, method, task, sums, scratch, 0)
-    else:
-        for task in prange(reduction.blocks, num_threads=threads, schedule="dynamic"):
-            store_slabs(job, method, task, sums, scratch, threadid())
-
-
-cdef void run_job(Job *job, const Method *method, int threads, char *workspace) noexcept nogil:
+cdef void run_job(Job *job, int threads, char *workspace) noexcept nogil:
     """Fits the job's layout to its correlation, which may be smaller than planned, and runs it."""
     cdef Layout *layout = &job.layout
     cdef Reduction *r = &layout.reduction
@@ -168,14 +107,15 @@ cdef void run_job(Job *job, const Method *method, int threads, char *workspace) 
         layout.chunks.size[axis] = job.whole.filter.shape[axis] if axis >= TERM else 1
     r.blocks, r.chunks = count_boxes(&layout.blocks, SAMPLE), count_boxes(&layout.chunks, TERM)
     r.slabs = min(r.slabs, r.chunks)
-
     cdef uint8_t[:, ::1] scratch = borrow_scratch(<uint8_t *>workspace, threads, r.scratch_bytes)
     for thread in range(threads):
         memset(&scratch[thread, 0], 0, layout.state_bytes)
-    cdef char *sums = workspace + threads * r.scratch_bytes
-    cdef int64_t rows = count_sums(r, threads), length = r.sums_bytes // job.whole.kernels.itemsize
-    threads = team_for(threads)
-    if job.whole.kernels.itemsize == 4:
-        sum_blocks(job, method, borrow_rows(<float *>sums, rows, length), scratch, threads)
-    else:
-        sum_blocks(job, method, borrow_rows(<double *>sums, rows, length), scratch, threads)
+    if not layout.has_shares or team_for(threads) == 1:
+        run_reduction(
+            r, Reducer(job, job.whole.kernels.itemsize, sum_slab, store_block), workspace, threads
+        )
+        return
+    cdef uint8_t[:, ::1] sums = borrow_scratch(&scratch[threads, 0], threads, r.sums_bytes)
+    cdef int shares = count_boxes(&layout.shares, SAMPLE)
+    for thread in prange(shares, num_threads=threads, schedule="static"):
+        sum_share(job, thread, sums[thread], scratch[thread])

@@ -14,11 +14,11 @@ from gradops.capi cimport (
     GRADOPS_ERROR_VALUE, GRADOPS_MAX_DIMS, GRADOPS_OK, GRADOPS_PAD_EDGE, GRADOPS_PAD_WRAP,
     gradops_pad_desc, gradops_padding,
 )
-from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box
-from pyx.base.call cimport room_for
+from pyx.base.boxes cimport Box, crop_to_box
+from pyx.base.call cimport Call, Plan, place_of, room_for
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.numbers cimport KIB, add_overflows, clip
-from pyx.base.planes cimport Planes, batch_view, expect_planes, read_planes, tile_planes
+from pyx.base.planes cimport Planes, cut_planes, expect_planes, read_planes, take_task
 from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape, tuple_text
 from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport AXES, CHANNEL, View, X, Z, crop, set_axis
@@ -37,12 +37,10 @@ cdef enum:
 
 cdef struct PadPlan:
     Planes planes
-    Tiling tiling
     PadAxis axes[AXES]
     RowFold row
     bint backward, accumulate
     bint has_channel_runs  # that are long enough for vectors
-    int threads
 
 
 cdef void fill_regions(
@@ -99,26 +97,24 @@ cdef void copy_periods(
 
 
 cdef void fill_box(const Call *call, const PadPlan *pad, int64_t task) noexcept nogil:
-    cdef int64_t batch = task // count_boxes(&pad.tiling, CHANNEL)
     cdef Segment segments[3]
-    cdef Box box = box_at(&pad.tiling, task)
-    cdef View target = batch_view(&pad.planes, call.tensors, RESULT, batch)
-    cdef View source = batch_view(&pad.planes, call.tensors, SOURCE, batch)
-    crop_to_box(&target, &box, CHANNEL, CHANNEL)
-    crop_to_box(&source, &box, CHANNEL, CHANNEL)
-    fill_regions(pad, &box, &target, &source, segments, Z)
+    cdef View views[2]
+    cdef Box box = take_task(views, &pad.planes, call.tensors, task)
+    crop_to_box(&views[RESULT], &box, CHANNEL, CHANNEL)
+    crop_to_box(&views[SOURCE], &box, CHANNEL, CHANNEL)
+    fill_regions(pad, &box, &views[RESULT], &views[SOURCE], segments, Z)
 
 
-cdef int run_pad(const Call *call, const Plan *plan) noexcept nogil:
+cdef public int run_pad(const Call *call, const Plan *plan) noexcept nogil:
     cdef const PadPlan *pad = <const PadPlan *>plan.room
+    cdef int64_t task
     if not call.tensors[RESULT].count:
         return GRADOPS_OK
-    cdef int64_t task, tasks = pad.planes.batches * count_boxes(&pad.tiling, CHANNEL)
-    if team_for(pad.threads) == 1:
-        for task in range(tasks):
+    if team_for(pad.planes.threads) == 1:
+        for task in range(pad.planes.tasks):
             fill_box(call, pad, task)
     else:
-        for task in prange(tasks, num_threads=pad.threads, schedule="static"):
+        for task in prange(pad.planes.tasks, num_threads=pad.planes.threads, schedule="static"):
             fill_box(call, pad, task)
     return GRADOPS_OK
 
@@ -186,18 +182,16 @@ cdef void read_padded_planes(
         planes.axes = planes.batches = 1
 
 
-cdef int plan_padding(
-    const Call *call, Plan *plan, const gradops_padding *padding, bint backward
-) noexcept nogil:
+cdef int plan_padding(const Call *call, Plan *plan, const gradops_padding *padding) noexcept nogil:
     cdef PadPlan *pad = <PadPlan *>room_for(plan.room, sizeof(PadPlan))
-    cdef int plain = RESULT if backward else SOURCE, wide = SOURCE if backward else RESULT
+    cdef int plain = place_of(call, "input"), wide = place_of(call, "output")
     cdef int status = check_axes(padding, &call.tensors[plain]) or check_shapes(
         padding, &call.tensors[plain], &call.tensors[wide]
     )
     cdef const Tensor *result = &call.tensors[RESULT]
     if status or not result.count:
         return status
-    pad.backward, pad.accumulate = backward, call.accumulate
+    pad.backward, pad.accumulate = plain == RESULT, call.accumulate
     read_padded_planes(&pad.planes, padding, call)
     cdef const View *views = &pad.planes.views[0]
     cdef int axis, given
@@ -210,29 +204,23 @@ cdef int plan_padding(
     pad.has_channel_runs = (
         not pad.planes.channels_first and views[RESULT].shape[CHANNEL] >= MANY_CHANNELS
     )
-    if backward:
+    if pad.backward:
         list_ends(&pad.row, &pad.axes[X], result.dtype)
 
     cdef int64_t larger = max(result.count, call.tensors[SOURCE].count)
     cdef int64_t most = BOX_BYTES // itemsize_of(result.dtype) // (larger // result.count)
-    pad.threads = threads_for(call.threads, 0.25 * larger * itemsize_of(result.dtype))
-    pad.tiling = tile_planes(
-        &views[RESULT], pad.planes.channels_first, min(most, result.count // pad.threads)
-    )
+    cdef int threads = threads_for(call.threads, 0.25 * larger * itemsize_of(result.dtype))
+    cut_planes(&pad.planes, RESULT, most, threads)
     return GRADOPS_OK
 
 
-cdef int plan_pad(const Call *call, Plan *plan) noexcept nogil:
-    return plan_padding(call, plan, <const gradops_padding *>call.parameters, False)
+cdef public int plan_pad(const Call *call, Plan *plan) noexcept nogil:
+    return plan_padding(call, plan, <const gradops_padding *>call.parameters)
 
 
-cdef int plan_pad_backward(const Call *call, Plan *plan) noexcept nogil:
-    return plan_padding(call, plan, <const gradops_padding *>call.parameters, True)
-
-
-cdef int plan_as_edge(const Call *call, Plan *plan, bint backward) noexcept nogil:
+cdef public int plan_replication(const Call *call, Plan *plan) noexcept nogil:
     cdef const gradops_pad_desc *desc = <const gradops_pad_desc *>call.parameters
-    cdef const Tensor *input = &call.tensors[RESULT if backward else SOURCE]
+    cdef const Tensor *input = &call.tensors[place_of(call, "input")]
     cdef int given, status = expect_planes(input, desc.spatial_dims)
     if status:
         return status
@@ -241,12 +229,4 @@ cdef int plan_as_edge(const Call *call, Plan *plan, bint backward) noexcept nogi
     for given in range(padding.count):
         padding.axes[given] = input.ndim - padding.count + given
         padding.low[given], padding.high[given] = desc.low[given], desc.high[given]
-    return plan_padding(call, plan, &padding, backward)
-
-
-cdef int plan_replication(const Call *call, Plan *plan) noexcept nogil:
-    return plan_as_edge(call, plan, False)
-
-
-cdef int plan_replication_backward(const Call *call, Plan *plan) noexcept nogil:
-    return plan_as_edge(call, plan, True)
+    return plan_padding(call, plan, &padding)

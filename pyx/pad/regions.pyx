@@ -13,8 +13,7 @@ from pyx.base.dtypes cimport (
     Bfloat, Half, is_complex, itemsize_of, narrow, part_dtype, real, stored, widen,
 )
 from pyx.base.isa cimport kernels_for, piece_lanes
-from pyx.base.planes cimport make_longest_innermost
-from pyx.base.view cimport SPARE, X, Z, crop, part_of, set_axis
+from pyx.base.view cimport CHANNEL, SPARE, X, Z, crop, part_of, set_axis, swap_axes
 from pyx.headers cimport MOST_END_TERMS, Fold, Kernels, Move
 from pyx.pad.segments cimport count_terms, summed_segment, term_at
 
@@ -45,79 +44,46 @@ cdef View as_reals(const View *view, int dtype) noexcept nogil:
     return reals
 
 
-cdef void copy_cells(narrow_bits *like, const View *target, const View *source) noexcept nogil:
+cdef void copy_narrow(narrow_bits *like, const View *target, const View *source) noexcept nogil:
+    """Copies cells of one or two bytes, as runs where both views have long ones."""
     cdef Loops loops
     nest_loops(&loops, target, source)
     cdef int axis, last = loops.count - 1, longest = last
+    cdef Walk walk = start_walk()
+    if loops.lead[last] == loops.other[last] == sizeof(narrow_bits) and loops.shape[last] >= 8:
+        while step_walk(&walk, &loops, last):
+            memcpy(
+                target.data + walk.lead, source.data + walk.other,
+                loops.shape[last] * sizeof(narrow_bits),
+            )
+        return
     for axis in range(last):  # the cells are in the cache already
         longest = axis if loops.shape[axis] > loops.shape[longest] else longest
     make_innermost(&loops, longest, last)
-    cdef Walk walk = start_walk()
     cdef int64_t at, count = loops.shape[last], step = loops.lead[last], other = loops.other[last]
     cdef char *to
     cdef char *from_
-    while True:
+    while step_walk(&walk, &loops, last):
         to, from_ = target.data + walk.lead, source.data + walk.other
         for at in range(count):
             (<narrow_bits *>(to + at * step))[0] = (<narrow_bits *>(from_ + at * other))[0]
-        if not step_walk(&walk, &loops, last):
-            return
-
-
-cdef bint copy_runs(const View *target, const View *source) noexcept nogil:
-    """False, with nothing done, unless both views have long runs of adjacent cells."""
-    cdef Loops loops
-    nest_loops(&loops, target, source)
-    cdef int64_t itemsize = itemsize_of(target.dtype)
-    cdef int last = loops.count - 1
-    if not loops.lead[last] == loops.other[last] == itemsize or loops.shape[last] < 8:
-        return False
-    cdef Walk walk = start_walk()
-    while True:
-        memcpy(target.data + walk.lead, source.data + walk.other, loops.shape[last] * itemsize)
-        if not step_walk(&walk, &loops, last):
-            return True
 
 
 cdef void copy_region(const View *target, const View *source) noexcept nogil:
     """Moves bits of any dtype. The float kernels change none on a plain copy."""
-    cdef View to = target[0], from_ = source[0]
-    cdef int64_t itemsize = itemsize_of(target.dtype)
-    cdef int real_dtype = (
-        GRADOPS_FLOAT64 if itemsize_of(part_dtype(target.dtype)) == 8 else GRADOPS_FLOAT32
-    )
-    if itemsize >= 4:
-        to, from_ = as_reals(target, real_dtype), as_reals(source, real_dtype)
+    cdef int64_t size = itemsize_of(part_dtype(target.dtype))
+    cdef int real_dtype = GRADOPS_FLOAT64 if size == 8 else GRADOPS_FLOAT32
+    cdef View to = as_reals(target, real_dtype), from_ = as_reals(source, real_dtype)
+    if size == 1:
+        copy_narrow(<uint8_t *>NULL, target, source)
+    elif size == 2:
+        copy_narrow(<uint16_t *>NULL, target, source)
+    else:
         store_view(kernels_for(real_dtype), &to, &from_)
-    elif not copy_runs(target, source):
-        if itemsize == 1:
-            copy_cells(<uint8_t *>NULL, target, source)
-        else:
-            copy_cells(<uint16_t *>NULL, target, source)
 
 
 cdef inline stored shifted(const stored *cell, int64_t offset) noexcept nogil:
     return (<const stored *>(<const char *>cell + offset))[0]
-
-
-cdef inline void sum_short(
-    stored[:, :, :, :] target, stored[:, :, :, :] source, const Addends *addends, int64_t count,
-    bint accumulate, real total,
-) noexcept nogil:
-    """Only the type of `total` matters."""
-    cdef Py_ssize_t a, b, c, d, term
-    for a in range(target.shape[0]):
-        for b in range(target.shape[1]):
-            for c in range(target.shape[2]):
-                for d in range(target.shape[3]):
-                    total = <real>widen(source[a, b, c, d])
-                    for term in range(1, count):
-                        total += <real>widen(shifted(
-                            &source[a, b, c, d], addends.offsets[term] + d * addends.drifts[term]
-                        ))
-                    if accumulate:
-                        total += <real>widen(target[a, b, c, d])
-                    narrow(&target[a, b, c, d], total)
 
 
 cdef inline int64_t offset_along(const Addends *addends, int axis, int64_t term) noexcept nogil:
@@ -144,39 +110,47 @@ cdef double sum_addends(const stored *corner, const Addends *addends, int64_t ce
     return total
 
 
-cdef void sum_cells(
-    stored[:, :, :, :] target, stored[:, :, :, :] source, const Addends *addends, bint accumulate,
-    real zero
+cdef inline void sum_cell(
+    stored *target, const stored *corner, const Addends *addends, int64_t cell, int64_t count,
+    bint accumulate, real total,
 ) noexcept nogil:
-    cdef Py_ssize_t a, b, c, d
-    cdef double total
-    if addends.count == 2 and not accumulate:  # the usual edge; constants make its loop tight
-        sum_short(target, source, addends, 2, False, zero)
-    elif addends.count <= FEW_ADDENDS:
-        sum_short(target, source, addends, addends.count, accumulate, zero)
-    else:
-        for a in range(target.shape[0]):
-            for b in range(target.shape[1]):
-                for c in range(target.shape[2]):
-                    for d in range(target.shape[3]):
-                        total = sum_addends(&source[a, b, c, d], addends, d)
-                        if accumulate:
-                            total += widen(target[a, b, c, d])
-                        narrow(&target[a, b, c, d], total)
+    """Only the type of `total` matters."""
+    cdef int64_t term
+    if count > FEW_ADDENDS:
+        narrow(target, sum_addends(corner, addends, cell) + (widen(target[0]) if accumulate else 0))
+        return
+    total = <real>widen(corner[0])
+    for term in range(1, count):
+        total += <real>widen(shifted(corner, addends.offsets[term] + cell * addends.drifts[term]))
+    narrow(target, total + <real>widen(target[0]) if accumulate else total)
 
 
-cdef inline void sum_as(
+cdef void sum_as(
     stored *like, real zero, const View *target, const View *source, const Addends *addends,
-    bint accumulate
+    bint adds,
 ) noexcept nogil:
-    sum_cells(borrow_grid(like, target), borrow_grid(like, source), addends, accumulate, zero)
+    cdef stored[:, :, :, :] to = borrow_grid(like, target), from_ = borrow_grid(like, source)
+    cdef int64_t a, b, c, d, count = addends.count
+    for a in range(to.shape[0]):
+        for b in range(to.shape[1]):
+            for c in range(to.shape[2]):
+                if count == 2 and not adds:  # the usual edge; constants make its loop tight
+                    for d in range(to.shape[3]):
+                        sum_cell(&to[a, b, c, d], &from_[a, b, c, d], addends, d, 2, False, zero)
+                    continue
+                for d in range(to.shape[3]):
+                    sum_cell(&to[a, b, c, d], &from_[a, b, c, d], addends, d, count, adds, zero)
 
 
 cdef void sum_singly(
     View target, View source, const Addends *addends, bint accumulate
 ) noexcept nogil:
-    if not addends.mirrors:
-        make_longest_innermost(&target, &source)
+    cdef int axis, longest = X  # the cells are in the cache already, so the longest loop is best
+    for axis in range(CHANNEL, X):
+        if target.shape[axis] > target.shape[longest] and not addends.mirrors:
+            longest = axis
+    swap_axes(&target, longest, X)
+    swap_axes(&source, longest, X)
     if target.dtype == GRADOPS_FLOAT16:
         sum_as(<Half *>NULL, <float>0, &target, &source, addends, accumulate)
     elif target.dtype == GRADOPS_BFLOAT16:
@@ -197,11 +171,10 @@ cdef bint fold_in_vectors(const Loops *loops, View target, View source, Fold fol
     ):
         return False
     cdef Walk walk = start_walk()
-    while True:
+    while step_walk(&walk, loops, loops.count - 3):
         move.to.data, move.from_.data = target.data + walk.lead, source.data + walk.other
         kernels.fold(&move, &fold)
-        if not step_walk(&walk, loops, loops.count - 3):
-            return True
+    return True
 
 
 cdef void list_addends(
@@ -214,7 +187,9 @@ cdef void list_addends(
     addends.mirrors = axes == 3 and source.shape[X] > 1 and segments[2].strands[1].terms > 0
     for z in range(axes):
         addends.strides[z] = source.strides[Z + z] * segments[z].strands[0].step
-    for z in range(count_terms(&segments[0]) if 0 < addends.count <= FEW_ADDENDS else 0):
+    if not 0 < addends.count <= FEW_ADDENDS:
+        return
+    for z in range(count_terms(&segments[0])):
         for y in range(count_terms(&segments[1])):
             for x in range(across):
                 addends.offsets[at] = offset_along(addends, 0, z) + offset_along(addends, 1, y)
@@ -248,7 +223,7 @@ cdef void sum_region(
 cdef void list_ends(RowFold *row, const PadAxis *axis, int dtype) noexcept nogil:
     """A row folds if it is not cropped, and few of its cells have more than one term."""
     cdef int64_t itemsize = itemsize_of(dtype), parts = 1 + is_complex(dtype)
-    cdef int64_t part, term, terms, cell = 0
+    cdef int64_t at, part, term, terms, cell = 0
     cdef Segment segment
     cdef FoldEnd *end
     row.low, row.count, row.most_terms = axis.low, 0, 1
@@ -258,13 +233,15 @@ cdef void list_ends(RowFold *row, const PadAxis *axis, int dtype) noexcept nogil
         terms = count_terms(&segment)
         row.most_terms = max(row.most_terms, terms)
         row.folds = terms == 1 or terms <= MOST_END_TERMS and row.count + parts <= MOST_FOLD_ENDS
-        for part in range(parts if row.folds and terms > 1 else 0):
+        at, cell = cell, cell + (segment.length if terms == 1 else 1)
+        if terms == 1 or not row.folds:
+            continue
+        for part in range(parts):
             end = &row.ends[row.count]
-            end.at, end.terms = cell * itemsize + part * itemsize // 2, terms
+            end.at, end.terms = at * itemsize + part * itemsize // 2, terms
             for term in range(terms):
-                end.sources[term] = end.at + (term_at(&segment, term) - axis.low - cell) * itemsize
+                end.sources[term] = end.at + (term_at(&segment, term) - axis.low - at) * itemsize
             row.count += 1
-        cell += segment.length if terms == 1 else 1
 
 
 cdef bint sum_whole_rows(

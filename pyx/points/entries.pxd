@@ -9,14 +9,14 @@ from pyx.headers cimport ROW_BYTES, Entries, Kernels
 
 
 cdef enum:
-    NO_WEIGHTS = -1
     FEW_CHANNELS = 3
     CHUNK = 256  # points; twice as many if their rows are narrow
     VALUES_BYTES = (CHUNK + 1) * ROW_BYTES  # a kernel writes whole rows
     CHUNK_BYTES = VALUES_BYTES + 2 * CHUNK * 3 * (8 + 8)  # with their indices and weights
 
 cdef struct Interpolation:
-    int values, features, idx, weights  # which tensors are (B, C, ...), (B, C, M) and (B, ..., fan)
+    int values, features  # which of the call's tensors are (B, C, ...) and (B, C, M)
+    int idx, weights  # and which are (B, ..., fan). A grouping's weights are ABSENT.
     int64_t batches, channels, points, sources
     int64_t fan  # the indices of a point: three with weights, and else one
     double cycles
@@ -37,9 +37,7 @@ cdef struct ChannelCut:
     int parts
 
 
-cdef extern int read_interpolation(
-    Interpolation *, const Call *, int values, int features, int idx, int weights
-) noexcept nogil
+cdef extern int read_interpolation(Interpolation *, const Call *) noexcept nogil
 cdef extern int64_t lanes_in_place(
     const Call *, const Interpolation *, const Kernels *
 ) noexcept nogil

@@ -3,6 +3,7 @@
 
 from gradops.capi cimport GRADOPS_MAX_DIMS
 from pyx.base.boxes cimport pack_box
+from pyx.base.call cimport ABSENT, place_of
 from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport is_complex, part_dtype
 from pyx.base.indices cimport list_rows
@@ -13,12 +14,12 @@ from pyx.base.threads cimport threads_for
 from pyx.base.view cimport CHANNEL, X, Y, Z, crop, part_of, scalar_view, set_axis
 
 
-cdef int read_interpolation(
-    Interpolation *sizes, const Call *call, int values, int features, int idx, int weights
-) noexcept nogil:
+cdef int read_interpolation(Interpolation *sizes, const Call *call) noexcept nogil:
     """The first tensor is the values or the features, and gives B and C."""
     cdef const Tensor *tensors = &call.tensors[0]
-    cdef bint groups = weights == NO_WEIGHTS
+    cdef int values = place_of(call, "output"), features = place_of(call, "features")
+    cdef int idx = place_of(call, "idx"), weights = place_of(call, "weight")
+    cdef bint groups = weights == ABSENT
     cdef int status = (
         expect_axes(&tensors[idx], 1, GRADOPS_MAX_DIMS - 1, "(B, ...)") if groups
         else expect_axes(&tensors[idx], 3, 3, "(B, N, 3)")

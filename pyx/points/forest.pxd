@@ -10,11 +10,12 @@ from pyx.points.kd_tree cimport Tree
 cdef struct Forest:
     int64_t batches, tree_bytes
     int tensor, depth, threads
+    int level  # that is being built
 
 
 cdef extern int expect_cloud(const Tensor *, int64_t batches, const char *axes) noexcept nogil
 cdef extern int plan_forest(Forest *, const Call *, int tensor, double cycles) noexcept nogil
-cdef extern void grow_forest(const Call *, const Forest *) noexcept nogil
+cdef extern void grow_forest(const Call *, Forest) noexcept nogil
 cdef extern void load_points(
     double *to, int64_t stride, const Tensor *, int64_t batch, int64_t first, int64_t count
 ) noexcept nogil

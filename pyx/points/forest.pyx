@@ -1,6 +1,5 @@
 # Builds the k-d trees of a batch of clouds, a level at a time and in double precision.
 
-from cython.parallel cimport prange
 from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX, int32_t
 
@@ -9,13 +8,9 @@ from pyx.base.copy cimport load_view
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up
 from pyx.base.tensor cimport expect_axes, expect_shape
-from pyx.base.threads cimport team_for, threads_for
+from pyx.base.threads cimport run_tasks, threads_for
 from pyx.headers cimport fail
 from pyx.points.kd_tree cimport Node, Point, build_node, is_extreme, tree_depth
-
-
-cdef enum:
-    LOAD = -1  # the level before the root's
 
 
 cdef int expect_cloud(const Tensor *cloud, int64_t batches, const char *axes) noexcept nogil:
@@ -72,21 +67,18 @@ cdef void load_tree(const Call *call, const Forest *forest, int64_t batch) noexc
     tree[0] = Tree(points, nodes, count, tree_depth(count), has_extremes)
 
 
-cdef void grow_node(const Call *call, const Forest *forest, int level, int64_t task) noexcept nogil:
-    if level == LOAD:
+cdef int grow_node(const Call *call, const void *work, int64_t task, int _seat) noexcept nogil:
+    cdef const Forest *forest = <const Forest *>work
+    cdef Tree *tree = tree_of(call, forest, task >> forest.level)
+    if forest.level == 0:
         load_tree(call, forest, task)
-    elif level <= tree_of(call, forest, task >> level).depth:
-        build_node(tree_of(call, forest, task >> level), level, task % (<int64_t>1 << level))
+    if forest.level <= tree.depth:
+        build_node(tree, forest.level, task % (<int64_t>1 << forest.level))
+    return 0
 
 
-cdef void grow_forest(const Call *call, const Forest *forest) noexcept nogil:
-    cdef int64_t task, tasks
+cdef void grow_forest(const Call *call, Forest forest) noexcept nogil:
     cdef int level
-    for level in range(LOAD, forest.depth + 1):
-        tasks = forest.batches << max(level, 0)
-        if team_for(forest.threads) == 1 or tasks <= 1:
-            for task in range(tasks):
-                grow_node(call, forest, level, task)
-        else:
-            for task in prange(tasks, num_threads=forest.threads, schedule="static"):
-                grow_node(call, forest, level, task)
+    for level in range(forest.depth + 1):
+        forest.level = level
+        run_tasks(grow_node, call, &forest, forest.batches << level, forest.threads)

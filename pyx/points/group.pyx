@@ -3,11 +3,11 @@
 from libc.string cimport memcpy
 
 from gradops.capi cimport GRADOPS_OK
-from pyx.base.call cimport room_for
-from pyx.base.gather cimport Gather, plan_gather, run_gather
+from pyx.base.call cimport Call, Plan, room_for
+from pyx.base.gather cimport plan_gather, run_gather
 from pyx.base.planes cimport Planes, read_planes
 from pyx.base.tensor cimport Tensor
-from pyx.points.entries cimport NO_WEIGHTS, Interpolation, read_interpolation
+from pyx.points.entries cimport Interpolation, read_interpolation
 
 
 cdef enum:
@@ -31,10 +31,10 @@ cdef void as_planes(Tensor *features, Tensor *idx) noexcept nogil:
     features.ndim = idx.ndim
 
 
-cdef int plan_group(const Call *call, Plan *plan) noexcept nogil:
-    cdef Gather *gather = <Gather *>room_for(plan.room, sizeof(Gather))
+cdef public int plan_group(const Call *call, Plan *plan) noexcept nogil:
+    cdef Planes *planes = <Planes *>room_for(plan.room, sizeof(Planes))
     cdef Interpolation sizes
-    cdef int status = read_interpolation(&sizes, call, OUTPUT, FEATURES, IDX, NO_WEIGHTS)
+    cdef int status = read_interpolation(&sizes, call)
     if status:
         return status
     cdef Tensor operands[3]
@@ -43,9 +43,8 @@ cdef int plan_group(const Call *call, Plan *plan) noexcept nogil:
         add_last_axis(&operands[IDX])
         add_last_axis(&operands[OUTPUT])
     as_planes(&operands[FEATURES], &operands[IDX])
-    cdef Planes planes
-    read_planes(&planes, min(operands[IDX].ndim - 2, 3), operands, 3, OUTPUT)
-    gather[0] = plan_gather(&planes, operands[OUTPUT].count, sizes.threads)
+    read_planes(planes, min(operands[IDX].ndim - 2, 3), operands, 3, OUTPUT)
+    plan_gather(planes, sizes.threads)
     return GRADOPS_OK
 
 
@@ -54,5 +53,5 @@ cdef inline void add_last_axis(Tensor *tensor) noexcept nogil:
     tensor.ndim += 1
 
 
-cdef int run_group(const Call *call, const Plan *plan) noexcept nogil:
-    return run_gather(call, <const Gather *>plan.room)
+cdef public int run_group(const Call *call, const Plan *plan) noexcept nogil:
+    return run_gather(call, <const Planes *>plan.room)

@@ -9,10 +9,10 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_FLOAT64, GRADOPS_OK
-from pyx.base.borrow cimport borrow_rows, borrow_scratch
-from pyx.base.call cimport room_for
+from pyx.base.borrow cimport borrow_scratch
+from pyx.base.call cimport Call, Plan, room_for
 from pyx.base.copy cimport load_view, store_view
-from pyx.base.dtypes cimport real
+from pyx.base.dtypes cimport real_at
 from pyx.base.indices cimport check_indices
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
@@ -67,12 +67,6 @@ cdef void transpose(
     load_view(rows.kernels, &table, &features)
 
 
-cdef void add_products(double *totals, real[:, ::1] products) noexcept nogil:
-    cdef Py_ssize_t at
-    for at in range(products.shape[1]):
-        totals[at] += products[0, at]
-
-
 cdef void read_table(
     const Call *call, const InterpolatePlan *own, int64_t block, int64_t first, int64_t end,
     char *scratch, double *totals,
@@ -82,6 +76,7 @@ cdef void read_table(
     cdef const Kernels *kernels = rows.kernels
     cdef Entries entries
     cdef View values, packed
+    cdef int64_t at
     while first < end:
         entries = take_entries(call, &own.sizes, &rows, first, end, scratch, not totals)
         values = values_of(&call.tensors[own.sizes.values], &rows, first, entries.count)
@@ -93,10 +88,8 @@ cdef void read_table(
             continue
         load_view(kernels, &packed, &values)
         kernels.gather_dot(&entries)
-        if kernels.itemsize == 4:
-            add_products(totals, borrow_rows(<float *>entries.weights, 1, 3 * entries.count))
-        else:
-            add_products(totals, borrow_rows(<double *>entries.weights, 1, 3 * entries.count))
+        for at in range(3 * entries.count):
+            totals[at] += real_at(entries.weights, at, kernels.itemsize)
         totals += 3 * entries.count
 
 
@@ -146,7 +139,7 @@ cdef void run_stage(const Call *call, const InterpolatePlan *own, Stage stage) n
             run_task(call, own, stage, task, scratch[threadid()])
 
 
-cdef int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
+cdef public int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
     cdef const InterpolatePlan *own = <const InterpolatePlan *>plan.room
     cdef int status = check_indices(&call.tensors[own.sizes.idx], own.sizes.sources, call.threads)
     if status or not plan.workspace_bytes:
@@ -157,19 +150,17 @@ cdef int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
     return GRADOPS_OK
 
 
-cdef int plan_stages(const Call *call, Plan *plan, Stage stage) noexcept nogil:
+cdef public int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
     cdef InterpolatePlan *own = <InterpolatePlan *>room_for(plan.room, sizeof(InterpolatePlan))
     cdef Interpolation *sizes = &own.sizes
-    cdef const Tensor *result = &call.tensors[3]
-    cdef int status = (
-        read_interpolation(sizes, call, 0, 1, 2, 3) if stage == SUM_WEIGHTS
-        else read_interpolation(sizes, call, 3, 0, 1, 2)
-    )
+    cdef const Tensor *result = &call.tensors[call.count - 1]
+    cdef int status = read_interpolation(sizes, call)
     if status or not result.count:
         return status
     cdef const Kernels *kernels = kernels_for(
         result.dtype if result.dtype == GRADOPS_FLOAT64 else call.tensors[0].dtype
     )
+    cdef Stage stage = SUM_WEIGHTS if call.tensors[sizes.weights].is_written else INTERPOLATE
     cdef int64_t lanes = lanes_in_place(call, sizes, kernels)
     cdef bint copies = (
         not lanes or lanes == 1 and sizes.channels > FEW_CHANNELS and not is_thin(sizes)
@@ -187,11 +178,3 @@ cdef int plan_stages(const Call *call, Plan *plan, Stage stage) noexcept nogil:
         size if copies or call.reusable else 0
     )
     return GRADOPS_OK
-
-
-cdef int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
-    return plan_stages(call, plan, INTERPOLATE)
-
-
-cdef int plan_interpolate_weights(const Call *call, Plan *plan) noexcept nogil:
-    return plan_stages(call, plan, SUM_WEIGHTS)

@@ -1,19 +1,18 @@
 # Nearest neighbours and ball queries. A task searches one tree for a few targets.
 
-from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY, NAN, isnan, nextafter, sqrt
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from gradops.capi cimport (
     GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK, gradops_ball_desc,
 )
-from pyx.base.borrow cimport borrow_grid, borrow_rows, borrow_scratch
-from pyx.base.call cimport room_for
+from pyx.base.borrow cimport borrow_grid, borrow_rows
+from pyx.base.call cimport Call, Plan, room_for
 from pyx.base.copy cimport store_view
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
-from pyx.base.threads cimport team_for
+from pyx.base.threads cimport run_tasks
 from pyx.base.view cimport View, X, Y, scalar_view
 from pyx.headers cimport fail
 from pyx.points.forest cimport (
@@ -43,16 +42,16 @@ cdef struct SearchPlan:
     int64_t scratch_bytes
 
 
-cdef void search_piece(
-    const Call *call, const SearchPlan *own, int64_t task, uint8_t[::1] scratch
-) noexcept nogil:
+cdef int search_piece(const Call *call, const void *plan, int64_t task, int seat) noexcept nogil:
+    cdef const SearchPlan *own = <const SearchPlan *>plan
+    cdef char *scratch = <char *>tree_of(call, &own.forest, own.forest.batches)
     cdef int64_t batch = task // own.pieces, first = task % own.pieces * own.queries
     cdef int64_t query, slot, count = min(call.tensors[TARGET].shape[1] - first, own.queries)
     cdef double targets[QUERIES][3]
     load_points(targets[0], sizeof(targets[0]), &call.tensors[TARGET], batch, first, count)
     cdef Search search
     search.kernels, search.tree = kernels_for(GRADOPS_FLOAT64), tree_of(call, &own.forest, batch)
-    search.found, search.count = <Found *>&scratch[0], own.kept
+    search.found, search.count = <Found *>(scratch + seat * own.scratch_bytes), own.kept
     cdef View array = rows_of(&call.tensors[own.idx], batch, first, count)
     cdef int32_t[:, :, :, :] idx = borrow_grid(<int32_t *>NULL, &array)
     cdef double[:, ::1] distances = borrow_rows(
@@ -82,26 +81,13 @@ cdef void search_piece(
         rows.strides[Y], rows.strides[X] = distances.strides[0], sizeof(double)
         array = rows_of(&call.tensors[DISTANCE], batch, first, count)
         store_view(search.kernels, &array, &rows)
+    return 0
 
 
-cdef int run_search(const Call *call, const Plan *plan) noexcept nogil:
+cdef public int run_search(const Call *call, const Plan *plan) noexcept nogil:
     cdef const SearchPlan *own = <const SearchPlan *>plan.room
-    cdef int64_t task, tasks = own.forest.batches * own.pieces
-    cdef int threads = team_for(own.forest.threads)
-    cdef uint8_t[:, ::1] scratch = borrow_scratch(
-        <uint8_t *>tree_of(call, &own.forest, own.forest.batches), threads, own.scratch_bytes
-    )
-    grow_forest(call, &own.forest)
-    if threads == 1 or tasks <= 1:
-        for task in range(tasks):
-            search_piece(call, own, task, scratch[0])
-    elif tasks < threads:  # so that there is scratch only for each task
-        for task in prange(tasks, num_threads=threads, schedule="static"):
-            search_piece(call, own, task, scratch[task])
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="dynamic"):
-            search_piece(call, own, task, scratch[threadid()])
-    return GRADOPS_OK
+    grow_forest(call, own.forest)
+    return run_tasks(search_piece, call, own, own.forest.batches * own.pieces, own.forest.threads)
 
 
 cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) noexcept nogil:
@@ -140,11 +126,11 @@ cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) 
     return GRADOPS_OK
 
 
-cdef int plan_three_nn(const Call *call, Plan *plan) noexcept nogil:
+cdef public int plan_three_nn(const Call *call, Plan *plan) noexcept nogil:
     return plan_search(call, plan, False, 3)
 
 
-cdef int plan_knn(const Call *call, Plan *plan) noexcept nogil:
+cdef public int plan_knn(const Call *call, Plan *plan) noexcept nogil:
     return plan_search(call, plan, False, -1)
 
 
@@ -156,7 +142,7 @@ cdef double least_square(double radius) noexcept nogil:
     return square if sqrt(square) >= radius else nextafter(square, INFINITY)
 
 
-cdef int plan_ball_query(const Call *call, Plan *plan) noexcept nogil:
+cdef public int plan_ball_query(const Call *call, Plan *plan) noexcept nogil:
     cdef const gradops_ball_desc *ball = <const gradops_ball_desc *>call.parameters
     cdef SearchPlan *own = <SearchPlan *>plan.room
     if not ball.radius >= 0:

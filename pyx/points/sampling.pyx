@@ -4,19 +4,18 @@
 # point. A new sample changes only the nodes that it is nearer to than that, which soon are few.
 # Samples depend on each other, so once the trees are built a cloud is one task.
 
-from cython.parallel cimport prange
 from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK
-from pyx.base.borrow cimport borrow_grid, borrow_scratch
-from pyx.base.call cimport room_for
+from pyx.base.borrow cimport borrow_grid
+from pyx.base.call cimport Call, Plan, place_of, room_for
 from pyx.base.indices cimport check_indices, list_rows
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up, trailing_zeros
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
-from pyx.base.threads cimport team_for
-from pyx.base.view cimport View, X, Y, scalar_view, set_axis
+from pyx.base.threads cimport run_tasks
+from pyx.base.view cimport View, X, scalar_view, set_axis
 from pyx.headers cimport MOST_DISTANCES, Distances, Kernels, fail
 from pyx.points.forest cimport Forest, expect_cloud, grow_forest, load_points, plan_forest, tree_of
 from pyx.points.kd_tree cimport Tree, Twig, is_leaf, measure_gap, measure_twig, precedes, twig_at
@@ -116,12 +115,16 @@ cdef int64_t first_sample(const Call *call, const SamplingPlan *own, int64_t bat
     return first
 
 
-cdef void sample_cloud(
-    const Call *call, const SamplingPlan *own, int64_t batch, int32_t[:] idx, uint8_t[::1] memory
-) noexcept nogil:
+cdef int sample_cloud(const Call *call, const void *plan, int64_t batch, int _seat) noexcept nogil:
+    cdef const SamplingPlan *own = <const SamplingPlan *>plan
     cdef const Forest *forest = &own.forest
+    cdef const Tensor *samples = &call.tensors[call.count - 1]
+    cdef View view = scalar_view(samples.data + batch * samples.strides[0], GRADOPS_INT32)
+    set_axis(&view, X, samples.shape[1], samples.strides[1])
+    cdef int32_t[:] idx = borrow_grid(<int32_t *>NULL, &view)[0, 0, 0]
+    cdef char *memory = <char *>tree_of(call, forest, forest.batches) + batch * own.sampler_bytes
     cdef Sampler s
-    s.tree, s.farthest = tree_of(call, forest, batch), <Farthest *>&memory[0]
+    s.tree, s.farthest = tree_of(call, forest, batch), <Farthest *>memory
     s.nearest = <double *>(s.farthest + (<int64_t>2 << forest.depth))
     s.kernels = kernels_for(GRADOPS_FLOAT64)
     cdef int64_t number, axis
@@ -136,40 +139,25 @@ cdef void sample_cloud(
         idx[number] = s.farthest[1].index
         for axis in range(3):
             s.sample[axis] = s.farthest[1].x[axis * s.farthest[1].apart]
+    return 0
 
 
-cdef int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
+cdef public int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
     cdef const SamplingPlan *own = <const SamplingPlan *>plan.room
-    cdef const Forest *forest = &own.forest
-    cdef const Tensor *samples = &call.tensors[START + own.has_start]
     cdef int status = GRADOPS_OK
-    if own.has_start and samples.count:
+    if own.has_start and own.forest.batches:
         status = check_indices(&call.tensors[START], call.tensors[POINTS].shape[1], 1)
     if status:
         return status
-    cdef View view = scalar_view(samples.data, GRADOPS_INT32)
-    set_axis(&view, Y, samples.shape[0], samples.strides[0])
-    set_axis(&view, X, samples.shape[1], samples.strides[1])
-    cdef int32_t[:, :, :, :] idx = borrow_grid(<int32_t *>NULL, &view)
-    cdef uint8_t[:, ::1] memory = borrow_scratch(
-        <uint8_t *>tree_of(call, forest, forest.batches), forest.batches, own.sampler_bytes
-    )
-    cdef int64_t batch
-    grow_forest(call, forest)
-    if team_for(forest.threads) == 1 or forest.batches <= 1:
-        for batch in range(forest.batches):
-            sample_cloud(call, own, batch, idx[0, 0, batch], memory[batch])
-    else:
-        for batch in prange(forest.batches, num_threads=forest.threads, schedule="dynamic"):
-            sample_cloud(call, own, batch, idx[0, 0, batch], memory[batch])
-    return GRADOPS_OK
+    grow_forest(call, own.forest)
+    return run_tasks(sample_cloud, call, own, own.forest.batches, own.forest.threads)
 
 
-cdef int plan_samples(const Call *call, Plan *plan, bint has_start) noexcept nogil:
+cdef public int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
     cdef SamplingPlan *own = <SamplingPlan *>room_for(plan.room, sizeof(SamplingPlan))
     cdef const Tensor *points = &call.tensors[POINTS]
-    cdef const Tensor *idx = &call.tensors[START + has_start]
-    own.has_start = has_start
+    cdef const Tensor *idx = &call.tensors[call.count - 1]
+    own.has_start = place_of(call, "start") == START
     cdef int status = (
         expect_cloud(points, points.shape[0], "(B, M, 3)") or expect_axes(idx, 2, 2, "(B, count)")
     )
@@ -184,7 +172,7 @@ cdef int plan_samples(const Call *call, Plan *plan, bint has_start) noexcept nog
         )
     status = (
         expect_shape(idx, 2, shape) or expect_dtype(idx, GRADOPS_INT32)
-        or (expect_shape(&call.tensors[START], 1, shape) if has_start else 0)
+        or (expect_shape(&call.tensors[START], 1, shape) if own.has_start else 0)
         or plan_forest(&own.forest, call, POINTS, 1000.0 * idx.count)
     )
     if status:
@@ -194,11 +182,3 @@ cdef int plan_samples(const Call *call, Plan *plan, bint has_start) noexcept nog
     )
     plan.workspace_bytes = <double>own.forest.batches * (own.forest.tree_bytes + own.sampler_bytes)
     return GRADOPS_OK
-
-
-cdef int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
-    return plan_samples(call, plan, False)
-
-
-cdef int plan_sampling_from(const Call *call, Plan *plan) noexcept nogil:
-    return plan_samples(call, plan, True)

@@ -54,7 +54,9 @@ cdef void start_search(Search *s) noexcept nogil:
 cdef void sort_found(Search *s) noexcept nogil:
     cdef int64_t end
     cdef Found last
-    for end in range(s.count - 1 if s.count > FEW_FOUND else 0, 0, -1):
+    if s.count <= FEW_FOUND:  # so few are kept in order
+        return
+    for end in range(s.count - 1, 0, -1):
         last, s.found[end] = s.found[end], s.found[0]
         sift_down(s.found, end, last)
 

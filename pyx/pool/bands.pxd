@@ -2,16 +2,25 @@ from libc.stdint cimport int64_t, uint64_t
 
 from pyx.base.call cimport Call
 from pyx.base.numbers cimport KIB
+from pyx.base.planes cimport Planes
 from pyx.base.view cimport View
-from pyx.pool.lookup cimport Lookup
 
 
 cdef enum:
     MOST_TABLE_CELLS = 256 * KIB
 
+# The tensors of a call that scatters. A gather has them in reverse.
+cdef enum:
+    POOLED
+    INDEX
+    UNPOOLED
+
 # A unit is some channels of one batch, and a position is one index for each of them. A task owns a
 # band of a unit's unpooled cells.
 cdef struct Bands:
+    Planes planes
+    bint gathers
+    int64_t plane_cells  # that are unpooled
     int64_t channels, groups, units  # in a unit, the units in a batch, and all of them
     int64_t count, cells  # in a unit, and in a band
     int shift  # from a cell to its band
@@ -28,11 +37,9 @@ cdef struct Visit:
     int64_t z, y, x, length
 
 
-cdef extern Bands cut_bands(const Lookup *, bint any_strides) noexcept nogil
-cdef extern void take_unit(
-    View *views, const Call *, const Lookup *, const Bands *, int64_t unit
-) noexcept nogil
-cdef extern bint sort_positions(const Call *, const Lookup *, const Bands *) noexcept nogil
+cdef extern void cut_bands(Bands *, bint any_strides) noexcept nogil
+cdef extern void take_unit(View *views, const Call *, const Bands *, int64_t unit) noexcept nogil
+cdef extern bint sort_positions(const Call *, const Bands *) noexcept nogil
 cdef extern Visit start_visit(
     const char *workspace, const Bands *, int64_t task, const View *indices
 ) noexcept nogil

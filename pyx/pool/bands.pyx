@@ -4,7 +4,6 @@
 # bands that they name, so that no band reads them all. Real indices name only a band or two for a
 # long while, so they are sorted a chunk at a time. Scattered ones are sorted singly.
 
-from cython.parallel cimport prange
 from libc.stdint cimport int32_t
 from libc.string cimport memset
 
@@ -15,10 +14,9 @@ from pyx.base.numbers cimport (
     LINE, ceil_div, claim, clip, count_ones, even_step, leading_zeros, log2_of, part_start,
     round_up, trailing_zeros,
 )
-from pyx.base.planes cimport order_for_loops
-from pyx.base.threads cimport team_for
+from pyx.base.planes cimport order_for_loops, take_batch
+from pyx.base.threads cimport run_tasks
 from pyx.base.view cimport CHANNEL, X, Y, Z, cells_of, crop
-from pyx.pool.lookup cimport INDEX, UNPOOLED, take_batch
 
 
 cdef enum:
@@ -36,41 +34,39 @@ cdef struct Reach:
 
 cdef struct Sorter:
     const Bands *bands
-    uint64_t cells
     int64_t *items  # NULL while they are only counted
 
 
-cdef Bands cut_bands(const Lookup *lookup, bint any_strides) noexcept nogil:
+cdef void cut_bands(Bands *b, bint any_strides) noexcept nogil:
     """For any strides, the size is a bound: an item for each index, and a little for the rest."""
-    cdef const View *unpooled = &lookup.planes.views[lookup.unpooled]
-    cdef const View *indices = &lookup.planes.views[INDEX]
+    cdef const View *unpooled = &b.planes.views[POOLED if b.gathers else UNPOOLED]
+    cdef const View *indices = &b.planes.views[INDEX]
     cdef int64_t most = UNIT_CHANNELS
-    cdef int64_t planes = lookup.planes.batches * unpooled.shape[CHANNEL]
-    cdef Bands b
-    if lookup.planes.channels_first:
-        most = clip(unpooled.shape[CHANNEL] // lookup.threads, 1, UNIT_CELLS // lookup.cells)
-    elif lookup.planes.batches >= lookup.threads:
-        if unpooled.shape[CHANNEL] <= MOST_TABLE_CELLS // lookup.cells:
+    cdef int64_t planes = b.planes.batches * unpooled.shape[CHANNEL]
+    if b.planes.channels_first:
+        most = clip(unpooled.shape[CHANNEL] // b.planes.threads, 1, UNIT_CELLS // b.plane_cells)
+    elif b.planes.batches >= b.planes.threads:
+        if unpooled.shape[CHANNEL] <= MOST_TABLE_CELLS // b.plane_cells:
             most = unpooled.shape[CHANNEL]
     b.channels = even_step(unpooled.shape[CHANNEL], most)
     b.groups = ceil_div(unpooled.shape[CHANNEL], b.channels)
-    b.units, b.positions = lookup.planes.batches * b.groups, cells_of(indices)
-    b.count, b.cells, b.size = 1, lookup.cells, 0
+    b.units, b.positions = b.planes.batches * b.groups, cells_of(indices)
+    b.count, b.cells, b.size = 1, b.plane_cells, 0
     if <double>planes * b.positions > 2.0 ** 52:  # broadcast indices; nothing has room for them
         b.size = <int64_t>1 << 53
-        return b
-    if b.channels * lookup.cells > (
-        MOST_TABLE_CELLS if b.units >= lookup.threads else 2 * BAND_CELLS
+        return
+    if b.channels * b.plane_cells > (
+        MOST_TABLE_CELLS if b.units >= b.planes.threads else 2 * BAND_CELLS
     ):
         # A window spans a few rows or slices, and should mostly lie in one band.
         most = unpooled.shape[X] * (unpooled.shape[Y] if unpooled.shape[Z] > 1 else 1)
-        most = 4 * most if most < lookup.cells else 1
+        most = 4 * most if most < b.plane_cells else 1
         b.shift = min(
             log2_of(max(most, BAND_CELLS // b.channels)),
             log2_of(MOST_TABLE_CELLS // b.channels + 1) - 1,
         )
-        b.cells = min(<int64_t>1 << b.shift, lookup.cells)
-        b.count = ceil_div(lookup.cells, b.cells)
+        b.cells = min(<int64_t>1 << b.shift, b.plane_cells)
+        b.count = ceil_div(b.plane_cells, b.cells)
     if b.count > 1:
         b.chunk = CHUNK_INDICES // b.channels
         b.chunks = ceil_div(b.positions, b.chunk)
@@ -79,17 +75,16 @@ cdef Bands cut_bands(const Lookup *lookup, bint any_strides) noexcept nogil:
         b.reaches_at = claim(&b.size, b.units * b.chunks * sizeof(Reach))
         b.ends_at = claim(&b.size, b.units * b.pieces * round_up(b.count * sizeof(int64_t), LINE))
         b.items_at = claim(&b.size, b.most_items * sizeof(int64_t))
-    if any_strides and min(planes, <int64_t>UNIT_CHANNELS) * lookup.cells > 2 * BAND_CELLS:
-        b.size = round_up(9 * planes * b.positions + planes * lookup.cells // 8, LINE) + 64 * KIB
-    return b
+    if any_strides and min(planes, <int64_t>UNIT_CHANNELS) * b.plane_cells > 2 * BAND_CELLS:
+        b.size = round_up(9 * planes * b.positions + planes * b.plane_cells // 8, LINE) + 64 * KIB
 
 
-cdef void take_unit(
-    View *views, const Call *call, const Lookup *lookup, const Bands *bands, int64_t unit
-) noexcept nogil:
+cdef void take_unit(View *views, const Call *call, const Bands *bands, int64_t unit) noexcept nogil:
     """Merges the spatial axes of the pooled view and the indices, and of the unpooled view."""
     cdef int64_t first = unit % bands.groups * bands.channels
-    take_batch(views, call, lookup, unit // bands.groups)
+    take_batch(views, &bands.planes, call.tensors, unit // bands.groups)
+    if bands.gathers:
+        views[POOLED], views[UNPOOLED] = views[UNPOOLED], views[POOLED]
     cdef int64_t count = min(bands.channels, views[INDEX].shape[CHANNEL] - first)
     cdef int operand
     for operand in range(3):
@@ -190,7 +185,7 @@ cdef bint sort_singly(
             count = 0
             for channel in range(indices.shape[0]):
                 cell = <uint64_t><int64_t>indices[channel, visit.z, visit.y, visit.x + at]
-                if cell >= sorter.cells:
+                if cell >= <uint64_t>sorter.bands.plane_cells:
                     return True
                 named[count], other = cell >> sorter.bands.shift, 0
                 while named[other] != named[count]:
@@ -226,15 +221,14 @@ cdef bint sort_chunks(
     return False
 
 
-cdef bint sort_piece(
-    const Call *call, const Lookup *lookup, const Sorter *sorter, int64_t task
-) noexcept nogil:
+cdef int sort_piece(const Call *call, const void *work, int64_t task, int _seat) noexcept nogil:
+    cdef const Sorter *sorter = <const Sorter *>work
     cdef const Bands *bands = sorter.bands
     cdef int64_t unit = task // bands.pieces, piece = task % bands.pieces
     cdef int64_t *ends = ends_of(call.workspace, bands, unit, piece)
     cdef Reach *reaches = <Reach *>(call.workspace + bands.reaches_at) + unit * bands.chunks
     cdef View views[3]
-    take_unit(views, call, lookup, bands, unit)
+    take_unit(views, call, bands, unit)
     if not sorter.items:
         memset(ends, 0, bands.count * sizeof(int64_t))
     if views[INDEX].dtype == GRADOPS_INT32:
@@ -242,23 +236,12 @@ cdef bint sort_piece(
     return sort_chunks(sorter, <int64_t *>NULL, &views[INDEX], reaches, ends, piece)
 
 
-cdef bint sort_pieces(const Call *call, const Lookup *lookup, const Sorter *sorter) noexcept nogil:
-    cdef int64_t task, bad = 0, tasks = sorter.bands.units * sorter.bands.pieces
-    if team_for(lookup.threads) == 1:
-        for task in range(tasks):
-            bad += sort_piece(call, lookup, sorter, task)
-    else:
-        for task in prange(tasks, num_threads=lookup.threads, schedule="static"):
-            bad += sort_piece(call, lookup, sorter, task)
-    return bad > 0
-
-
-cdef bint sort_positions(const Call *call, const Lookup *lookup, const Bands *bands) noexcept nogil:
+cdef bint sort_positions(const Call *call, const Bands *bands) noexcept nogil:
     """A counting sort, if there are bands. True if it met a bad index."""
-    cdef Sorter sorter = Sorter(bands, lookup.cells, NULL)
+    cdef Sorter sorter = Sorter(bands, NULL)
     if bands.count == 1:
         return False
-    if sort_pieces(call, lookup, &sorter):
+    if run_tasks(sort_piece, call, &sorter, bands.units * bands.pieces, bands.planes.threads):
         return True
     cdef int64_t unit, band, piece, total = 0
     cdef int64_t *ends
@@ -268,4 +251,4 @@ cdef bint sort_positions(const Call *call, const Lookup *lookup, const Bands *ba
                 ends = ends_of(call.workspace, bands, unit, piece)
                 ends[band], total = total, total + ends[band]
     sorter.items = <int64_t *>(call.workspace + bands.items_at)
-    return sort_pieces(call, lookup, &sorter)
+    return run_tasks(sort_piece, call, &sorter, bands.units * bands.pieces, bands.planes.threads)

@@ -37,7 +37,9 @@ cdef int size_axis(PoolAxis *axis, bint ceil_mode, int given) noexcept nogil:
         axis.stride = 1
     if axis.kernel == 1:
         axis.dilation = 1
-    for window in range(min(axis.out, axis.padding) if axis.dilation > axis.size else 0):
+    if axis.dilation <= axis.size:
+        return GRADOPS_OK
+    for window in range(min(axis.out, axis.padding)):
         if taps_inside(axis, window).count <= 0:
             return fail(
                 GRADOPS_ERROR_VALUE,
@@ -70,6 +72,8 @@ cdef int read_axes(
                 desc.dilation[given], desc.padding[given], 0,
             )
             status = status or size_axis(&axes[axis], desc.ceil_mode, given)
-    for axis in range(0 if status else input.ndim):
+    if status:
+        return status
+    for axis in range(input.ndim):
         shape[axis] = input.shape[axis] if axis < leading else axes[X + 1 + axis - input.ndim].out
-    return status
+    return GRADOPS_OK

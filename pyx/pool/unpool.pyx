@@ -17,20 +17,22 @@ from gradops.capi cimport (
 )
 from pyx.base.borrow cimport borrow_grid, borrow_rows
 from pyx.base.boxes cimport box_from, pack_box
-from pyx.base.call cimport room_for
+from pyx.base.call cimport Call, LookupParameters, Plan, room_for
 from pyx.base.copy cimport clear_view, load_view, store_view
 from pyx.base.dtypes cimport Bfloat, Bits128, Half, index, is_complex, itemsize_of, widen
-from pyx.base.gather cimport Gather, plan_gather, run_gather
+from pyx.base.gather cimport plan_gather, run_gather
 from pyx.base.indices cimport Cells, cell_offset, cells_in, check_early, check_indices
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport KIB, LINE, is_rare, prefetch, prefetch_far, round_up
-from pyx.base.threads cimport team_for
+from pyx.base.planes cimport expect_planes, read_planes
+from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape
+from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport CHANNEL, View, X, cells_of, part_of, scalar_view
 from pyx.headers cimport fail
 from pyx.pool.bands cimport (
-    MOST_TABLE_CELLS, Bands, Visit, cut_bands, next_run, sort_positions, start_visit, take_unit,
+    INDEX, MOST_TABLE_CELLS, POOLED, UNPOOLED, Bands, Visit, cut_bands, next_run, sort_positions,
+    start_visit, take_unit,
 )
-from pyx.pool.lookup cimport INDEX, POOLED, UNPOOLED, Lookup, LookupParameters, read_lookup
 
 
 ctypedef fused pooled_value:
@@ -63,10 +65,8 @@ cdef enum:
     BYTES_AHEAD = 16 * KIB
 
 cdef struct UnpoolPlan:
-    Lookup lookup
     Action action
     Bands bands
-    Gather gather
     int64_t table_size  # of a thread
 
 # A task's cells, and a table with a word for each: its count, its sum or its last value.
@@ -244,13 +244,13 @@ cdef int run_band(
     const Call *call, const UnpoolPlan *own, Action action, int64_t task, double[::1] table
 ) noexcept nogil:
     cdef View views[3]
-    take_unit(views, call, &own.lookup, &own.bands, task // own.bands.count)
+    take_unit(views, call, &own.bands, task // own.bands.count)
     cdef View pooled = views[POOLED], unpooled = views[UNPOOLED]
     cdef Visit visit = start_visit(call.workspace, &own.bands, task, &views[INDEX])
     cdef int64_t channels = unpooled.shape[CHANNEL]
     cdef int64_t first = task % own.bands.count * own.bands.cells
-    cdef int64_t count = min(own.bands.cells, own.lookup.cells - first)
-    cdef bint is_planar = own.lookup.planes.channels_first
+    cdef int64_t count = min(own.bands.cells, own.bands.plane_cells - first)
+    cdef bint is_planar = own.bands.planes.channels_first
     cdef bint counts = pooled.dtype == GRADOPS_FLOAT32 and own.bands.positions > FEW_TERMS
     cdef Band band = Band(
         first, count, action, is_planar, counts, cells_in(&unpooled), unpooled.data,
@@ -280,7 +280,7 @@ cdef int run_band(
 
 
 cdef int run_bands(const Call *call, const UnpoolPlan *own, Action action) noexcept nogil:
-    cdef int threads = team_for(own.lookup.threads)
+    cdef int threads = team_for(own.bands.planes.threads)
     cdef int64_t task, met = 0, tasks = own.bands.units * own.bands.count
     cdef double[:, ::1] tables = borrow_rows(
         <double *>(call.workspace + own.bands.size), threads, own.table_size
@@ -297,57 +297,76 @@ cdef int run_bands(const Call *call, const UnpoolPlan *own, Action action) noexc
 cdef bint follow_all(const Call *call, const UnpoolPlan *own) noexcept nogil:
     """True if it met a bad index."""
     return own.action != NOTHING and (
-        sort_positions(call, &own.lookup, &own.bands) or run_bands(call, own, own.action) != 0
+        sort_positions(call, &own.bands) or run_bands(call, own, own.action) != 0
     )
 
 
-cdef int run_unpool(const Call *call, const Plan *plan) noexcept nogil:
+cdef public int run_unpool(const Call *call, const Plan *plan) noexcept nogil:
     cdef const UnpoolPlan *own = <const UnpoolPlan *>plan.room
-    cdef int status = check_early(call, &call.tensors[INDEX], own.lookup.cells)
+    cdef int status = check_early(call, &call.tensors[INDEX], own.bands.plane_cells)
     if status or not follow_all(call, own):
         return status
-    return check_indices(&call.tensors[INDEX], own.lookup.cells, call.threads)
+    return check_indices(&call.tensors[INDEX], own.bands.plane_cells, call.threads)
 
 
-cdef int run_unpool_backward(const Call *call, const Plan *plan) noexcept nogil:
+cdef public int run_unpool_backward(const Call *call, const Plan *plan) noexcept nogil:
     cdef const UnpoolPlan *own = <const UnpoolPlan *>plan.room
-    cdef int status = run_gather(call, &own.gather)
+    cdef int status = run_gather(call, &own.bands.planes)
     if not status:
         follow_all(call, own)
     return status
 
 
-cdef int plan_action(const Call *call, Plan *plan, Action action, bint gathers) noexcept nogil:
-    cdef UnpoolPlan *own = <UnpoolPlan *>room_for(plan.room, sizeof(UnpoolPlan))
-    cdef Lookup *lookup = &own.lookup
-    cdef int status = read_lookup(lookup, call, gathers)
+cdef int read_lookup(Bands *bands, const Call *call, bint gathers) noexcept nogil:
+    """Checks a pooled tensor, its indices, and the unpooled tensor whose cells they name."""
+    cdef int64_t spatial_dims = (<const LookupParameters *>call.parameters).spatial_dims
+    cdef int axis, lead = UNPOOLED if gathers else POOLED
+    cdef const Tensor *pooled = &call.tensors[lead]
+    cdef const Tensor *indices = &call.tensors[INDEX]
+    cdef const Tensor *unpooled = &call.tensors[UNPOOLED - lead]
+    cdef int status = expect_planes(indices, spatial_dims) or expect_planes(unpooled, spatial_dims)
     if status:
         return status
-    if gathers:
-        own.gather = plan_gather(&lookup.planes, call.tensors[INDEX].count, lookup.threads)
-    cdef int64_t count = call.tensors[lookup.unpooled].count
-    own.action = action if count and (call.tensors[INDEX].count or not gathers) else NOTHING
-    if own.action == NOTHING:
-        return GRADOPS_OK
-    own.bands = cut_bands(lookup, call.reusable)
-    count = min(count, <int64_t>MOST_TABLE_CELLS) if call.reusable else (
-        own.bands.channels * own.bands.cells
+    cdef Tensor expected = indices[0]
+    for axis in range(1, spatial_dims + 1):
+        expected.shape[indices.ndim - axis] = unpooled.shape[unpooled.ndim - axis]
+    status = (
+        expect_shape(pooled, indices.ndim, indices.shape) or expect_dtype(pooled, unpooled.dtype)
+        or expect_shape(unpooled, indices.ndim, expected.shape)
     )
-    own.table_size = 0 if action == STORE else round_up(count, LINE // sizeof(double))
-    plan.workspace_bytes = own.bands.size + <double>lookup.threads * own.table_size * sizeof(double)
+    if status:
+        return status
+    read_planes(&bands.planes, <int>spatial_dims, call.tensors, 3, lead)
+    bands.gathers, bands.plane_cells = gathers, cells_of(&bands.planes.views[UNPOOLED - lead])
+    plan_gather(&bands.planes, threads_for(call.threads, 3.0 * pooled.count + 0.5 * unpooled.count))
     return GRADOPS_OK
 
 
-cdef int plan_pool_backward(const Call *call, Plan *plan) noexcept nogil:
+cdef int plan_action(const Call *call, Plan *plan, Action action, bint gathers) noexcept nogil:
+    cdef UnpoolPlan *own = <UnpoolPlan *>room_for(plan.room, sizeof(UnpoolPlan))
+    cdef Bands *bands = &own.bands
+    cdef int status = read_lookup(bands, call, gathers)
+    cdef int64_t count = call.tensors[POOLED if gathers else UNPOOLED].count
+    own.action = action if count and (call.tensors[INDEX].count or not gathers) else NOTHING
+    if status or own.action == NOTHING:
+        return status
+    cut_bands(bands, call.reusable)
+    count = min(count, <int64_t>MOST_TABLE_CELLS) if call.reusable else bands.channels * bands.cells
+    own.table_size = 0 if action == STORE else round_up(count, LINE // sizeof(double))
+    plan.workspace_bytes = bands.size + 8.0 * bands.planes.threads * own.table_size
+    return GRADOPS_OK
+
+
+cdef public int plan_pool_backward(const Call *call, Plan *plan) noexcept nogil:
     cdef bint is_real = call.tensors[POOLED].dtype in (GRADOPS_FLOAT32, GRADOPS_FLOAT64)
     return plan_action(call, plan, ADD_IN_PLACE if is_real and not call.accumulate else ADD, False)
 
 
-cdef int plan_unpool(const Call *call, Plan *plan) noexcept nogil:
+cdef public int plan_unpool(const Call *call, Plan *plan) noexcept nogil:
     return plan_action(call, plan, STORE, False)
 
 
-cdef int plan_unpool_backward(const Call *call, Plan *plan) noexcept nogil:
+cdef public int plan_unpool_backward(const Call *call, Plan *plan) noexcept nogil:
     cdef int64_t duplicates = (<const LookupParameters *>call.parameters).duplicates
     if duplicates not in (GRADOPS_DUPLICATES_ALL, GRADOPS_DUPLICATES_LAST):
         return fail(

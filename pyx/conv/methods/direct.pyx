@@ -1,258 +1,207 @@
-# The direct algorithm: a correlation as a matrix product of (row, i) by column, summed over
-# (term, j). For each chunk of terms it packs the filter into panels of columns, loads the source
-# into a patch or reads it where it lies, and multiplies through two tables of offsets.
+# The product: a correlation as a matrix product, whose rows are (row, i) and whose terms (term, j).
 #
-# Groups with few columns would leave lanes empty. There the lanes hold groups instead, which
-# covers depthwise layers of any kernel size, stride, dilation and rank.
+# For each chunk, the filter is packed into panels, and the source is copied into a patch or read
+# where it lies. The kernel finds a source element at a row's offset plus a term's, from two tables.
+# So stride, dilation and rank cost it nothing, and no element is copied once for each tap.
 #
-# direct_plan.pyx chooses the sizes.
+# direct_plan.pyx chooses the sizes. lanewise.pyx uses the same panels, patch and tables.
 
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memset
 
-from pyx.base.boxes cimport pack_box, volume
-from pyx.base.numbers cimport KIB, ceil_div, even_step, magnitude
-from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, scalar_view
-from pyx.conv.finish cimport store_addends
-from pyx.conv.method cimport take_block, take_chunk
-from pyx.conv.patch cimport (
-    Windows, lies_inside, load_in_blocks, load_patch, source_span, windows_of,
-)
+from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, pack_box, tiling_of, volume
+from pyx.base.numbers cimport ceil_div, magnitude
+from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, count_of, crop, scalar_view
+from pyx.conv.finish cimport epilogue_in_place, part_of_epilogue
+from pyx.conv.method cimport chunk_of, state_in, take_block
+from pyx.conv.packing cimport packed_panels, panels_for
+from pyx.conv.patch cimport keep_inside, lies_inside, load_in_blocks, load_patch, source_span
 from pyx.conv.product cimport (
-    Lookahead, count_strips, fill_offsets, look_ahead_to, look_ahead_to_panels, multiply, new_strip,
-    pace_lookahead, reset_lookahead,
+    MOST_LINES, Lookahead, count_strips, fill_offsets, has_whole_vectors, look_ahead_to,
+    look_ahead_to_panels, multiply, new_strip, pace_lookahead, repeat_evenly,
 )
 from pyx.conv.sparse cimport multiply_sparse
-from pyx.headers cimport Kernels, Strip
+from pyx.headers cimport Epilogue
+
+
+# A chunk's source as a matrix. An element lies at a cell of `rows` plus an offset of `terms`.
+cdef struct Matrix:
+    View rows, terms
 
 
 cdef void pack_direct(
     const Job *job, const Correlation *chunk, char *panels, char *_scratch
 ) noexcept nogil:
-    """Panels are [term][lane]. Lanewise, there is one for each column."""
+    """A panel is [term][lane]. Lanewise, each column has a panel of its own."""
     cdef const Direct *own = <const Direct *>job.layout.room
     cdef View packed = scalar_view(panels, chunk.kernels.dtype)
     pack_box(&packed, chunk.filter.shape, TERM, own.term_stride)
-    packed.strides[COLUMN] = own.panel_stride
-    load_in_blocks(
-        chunk.kernels, &packed, &chunk.filter, GROUP if own.lanewise else COLUMN, own.panel_lanes
-    )
+    packed.strides[COLUMN] = job.layout.filter.panel_stride
+    load_in_blocks(chunk.kernels, &packed, &chunk.filter, own.lane_axis, own.panel_lanes)
 
 
-cdef void pack_filter(
-    const Job *job, const Correlation *chunk, char *panels, DirectState *state
-) noexcept nogil:
-    cdef const Direct *own = <const Direct *>job.layout.room
-    cdef int lane_axis = GROUP if own.lanewise else COLUMN
-    if chunk.filter.shape[lane_axis] % chunk.kernels.lanes and (
-        own.keeps_filter or not state.panels_used
-    ):
-        memset(panels, 0, own.panels_size)  # subnormal litter in spare lanes would be slow
-        state.panels_used = True
-    pack_direct(job, chunk, panels, NULL)
-
-
-cdef bint reads_in_place(const Direct *own, const Correlation *chunk) noexcept nogil:
-    """Whether the source is as good as a patch: it has no border, and the same axis innermost."""
+cdef bint reads_source_in_place(const Direct *own, const Correlation *chunk) noexcept nogil:
+    """The source is as good as a patch if it needs no border and has the same innermost axis."""
     cdef const View *source = &chunk.source
     cdef int64_t itemsize = chunk.kernels.itemsize
-    cdef Windows windows = windows_of(chunk)
-    if source.dtype != chunk.kernels.dtype or not lies_inside(source, &windows):
+    if source.dtype != chunk.kernels.dtype or not lies_inside(chunk):
         return False
-    if own.lanewise:
-        return source.strides[GROUP] == itemsize and source.shape[GROUP] % chunk.kernels.lanes == 0
+    if own.lane_axis == GROUP:
+        return has_whole_vectors(chunk.kernels, source, GROUP)
     if own.patch.view.strides[TERM] == itemsize:
         return magnitude(source.strides[TERM]) <= itemsize
     return own.patch.axes[X].cell_step <= 3 * itemsize // max(magnitude(source.strides[X]), 1)
 
 
-cdef inline bint has_whole_vectors(const Job *job, const View *view) noexcept nogil:
-    cdef const Kernels *kernels = job.whole.kernels
-    return (
-        view.dtype == kernels.dtype and view.strides[COLUMN] == kernels.itemsize
-        and view.shape[COLUMN] % kernels.lanes == 0
-        and not (<const Direct *>job.layout.room).lanewise
-    )
-
-
-cdef bint sums_in_place(const Job *job) noexcept nogil:
-    """Whether the result is as good as a buffer: channels-last, with rows that are too short to
-    crowd a few sets of the cache, and summed in one go."""
-    return has_whole_vectors(job, &job.whole.result) and (
-        job.whole.result.shape[COLUMN] * job.whole.kernels.itemsize <= 2 * KIB
-        and job.layout.reduction.slabs == 1 and job.layout.reduction.chunks <= job.layout.span
-    )
-
-
-cdef void list_offsets(
-    Listed *listed, char *table, const int64_t *sizes, const int64_t *strides
-) noexcept nogil:
-    if memcmp(listed.sizes, sizes, sizeof(listed.sizes)) or memcmp(
-        listed.strides, strides, sizeof(listed.strides)
-    ):
-        memcpy(listed.sizes, sizes, sizeof(listed.sizes))
-        memcpy(listed.strides, strides, sizeof(listed.strides))
-        fill_offsets(<int64_t *>table, sizes, strides)
-
-
-cdef char *prepare_source(
-    const Direct *own, const Correlation *chunk, char *scratch
-) noexcept nogil:
-    """Fills both tables of offsets, and returns what they are offsets into."""
-    cdef DirectState *state = <DirectState *>scratch
-    cdef View source = chunk.source
-    cdef Windows windows = windows_of(chunk)
-    cdef bint in_place = reads_in_place(own, chunk)
-    if not in_place:
-        source = own.patch.view
-        source.data = scratch + own.patch_at
-        load_patch(chunk.kernels, &own.patch, &state.patch, source.data, &chunk.source, &windows)
-
-    cdef View rows = source, terms = source
+cdef Matrix load_source(const Direct *own, const Correlation *chunk, char *scratch) noexcept nogil:
+    cdef Matrix m = Matrix(chunk.source, chunk.source)
     cdef int axis
+    if reads_source_in_place(own, chunk):
+        for axis in range(Z, X + 1):
+            m.rows.data += chunk.origin[axis] * chunk.source.strides[axis]
+            m.rows.strides[axis] *= chunk.result_step[axis] if chunk.result.shape[axis] > 1 else 0
+            m.terms.strides[axis] *= chunk.filter_step[axis] if chunk.filter.shape[axis] > 1 else 0
+        return m
+    m.rows = m.terms = own.patch.view
+    m.rows.data = scratch + own.patch_at
+    load_patch(&own.patch, &(<DirectState *>state_in(scratch)).patch, m.rows.data, chunk)
     for axis in range(Z, X + 1):
-        if in_place:
-            rows.strides[axis] *= chunk.result_step[axis] if chunk.result.shape[axis] > 1 else 0
-            terms.strides[axis] *= chunk.filter_step[axis] if chunk.filter.shape[axis] > 1 else 0
-            source.data += chunk.origin[axis] * source.strides[axis]
-        else:
-            rows.strides[axis] *= own.patch.axes[axis].result_pitch
-            terms.strides[axis] *= own.patch.axes[axis].filter_pitch
-    list_offsets(&state.listed_rows, scratch + own.rows_at, chunk.result.shape, rows.strides)
-    list_offsets(&state.listed_terms, scratch + own.terms_at, chunk.filter.shape, terms.strides)
-    return source.data
+        m.rows.strides[axis] *= own.patch.axes[axis].result_pitch
+        m.terms.strides[axis] *= own.patch.axes[axis].filter_pitch
+    return m
 
 
-cdef void look_ahead(
-    Lookahead *ahead, const Job *job, const Block *block, int64_t number, bint with_filter
-) noexcept nogil:
-    cdef Correlation chunk
-    take_chunk(&chunk, job, block, number)
-    cdef Windows windows = windows_of(&chunk)
-    cdef View span = source_span(&chunk.source, &windows)
-    look_ahead_to(&ahead.operands[0], &span)
-    if block.packed:
-        look_ahead_to_panels(
-            &ahead.operands[1], job, block, block.packed + number * job.layout.panel_bytes,
-            job.layout.panel_bytes,
-        )
-    elif with_filter:
-        look_ahead_to(&ahead.operands[1], &chunk.filter)
-
-
-cdef void look_ahead_to_next_task(
-    Lookahead *ahead, const Job *job, int64_t number, int64_t first, int64_t end, bint with_filter
-) noexcept nogil:
-    """That is the same slab of the next block, or else the next slab of the first."""
-    cdef Block block
-    cdef bint wraps = number + 1 == job.layout.reduction.blocks
-    if not wraps or end < job.layout.reduction.chunks:
-        take_block(&block, job, 0 if wraps else number + 1)
-        look_ahead(ahead, job, &block, end if wraps else first, with_filter)
-
-
-cdef void multiply_lanewise(
-    const Direct *own, const Correlation *chunk, const Strip *product
-) noexcept nogil:
-    """One product for each vector of groups and column, in passes that fit the first cache."""
-    cdef const Kernels *kernels = chunk.kernels
-    cdef int64_t vector, vectors = ceil_div(chunk.filter.shape[GROUP], kernels.lanes)
-    cdef int64_t column, offset, done = 0, step = even_step(product.term_count, own.pass_terms)
-    cdef Strip one = product[0]
-    one.vectors = 1
-    while done < product.term_count:
-        one.terms, one.term_count = product.terms + done, min(step, product.term_count - done)
-        one.overwrite = product.overwrite and not done
-        for vector in range(vectors):
-            offset = vector * kernels.lanes * kernels.itemsize
-            one.source = product.source + offset
-            for column in range(chunk.filter.shape[COLUMN]):
-                one.filter = (
-                    product.filter + column * product.panel_stride + done * product.term_stride
-                    + offset
-                )
-                one.sums = product.sums + column * own.panel_lanes * kernels.itemsize + offset
-                multiply(kernels, True, &one, NULL)
-        done += step
-
-
-cdef void sum_direct(
-    const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
-) noexcept nogil:
+cdef Strip strip_of(const Job *job, const Block *block, char *sums, char *scratch) noexcept nogil:
+    """Returns the product of a block, with all that its chunks have in common."""
     cdef const Direct *own = <const Direct *>job.layout.room
-    cdef const Kernels *kernels = job.whole.kernels
-    cdef DirectState *state = <DirectState *>scratch
-    cdef Lookahead *ahead = <Lookahead *>(scratch + own.ahead_at)
-    cdef bint packs = not block.packed and state.kept_filter != block.filter_number + 1
-    cdef char *panels = scratch + own.panels_at
-    if not state.started:
-        reset_lookahead(ahead)
-        state.started = True
-
     cdef Strip product = new_strip()
     product.rows = <int64_t *>(scratch + own.rows_at)
     product.terms = <int64_t *>(scratch + own.terms_at)
     product.row_count = volume(block.part.result.shape, ROW)
-    product.vectors = ceil_div(block.part.result.shape[COLUMN], kernels.lanes)
-    product.term_stride, product.panel_stride = own.term_stride, own.panel_stride
+    product.vectors = ceil_div(block.part.result.shape[own.lane_axis], job.whole.kernels.lanes)
+    product.term_stride, product.panel_stride = own.term_stride, job.layout.filter.panel_stride
     product.sums, product.sums_stride = sums, own.sums_stride
     product.unsigned_zeros = own.skips_zeros
-    cdef const View *result = &block.part.result
-    cdef const View *addend = &block.part.addend
-    cdef const char *bias = NULL
-    cdef bint adds = False
-    if sums_in_place(job):
-        product.sums, product.targets = result.data, <int64_t *>(scratch + own.targets_at)
-        list_offsets(&state.listed_targets, scratch + own.targets_at, result.shape, result.strides)
-        adds = block.part.adds
-        if adds and addend.data != result.data:
-            if addend.strides[COLUMN] == kernels.itemsize:
-                bias, adds = addend.data, block.part.accumulates
-            else:
-                store_addends(&block.part)
-    if packs and product.row_count <= kernels.tile_rows and cells_of(&job.whole.filter) == 1:
-        if has_whole_vectors(job, &job.whole.filter):  # each is used once, so packing is a waste
-            packs, panels = False, NULL
-            product.term_stride = job.whole.filter.strides[TERM]
-            product.panel_stride = own.term_stride
+    return product
 
-    cdef Correlation chunk
+
+cdef void give_source(
+    Strip *product, const Job *job, const Correlation *chunk, char *scratch
+) noexcept nogil:
+    cdef Matrix source = load_source(<const Direct *>job.layout.room, chunk, scratch)
+    product.source, product.term_count = source.rows.data, volume(chunk.filter.shape, TERM)
+    fill_offsets(product.rows, chunk.result.shape, source.rows.strides)
+    fill_offsets(product.terms, chunk.filter.shape, source.terms.strides)
+
+
+cdef void look_ahead_from(
+    Lookahead *ahead, const Job *job, const Block *block, int64_t number, int64_t first,
+    int64_t end, char *scratch,
+) noexcept nogil:
+    """Lists what the next chunk reads. After a slab's last chunk comes the same slab of the next
+    block, and after the last block the next slab of the first."""
+    cdef Block other
+    cdef bint wraps = block.number + 1 == job.layout.reduction.blocks
+    number += 1
+    if number == end:
+        if wraps and end == job.layout.reduction.chunks:
+            return
+        take_block(&other, job, 0 if wraps else block.number + 1)
+        block, number = &other, end if wraps else first
+    cdef Correlation chunk = chunk_of(job, block, number)
+    cdef View span = source_span(&chunk)
+    cdef const char *panels = packed_panels(job, block, number, scratch)
+    look_ahead_to(&ahead.source, &span)
+    if not panels:
+        look_ahead_to(&ahead.filter, &chunk.filter)
+    elif job.whole.prepared:
+        look_ahead_to_panels(&ahead.filter, job, block, panels, job.layout.filter.panel_bytes)
+
+
+cdef void sum_by_taps(
+    const Job *job, const Block *block, int64_t number, Strip product, View sums, char *scratch
+) noexcept nogil:
+    """Adds a chunk to the sums. Each tap is a product over just the results at which it meets the
+    source, which pays on planes so small that much of a window is padding."""
+    cdef Correlation chunk = chunk_of(job, block, number)
+    cdef Matrix source = load_source(<const Direct *>job.layout.room, &chunk, scratch)
+    cdef Tiling taps = tiling_of(&chunk.filter, Z)
+    cdef const char *panels = panels_for(job, block, number, scratch)
+    cdef int64_t at, before, tap_stride = product.term_stride
+    cdef View cells, rows, targets
+    cdef Box tap
+    cdef int axis
+    product.term_stride *= count_boxes(&taps, Z)
+    product.terms[0] = 0
+    product.term_count = repeat_evenly(
+        product.terms, 1, chunk.filter.shape[TERM], source.terms.strides[TERM]
+    )
+    for at in range(count_boxes(&taps, Z)):
+        tap, cells, rows, targets = box_at(&taps, at), chunk.source, source.rows, sums
+        cells.shape[TERM] = 1
+        for axis in range(Z, X + 1):
+            before = keep_inside(
+                &cells, axis, chunk.origin[axis] + tap.start[axis] * chunk.filter_step[axis],
+                chunk.result.shape[axis], chunk.result_step[axis],
+            )
+            rows.data += before * rows.strides[axis] + tap.start[axis] * source.terms.strides[axis]
+            crop(&targets, axis, before, cells.shape[axis])
+        if count_of(&cells):
+            fill_offsets(product.rows, cells.shape, rows.strides)
+            fill_offsets(product.targets, cells.shape, targets.strides)
+            product.source, product.sums = rows.data, targets.data
+            product.filter, product.row_count = panels + at * tap_stride, volume(cells.shape, ROW)
+            multiply(chunk.kernels, &product, NULL)
+
+
+cdef inline bint reads_filter_in_place(const Correlation *c, int64_t rows) noexcept nogil:
+    """With one strip of rows each weight is used once, so packing it would be a waste."""
+    return rows <= c.kernels.tile_rows and cells_of(&c.filter) == 1 and not c.prepared and (
+        has_whole_vectors(c.kernels, &c.filter, COLUMN)
+    )
+
+
+cdef void sum_product(
+    const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
+) noexcept nogil:
+    cdef const Direct *own = <const Direct *>job.layout.room
+    cdef const View *result = &block.part.result
+    cdef Strip product = strip_of(job, block, sums, scratch)
     cdef int64_t number
+    if own.skips_padding or job.layout.sums_in_place:
+        product.targets = <int64_t *>(scratch + own.targets_at)
+    if own.skips_padding:
+        memset(sums, 0, job.layout.reduction.sums_bytes)
+        for number in range(first, end):
+            sum_by_taps(job, block, number, product, view_direct(job, block, sums), scratch)
+        return
+
+    cdef Epilogue epilogue = Epilogue(bias=NULL, bounds=NULL, overwrite=True)
+    if job.layout.sums_in_place:
+        product.sums, epilogue = result.data, epilogue_in_place(&block.part, COLUMN)
+        fill_offsets(product.targets, result.shape, result.strides)
+    cdef bint packs = not reads_filter_in_place(&job.whole, product.row_count)
+    if not packs:
+        product.term_stride, product.panel_stride = job.whole.filter.strides[TERM], own.term_stride
+    cdef Lookahead *ahead = &(<DirectState *>state_in(scratch)).ahead
+    ahead.source.offsets = <int64_t *>(scratch + own.ahead_at)
+    ahead.filter.offsets = ahead.source.offsets + MOST_LINES
+    cdef Correlation chunk
     for number in range(first, end):
-        take_chunk(&chunk, job, block, number)
-        if own.keeps_filter and panels:
-            panels = scratch + own.panels_at + number * own.panels_size
-        if block.packed:
-            panels = <char *>block.packed + number * job.layout.panel_bytes
-        elif packs:
-            pack_filter(job, &chunk, panels, state)
-        product.filter = panels if panels else chunk.filter.data
-        product.source = prepare_source(own, &chunk, scratch)
-        product.term_count = volume(chunk.filter.shape, TERM)
-        product.overwrite = number == first and not adds
-        product.bias = bias if number == first else NULL
-        product.bounds = block.part.bounds if product.targets and number + 1 == end else NULL
-        if own.lanewise:
-            multiply_lanewise(own, &chunk, &product)
-            continue
-        if number + 1 < end:
-            look_ahead(ahead, job, block, number + 1, packs or not panels)
-        else:
-            look_ahead_to_next_task(ahead, job, block.number, first, end, not own.keeps_filter)
+        chunk = chunk_of(job, block, number)
+        product.filter = panels_for(job, block, number, scratch) if packs else chunk.filter.data
+        product.epilogue = part_of_epilogue(epilogue, number == first, number + 1 == end)
+        give_source(&product, job, &chunk, scratch)
+        look_ahead_from(ahead, job, block, number, first, end, scratch)
         if own.skips_zeros and multiply_sparse(&chunk, &product, ahead, scratch + own.sparse_at):
             continue
-        pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors))
-        multiply(kernels, False, &product, ahead)
-    if own.keeps_filter and panels:
-        state.kept_filter = block.filter_number + 1
+        pace_lookahead(ahead, count_strips(chunk.kernels, product.row_count, product.vectors))
+        multiply(chunk.kernels, &product, ahead)
 
 
 cdef View view_direct(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """Sums are [row][column], or lanewise [row][column][group]."""
+    """The sums are [row][i][column], or lanewise [row][i][column][group]."""
     cdef const Direct *own = <const Direct *>job.layout.room
-    if sums_in_place(job):
-        return block.part.result
     cdef View view = scalar_view(sums, job.whole.kernels.dtype)
     pack_box(&view, block.part.result.shape, ROW, own.sums_stride)
-    view.strides[GROUP] = job.whole.kernels.itemsize
-    view.strides[COLUMN] = view.strides[GROUP] * (own.panel_lanes if own.lanewise else 1)
+    view.strides[GROUP], view.strides[COLUMN] = job.whole.kernels.itemsize, own.column_stride
     return view

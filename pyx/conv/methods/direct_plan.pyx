@@ -1,348 +1,280 @@
-# The forms of the direct algorithm, their estimates, and every size.
+# The sizes and the estimate of the product, and what the lanewise product shares of them.
 #
-# Blocks are as large as the cache allows while each thread still gets a few. Of the strides, all
-# that counts is whether the source is interleaved.
+# Blocks are as large as the cache allows, as long as each thread still gets a few.
 
-from libc.stdint cimport int64_t
-
-from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, pack_box, volume
+from gradops.capi cimport GRADOPS_DIRECT
+from pyx.base.boxes cimport count_boxes, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.isa cimport piece_lanes, tuning
-from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, clip, even_step, odd_lines, round_up
-from pyx.base.reduction cimport choose_slabs
-from pyx.base.view cimport (
-    AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, X, Y, Z, cells_of, count_of, set_axis, subsample,
-    swap_axes,
+from pyx.base.numbers cimport KIB, ceil_div, clip, even_step, round_up
+from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Z, count_of, subsample
+from pyx.conv.correlation cimport swap_channel_axes
+from pyx.conv.method cimport (
+    USUAL_SPAN, Method, count_all_chunks, count_tasks, cut_slabs, move_cycles, reserve,
+    start_scratch, uncut_layout, with_fetching,
 )
-from pyx.conv.method cimport between_panels, count_tasks, move_cycles, uncut_layout, with_fetching
-from pyx.conv.methods.direct cimport Direct, DirectState
-from pyx.conv.patch cimport Patch, Windows, lies_inside, shape_patch, windows_of
-from pyx.conv.product cimport Lookahead, product_cycles
-from pyx.conv.sparse cimport sparse_scratch_bytes
-from pyx.headers cimport SPARSE_VECTORS, Budgets, Kernels
+from pyx.conv.methods.direct cimport Direct, DirectState, pack_direct, sum_product, view_direct
+from pyx.conv.packing cimport count_packings, lay_out_filter
+from pyx.conv.patch cimport Patch, keep_inside, lies_inside, shape_patch
+from pyx.conv.product cimport LINES_BYTES, has_whole_vectors, panel_lanes, product_cycles
+from pyx.conv.sparse cimport may_skip_zeros, sparse_scratch_bytes
+from pyx.headers cimport Budgets, Kernels
 
 
 cdef enum:
     COLUMN_BYTES = 512  # in a block
     FEWEST_COLUMN_BYTES = 256
     MOST_ROWS = 512
-    FEWEST_ROWS = 96  # below this, packing the filter shows
     WIDE_COLUMN_BYTES = 2048
     WIDE_ROWS = 224
     FEWEST_TERMS = 128
-    FEWEST_HIDDEN_CHANNELS = 16
-    CHUNK_TERMS = 512  # also the most that are summed in registers
-    PACKED_TERMS = 576  # 64 channels of a 3x3 filter
-
-    # Lanewise, a planar source is best read as one vector of long planes, and an interleaved one
-    # as a few cells of many groups.
-    LANEWISE_ROWS = 1024
-    LANEWISE_COLUMNS = 8
-    PLANAR_TERMS = 2048
-    INTERLEAVED_GROUP_BYTES = 1024
-    INTERLEAVED_PASS_TERMS = 64
-
-    LARGEST_PATCH_BYTES = 2 * MIB
-    KEPT_FILTER_BYTES = 8 * MIB
+    PREPARED_TERMS = 576  # 64 channels of a 3x3 filter
     SLAB_TERMS = 1024  # the fewest that are worth sums of their own
-    SPAN_PASSES = 64
     TASKS_PER_THREAD = 4
 
 
-cdef bint takes_any(Correlation *c) noexcept nogil:
-    return True
-
-
-cdef bint takes_sparse(Correlation *c) noexcept nogil:
-    """A row's tile needs enough vectors to hide the latency. A first layer follows no ReLU."""
-    return 2 * c.result.shape[COLUMN] >= SPARSE_VECTORS * c.kernels.lanes and (
-        c.source.shape[ROW if c.results_are_taps else TERM] >= FEWEST_HIDDEN_CHANNELS
-    )
-
-
-cdef bint takes_exchanged(Correlation *c) noexcept nogil:
-    """Makes the source the filter and the reverse, if the correlation is a plain product."""
-    cdef Windows windows = windows_of(c)
+cdef double share_multiplied(const Correlation *c) noexcept nogil:
+    """Returns the share of the products that is not padding, if that is small enough to be worth
+    taking one tap at a time, and else 1. A weight gradient has to multiply its padding, so that a
+    NaN anywhere in the output's gradient shows in every tap."""
+    cdef double share = 1, inside
+    cdef int64_t tap
+    cdef View cells
     cdef int axis
-    if cells_of(&c.result) != 1 or not lies_inside(&c.source, &windows):
-        return False
+    if c.results_are_taps or c.prepared or cells_of(&c.filter) > 49 or cells_of(&c.result) > 128:
+        return 1
     for axis in range(Z, X + 1):
-        subsample(&c.source, axis, c.origin[axis], c.filter.shape[axis], c.filter_step[axis])
-        c.origin[axis], c.filter_step[axis] = 0, 1
-    c.source, c.filter = c.filter, c.source
-    swap_in_all(c, COLUMN, ROW)
-    return True
+        inside = 0
+        for tap in range(c.filter.shape[axis]):
+            cells = c.source
+            keep_inside(
+                &cells, axis, c.origin[axis] + tap * c.filter_step[axis], c.result.shape[axis],
+                c.result_step[axis],
+            )
+            inside += cells.shape[axis]
+        share *= inside / c.filter.shape[axis] / c.result.shape[axis]
+    cdef bint fills_tiles = share * volume(c.result.shape, ROW) >= 12 and c.filter.shape[TERM] >= 32
+    return share if share < 0.85 and fills_tiles else 1
 
 
-cdef bint takes_rows_as_groups(Correlation *c) noexcept nogil:
-    """Treats the rows as groups that share one filter, so that they can fill the lanes."""
-    if c.result.shape[GROUP] > 1:
-        if c.result.shape[SAMPLE] > 1:
-            return False
-        swap_in_all(c, SAMPLE, GROUP)
-    swap_in_all(c, GROUP, ROW)
-    set_axis(&c.filter, GROUP, c.result.shape[GROUP], 0)
-    return True
+cdef inline bint has_adjacent_rows(const Correlation *c) noexcept nogil:
+    """That is so in the weight gradient of channels-last memory."""
+    return c.source.strides[ROW] == c.kernels.itemsize and not c.prepared
 
 
-cdef void swap_in_all(Correlation *c, int a, int b) noexcept nogil:
-    swap_axes(&c.source, a, b)
-    swap_axes(&c.filter, a, b)
-    swap_axes(&c.result, a, b)
-    swap_axes(&c.addend, a, b)
-
-
-cdef inline int64_t uncrowded(int64_t stride) noexcept nogil:
-    """Pads a stride that is long enough to crowd a few sets of the cache."""
-    return odd_lines(stride) if stride >= 4 * LINE else stride
-
-
-cdef void size_patch(Direct *own, const Layout *layout, const Correlation *c) noexcept nogil:
-    cdef Patch *patch = &own.patch
-    cdef const int64_t *rows = &layout.blocks.step[0]
-    cdef const int64_t *terms = &layout.chunks.step[0]
-    cdef int64_t sizes[AXES]
-    shape_patch(patch, c, rows, terms, sizes)
-
-    # Innermost is what lets the rows of a strip, or else its terms, share cache lines.
-    cdef int64_t cell = c.kernels.itemsize
-    if own.lanewise:
-        patch.view.strides[GROUP] = cell
-        cell = uncrowded(cell * rows[GROUP])
-    if own.interleaved and not own.lanewise and volume(rows, Z) == 1:
-        patch.view.strides[ROW] = cell
-        patch.size = pack_box(&patch.view, sizes, TERM, uncrowded(cell * rows[ROW]))
-    elif terms[TERM] > max(terms[X], 2 * piece_lanes(c.kernels) - 1) and not own.lanewise:
-        patch.view.strides[TERM] = cell
-        patch.size = pack_box(&patch.view, sizes, ROW, uncrowded(cell * terms[TERM]))
-    else:
-        patch.view.strides[ROW] = odd_lines(pack_box(&patch.view, sizes, TERM, cell))
-        patch.size = rows[ROW] * patch.view.strides[ROW]
-
-
-cdef void size_blocks(
-    Direct *own, Layout *layout, const Correlation *c, int64_t rows, int64_t lanes
-) noexcept nogil:
-    """Cuts even blocks of at most so many rows and lanes."""
-    cdef const Kernels *kernels = c.kernels
-    cdef Tiling *blocks = &layout.blocks
-    cdef int64_t panel = min(kernels.lanes * kernels.tile_vectors, round_up(lanes, kernels.lanes))
-    fit_boxes(blocks, ROW, rows)
-    if own.lanewise:
-        blocks.step[GROUP] = round_up(even_step(blocks.size[GROUP], lanes), kernels.lanes)
-        fit_axis(blocks, COLUMN, LANEWISE_COLUMNS)
-        lanes = blocks.step[GROUP] * blocks.step[COLUMN]
-    else:
-        if c.is_packed and lanes < blocks.size[COLUMN] and panel & (panel - 1):
-            lanes = panel = kernels.lanes  # so that no block straddles two panels
-        lanes = min(round_up(even_step(blocks.size[COLUMN], lanes), panel), blocks.size[COLUMN])
-        blocks.step[COLUMN] = lanes
-    own.sums_stride = uncrowded(round_up(lanes, kernels.lanes) * kernels.itemsize)
-    layout.reduction.sums_bytes = round_up(volume(blocks.step, ROW) * own.sums_stride, LINE)
-
-
-cdef inline bint is_wide(const Correlation *c) noexcept nogil:
-    """Where the rows are positions, the source is costly to load and the filter stays packed.
-    Blocks of many columns then load it less often."""
-    return cells_of(&c.result) > cells_of(&c.filter)
-
-
-cdef inline int64_t column_bytes(const Correlation *c) noexcept nogil:
-    """A source that is read with a stride is costly to load too. A prepared filter is best in
-    long, narrow chunks."""
-    if c.is_packed:
-        return COLUMN_BYTES
-    return WIDE_COLUMN_BYTES if is_wide(c) or c.filter_step[X] > 1 else COLUMN_BYTES
-
-
-cdef inline int64_t cells_per_step(const int64_t *steps) noexcept nogil:
-    """About how much strides enlarge a patch. Unless it shrinks again, blocks get few groups, and
-    each reads only a part of an interleaved cell."""
-    return min(steps[Y], 2) * min(steps[X], 2)
-
-
-cdef void cut_chunks(Direct *own, Layout *layout, const Correlation *c) noexcept nogil:
+cdef int64_t most_terms(const Direct *own, const Correlation *c) noexcept nogil:
+    """A chunk's panels have to fit the second cache, and a strip of its source the first."""
     cdef Budgets budget = tuning().bytes
-    cdef int64_t itemsize = c.kernels.itemsize, columns = c.result.shape[COLUMN], terms
-    cdef int64_t groups = round_up(c.result.shape[GROUP] * columns, c.kernels.lanes)
-    own.pass_terms = CHUNK_TERMS
-    if own.lanewise and own.interleaved:
-        terms = clip(budget.panel // itemsize // groups, 256, 1024) // cells_per_step(c.filter_step)
-        own.pass_terms = INTERLEAVED_PASS_TERMS
-    elif own.lanewise:
-        terms = PLANAR_TERMS
-    elif c.is_packed:
-        terms = PACKED_TERMS
-    elif own.interleaved and cells_of(&c.result) == 1:
-        terms = budget.strip // LINE
+    cdef int64_t itemsize = c.kernels.itemsize
+    if own.skips_padding:
+        return FEWEST_TERMS * cells_of(&c.filter)
+    if c.prepared:
+        return PREPARED_TERMS
+    if has_adjacent_rows(c) and cells_of(&c.result) == 1:
+        return budget.strip // LINE
+    cdef int64_t width = WIDE_COLUMN_BYTES if is_wide(c) else COLUMN_BYTES
+    cdef int64_t terms = clip(
+        budget.panel // min(c.result.shape[COLUMN] * itemsize, width), FEWEST_TERMS, CHUNK_TERMS
+    )
+    if c.filter.shape[X] >= 8:  # the terms may lie far apart, as a patch embedding's do
+        return min(terms, budget.strip // itemsize // min(c.filter_step[X], LINE // itemsize))
+    return terms
+
+
+cdef BlockSize largest_block(const Direct *own, const Correlation *c) noexcept nogil:
+    """A source that has many positions or is read with a stride is costly to load, and a block of
+    many columns loads it less often. A prepared filter is read fastest in long, narrow runs."""
+    cdef int64_t itemsize = c.kernels.itemsize
+    if own.skips_padding:
+        return BlockSize(MOST_ROWS, FEWEST_COLUMN_BYTES // itemsize)
+    if c.prepared != NULL or not is_wide(c) and c.filter_step[X] == 1:
+        return BlockSize(MOST_ROWS, COLUMN_BYTES // itemsize)
+    return BlockSize(WIDE_ROWS if is_wide(c) else MOST_ROWS, WIDE_COLUMN_BYTES // itemsize)
+
+
+cdef void size_blocks(Layout *layout, const Correlation *c, BlockSize most) noexcept nogil:
+    cdef Direct *own = <Direct *>layout.room
+    cdef const Kernels *kernels = c.kernels
+    cdef int64_t *block = &layout.blocks.step[0]
+    cdef const int64_t *chunk = &layout.chunks.step[0]
+    cdef int64_t columns = c.result.shape[COLUMN], itemsize = kernels.itemsize
+    cdef int64_t unit = min(panel_lanes(kernels), round_up(most.lanes, kernels.lanes))
+    if c.prepared != NULL and most.lanes < columns and unit & (unit - 1) != 0:
+        most.lanes = unit = kernels.lanes  # so that no block straddles two prepared panels
+    fit_boxes(&layout.blocks, ROW, most.rows)
+    block[COLUMN] = min(round_up(even_step(columns, most.lanes), unit), columns)
+    own.sums_stride = uncrowded(round_up(block[COLUMN], kernels.lanes) * itemsize)
+    layout.reduction.sums_bytes = round_up(volume(block, ROW) * own.sums_stride, LINE)
+
+    # The patch's innermost axis lets the rows of a strip, or else its terms, share cache lines.
+    cdef Patch *patch = &own.patch
+    cdef int64_t cells[AXES]
+    shape_patch(patch, c, block, chunk, cells)
+    if has_adjacent_rows(c) and volume(block, Z) == 1:
+        patch.view.strides[ROW] = itemsize
+        patch.size = pack_box(&patch.view, cells, TERM, uncrowded(itemsize * block[ROW]))
+    elif chunk[TERM] > max(chunk[X], 2 * piece_lanes(kernels) - 1):
+        patch.view.strides[TERM] = itemsize
+        patch.size = pack_box(&patch.view, cells, ROW, uncrowded(itemsize * chunk[TERM]))
     else:
-        terms = WIDE_COLUMN_BYTES if is_wide(c) else COLUMN_BYTES
-        terms = budget.panel // min(columns * itemsize, terms)
-        terms = clip(terms, FEWEST_TERMS, CHUNK_TERMS)
-        if c.filter.shape[X] >= 8:  # far-apart terms, as a patch embedding has
-            terms = min(terms, budget.strip // itemsize // min(c.filter_step[X], LINE // itemsize))
-    fit_boxes(&layout.chunks, TERM, terms)
+        patch.view.strides[ROW] = odd_lines(pack_box(&patch.view, cells, TERM, itemsize))
+        patch.size = block[ROW] * patch.view.strides[ROW]
+
+
+cdef void cut_direct_slabs(Layout *layout, double cycles) noexcept nogil:
+    cut_slabs(layout, cycles, min(
+        count_boxes(&layout.chunks, TERM), volume(layout.chunks.size, TERM) // SLAB_TERMS
+    ))
 
 
 cdef void cut_blocks(
-    Direct *own, Layout *layout, const Correlation *c, double cycles, int threads
+    Layout *layout, const Correlation *c, SizeBlocks resize, BlockSize most, int64_t fewest_lanes,
+    int threads,
 ) noexcept nogil:
     """Halves the largest blocks until their patch fits the cache and there are enough tasks."""
+    cdef const Direct *own = <const Direct *>layout.room
     cdef const Kernels *kernels = c.kernels
-    cdef int64_t rows = WIDE_ROWS if is_wide(c) and not c.is_packed else MOST_ROWS
-    cdef int64_t lanes = column_bytes(c) // kernels.itemsize
-    cdef int64_t fewest_lanes = FEWEST_COLUMN_BYTES // kernels.itemsize
-    if own.lanewise:
-        rows, fewest_lanes = LANEWISE_ROWS, kernels.lanes
-        if own.interleaved and is_wide(c):
-            rows //= cells_per_step(c.result_step) ** 2
-        lanes = INTERLEAVED_GROUP_BYTES // kernels.itemsize if own.interleaved else 0
-        lanes = max(lanes // c.result.shape[COLUMN], fewest_lanes)
-    # Blocks of few groups would each read a little of every interleaved cell, so slabs come first.
-    if c.is_packed:
-        size_blocks(own, layout, c, 2 * kernels.tile_rows, kernels.lanes)
-    else:
-        size_blocks(own, layout, c, FEWEST_ROWS, lanes if own.lanewise else fewest_lanes)
-    cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE), most_slabs = min(
-        count_boxes(&layout.chunks, TERM), volume(layout.chunks.size, TERM) // SLAB_TERMS
-    )
-    layout.reduction.slabs = choose_slabs(
-        cycles, finest, most_slabs, <double>finest * layout.reduction.sums_bytes
-    )
-
-    cdef bint too_large, too_few
+    cdef int64_t rows, lanes
+    cdef bint too_large, too_few, is_idle, is_tall
     while True:
-        size_blocks(own, layout, c, rows, lanes)
-        size_patch(own, layout, c)
-        rows = volume(layout.blocks.step, ROW)
-        lanes = layout.blocks.step[GROUP if own.lanewise else COLUMN]
+        resize(layout, c, most)
+        rows, lanes = volume(layout.blocks.step, ROW), layout.blocks.step[own.lane_axis]
         too_large = own.patch.size > tuning().bytes.patch
         too_few = threads > 1 and count_tasks(layout) < TASKS_PER_THREAD * threads
+        is_idle = count_tasks(layout) < threads
+        is_tall = rows > FEWEST_ROWS
         if lanes > fewest_lanes and (
-            too_large and own.lanewise or too_few and (lanes >= rows or rows <= FEWEST_ROWS)
+            too_large and own.lane_axis == GROUP or too_few and (lanes >= rows or not is_tall)
         ):
-            lanes = max(round_up(lanes // 2, kernels.lanes), fewest_lanes)
+            most = BlockSize(rows, max(round_up(lanes // 2, kernels.lanes), fewest_lanes))
         elif (
-            rows > FEWEST_ROWS and (too_large or too_few)
-            or rows > 1 and own.patch.size > LARGEST_PATCH_BYTES
+            is_tall and (too_large or too_few) or is_idle and rows > 2 * kernels.tile_rows
+            or rows > 1 and own.patch.size > tuning().bytes.largest_patch
         ):
-            rows = ceil_div(rows, 2)
-        elif count_tasks(layout) < threads and rows > 2 * kernels.tile_rows:  # a thread is idle
-            rows = ceil_div(rows, 2)
-        elif count_tasks(layout) < threads and lanes > kernels.lanes:
-            lanes = max(lanes // 2 // kernels.lanes, 1) * kernels.lanes
+            most = BlockSize(ceil_div(rows, 2), lanes)
+        elif is_idle and lanes > kernels.lanes:
+            most = BlockSize(rows, max(lanes // 2 // kernels.lanes, 1) * kernels.lanes)
         else:
             return
 
 
-cdef void lay_out_direct(
-    Layout *layout, const Correlation *c, double cycles, int threads, bint lanewise,
-    bint interleaved,
-) noexcept nogil:
-    cdef const Kernels *kernels = c.kernels
-    cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
-    own.lanewise, own.interleaved, own.skips_zeros = lanewise, interleaved, False
-    cut_chunks(own, layout, c)
-    cut_blocks(own, layout, c, cycles, threads)
-
+cdef void lay_out_scratch(Layout *layout, const Correlation *c, int64_t columns) noexcept nogil:
+    """Completes a layout whose blocks are cut. A panel has so many columns."""
+    cdef Direct *own = <Direct *>layout.room
     cdef int64_t rows = volume(layout.blocks.step, ROW), terms = volume(layout.chunks.step, TERM)
-    cdef int64_t panels = layout.blocks.step[COLUMN], chunks = count_boxes(&layout.chunks, TERM)
-    if lanewise:
-        own.panel_lanes = layout.blocks.step[GROUP]
-        own.term_stride = uncrowded(own.panel_lanes * kernels.itemsize)
-    else:
-        own.panel_lanes = min(kernels.lanes * kernels.tile_vectors, round_up(
-            c.result.shape[COLUMN] if c.is_packed else panels, kernels.lanes
-        ))
-        own.term_stride = own.panel_lanes * kernels.itemsize
-        panels = ceil_div(panels, own.panel_lanes)
-    own.panel_stride = odd_lines(terms * own.term_stride)
-    own.panels_size = panels * own.panel_stride
-    layout.units[GROUP if lanewise else COLUMN] = kernels.lanes
-    layout.units[ROW] = layout.units[Z] = layout.units[Y] = layout.units[X] = 1
-    if c.is_packed:
-        layout.panel_columns, layout.panel_bytes = own.panel_lanes, own.panel_stride
-        own.panel_stride, own.panels_size = between_panels(layout), 0
-    layout.span = max(SPAN_PASSES // ceil_div(terms, own.pass_terms), 1)
-    own.keeps_filter = not c.is_packed and (
-        layout.reduction.slabs == 1 and count_boxes(&layout.blocks, ROW) > 1
-        and chunks <= layout.span and chunks * own.panels_size <= KEPT_FILTER_BYTES
-    )
-
-    cdef int64_t used = round_up(sizeof(DirectState), LINE)
-    layout.state_bytes = used
-    own.rows_at = claim(&used, rows * sizeof(int64_t))
-    own.targets_at = claim(&used, rows * sizeof(int64_t))
-    own.terms_at = claim(&used, terms * sizeof(int64_t))
-    own.patch_at = claim(&used, own.patch.size)
-    own.panels_at = claim(&used, own.panels_size * (chunks if own.keeps_filter else 1))
-    own.ahead_at = claim(&used, sizeof(Lookahead))
-    layout.reduction.scratch_bytes = used
+    cdef int axis
+    for axis in range(ROW, X + 1):
+        layout.units[axis] = 1
+    layout.units[own.lane_axis] = c.kernels.lanes
+    start_scratch(layout, sizeof(DirectState))
+    own.rows_at = reserve(layout, rows * sizeof(int64_t))
+    own.terms_at = reserve(layout, terms * sizeof(int64_t))
+    own.patch_at = reserve(layout, own.patch.size)
+    lay_out_filter(layout, c, columns, odd_lines(terms * own.term_stride), tuning().bytes.kept)
+    layout.filter.has_spare_lanes = c.result.shape[own.lane_axis] % c.kernels.lanes != 0
 
 
 cdef void lay_out_product(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
-    cdef bint interleaved = c.source.strides[ROW] == c.kernels.itemsize and not c.is_packed
-    lay_out_direct(layout, c, cycles, threads, False, interleaved)
+    cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
+    cdef const Kernels *kernels = c.kernels
+    cdef int64_t fewest_lanes = FEWEST_COLUMN_BYTES // kernels.itemsize
+    own.lane_axis, own.column_stride = COLUMN, kernels.itemsize
+    own.skips_padding = share_multiplied(c) < 1
+    own.skips_zeros = may_skip_zeros(c) and not own.skips_padding
+    fit_boxes(&layout.chunks, TERM, most_terms(own, c))
+    if c.prepared:  # its filter costs nothing to pack, so its blocks may be as small as a tile
+        size_blocks(layout, c, BlockSize(2 * kernels.tile_rows, kernels.lanes))
+    else:
+        size_blocks(layout, c, BlockSize(FEWEST_ROWS, fewest_lanes))
+    cut_direct_slabs(layout, cycles)
+    cut_blocks(layout, c, size_blocks, largest_block(own, c), fewest_lanes, threads)
 
-
-cdef void lay_out_sparse(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    cdef Direct *own = <Direct *>layout.room
-    lay_out_product(layout, c, cycles, threads)
-    own.skips_zeros = True
-    own.sparse_at = claim(&layout.reduction.scratch_bytes, sparse_scratch_bytes(
-        c.kernels, volume(layout.blocks.step, ROW), volume(layout.chunks.step, TERM)
-    ))
-
-
-cdef void lay_out_lanewise(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    lay_out_direct(layout, c, cycles, threads, True, c.source.strides[GROUP] == c.kernels.itemsize)
-
-
-cdef double estimate_direct(const Correlation *c, bint lanewise) noexcept nogil:
-    cdef Layout layout = uncut_layout(c)
-    lay_out_direct(&layout, c, 0, 1, lanewise, False)
-    cdef const Direct *own = <const Direct *>layout.room
-    cdef int axis, lane_axis = GROUP if lanewise else COLUMN
-    cdef int64_t lanes = c.result.shape[lane_axis], vectors = ceil_div(lanes, c.kernels.lanes)
-    cdef int64_t down = count_boxes(&layout.blocks, ROW), chunks = count_boxes(&layout.chunks, TERM)
-    cdef double turns = <double>count_boxes(&layout.blocks, SAMPLE) * chunks
-    cdef double products = <double>c.result.shape[SAMPLE] * down * product_cycles(
-        c.kernels, lanewise, ceil_div(volume(c.result.shape, ROW), down),
-        c.result.shape[COLUMN] if lanewise else vectors, volume(c.filter.shape, TERM), chunks,
-    ) * (vectors if lanewise else c.result.shape[GROUP])
-
-    cdef double cells = turns * layout.blocks.step[ROW] * layout.chunks.step[TERM]
-    cdef double source = turns * own.patch.size * tuning().cycles.copied_byte
-    if lanewise:
-        for axis in range(Z, X + 1):
-            cells *= min(own.patch.axes[axis].cells, c.source.shape[axis])
-        source = source / 4 + move_cycles(
-            c, &c.source, cells * min(lanes, layout.blocks.step[GROUP]), GROUP, lanes
-        )
-    cdef double packed = <double>count_of(&c.filter) * (1 if own.keeps_filter else down)
-    if c.is_packed:
-        products, packed = with_fetching(c, products, count_of(&c.filter)), 0
-    return (
-        products + turns * tuning().cycles.chunk + source
-        + move_cycles(c, &c.filter, packed, lane_axis, lanes)
-        + move_cycles(c, &c.result, count_of(&c.result), lane_axis, lanes)
+    cdef int64_t rows = volume(layout.blocks.step, ROW), terms = volume(layout.chunks.step, TERM)
+    cdef int64_t columns = c.result.shape[COLUMN] if c.prepared else layout.blocks.step[COLUMN]
+    own.panel_lanes = min(panel_lanes(kernels), round_up(columns, kernels.lanes))
+    own.term_stride = own.panel_lanes * kernels.itemsize
+    layout.span = USUAL_SPAN // ceil_div(terms, CHUNK_TERMS)
+    lay_out_scratch(layout, c, own.panel_lanes)
+    own.targets_at = reserve(layout, rows * sizeof(int64_t))
+    own.ahead_at = reserve(layout, 2 * LINES_BYTES)
+    if own.skips_zeros:
+        own.sparse_at = reserve(layout, sparse_scratch_bytes(kernels, rows, terms))
+    # A channels-last result is as good as a buffer, unless its rows are long enough to crowd a few
+    # sets of the cache, or its sums take more than one go.
+    layout.sums_in_place = (
+        has_whole_vectors(kernels, &c.result, COLUMN) and not own.skips_padding
+        and c.result.shape[COLUMN] * kernels.itemsize <= 2 * KIB
+        and layout.reduction.slabs == 1 and count_boxes(&layout.chunks, TERM) <= layout.span
     )
 
 
-cdef double estimate_product(const Correlation *c) noexcept nogil:
-    return estimate_direct(c, False)
+cdef double overhead_cycles(const Layout *layout, const Correlation *c) noexcept nogil:
+    """Estimates the setting up of the chunks, the packing and the storing."""
+    cdef int axis = (<const Direct *>layout.room).lane_axis
+    cdef double packed = count_of(&c.filter) * count_packings(layout, c)
+    return (
+        tuning().cycles.chunk * count_all_chunks(layout)
+        + move_cycles(c, &c.filter, packed, axis, c.result.shape[axis])
+        + move_cycles(c, &c.result, count_of(&c.result), axis, c.result.shape[axis])
+    )
 
 
-cdef double estimate_sparse(const Correlation *c) noexcept nogil:
-    """The data is not known yet. This gives up a little on dense data, for much on sparse."""
-    return 0.93 * estimate_product(c)
+cdef double estimate_product(const Correlation *given) noexcept nogil:
+    """It is for data without zeros."""
+    cdef Correlation c = given[0]
+    c.source.strides[ROW] = 0  # adjacent rows change the chunks, but must not raise the estimate
+    cdef Layout layout = uncut_layout(&c)
+    lay_out_product(&layout, &c, 0, 1)
+    cdef int64_t down = count_boxes(&layout.blocks, ROW), chunks = count_boxes(&layout.chunks, TERM)
+    cdef double products = share_multiplied(&c) * c.result.shape[SAMPLE] * c.result.shape[GROUP] * (
+        down * product_cycles(
+            c.kernels, ceil_div(volume(c.result.shape, ROW), down),
+            ceil_div(c.result.shape[COLUMN], c.kernels.lanes), volume(c.filter.shape, TERM), chunks,
+        )
+    )
+    cdef double patches = count_all_chunks(&layout)
+    return with_fetching(&c, products, count_of(&c.filter)) + overhead_cycles(&layout, &c) + (
+        patches * (<const Direct *>layout.room).patch.size * tuning().cycles.copied_byte
+    )
 
 
-cdef double estimate_lanewise(const Correlation *c) noexcept nogil:
-    return estimate_direct(c, True)
+cdef bint is_plain_product(const Correlation *c) noexcept nogil:
+    """Whether it has one result for each row and column, and no padding."""
+    return cells_of(&c.result) == 1 and lies_inside(c)
+
+
+cdef void exchange_operands(Correlation *c) noexcept nogil:
+    """Makes the source of a plain product its filter, and the reverse. It leaves any other."""
+    cdef int axis
+    if not is_plain_product(c):
+        return
+    for axis in range(Z, X + 1):
+        subsample(&c.source, axis, c.origin[axis], c.filter.shape[axis], c.filter_step[axis])
+        c.origin[axis], c.filter_step[axis] = 0, 1
+    c.source, c.filter = c.filter, c.source
+    swap_channel_axes(c, COLUMN, ROW)
+
+
+cdef bint takes_exchanged(const Correlation *c) noexcept nogil:
+    """A weight gradient that can skip the zeros of its input has to keep that as its source."""
+    cdef Correlation original = c[0]
+    exchange_operands(&original)
+    return is_plain_product(c) and not (c.results_are_taps and may_skip_zeros(&original))
+
+
+cdef public Method product_row() noexcept nogil:
+    return Method(
+        name="product", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=True,
+        restate=NULL, applies=NULL, estimate=estimate_product, lay_out=lay_out_product,
+        pack=pack_direct, sum_chunks=sum_product, view_sums=view_direct,
+    )
+
+
+cdef public Method exchanged_product_row() noexcept nogil:
+    """For a product whose rows fill the lanes better than its columns, or cost less to pack."""
+    cdef Method row = product_row()
+    row.name, row.takes_prepared = "exchanged product", False
+    row.restate, row.applies = exchange_operands, takes_exchanged
+    return row

@@ -3,48 +3,52 @@
 # The lanes hold terms, and both operands are read where they lie. Packing the larger one would
 # cost more than its one or two products.
 
-from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport KIB, LINE, ceil_div, clip, round_up
-from pyx.base.reduction cimport choose_slabs
-from pyx.base.view cimport COLUMN, ROW, SAMPLE, TERM, X, Z, count_of, scalar_view, subsample
-from pyx.conv.method cimport move_cycles, take_chunk
-from pyx.conv.methods.direct_plan cimport takes_exchanged
-from pyx.conv.patch cimport Windows, lies_inside, windows_of
+from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
+from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, count_of, scalar_view, subsample
+from pyx.conv.correlation cimport Correlation
+from pyx.conv.method cimport (
+    Block, Job, Layout, Method, chunk_of, cut_slabs, move_cycles, reserve, state_in,
+)
+from pyx.conv.methods.direct_plan cimport exchange_operands
+from pyx.conv.patch cimport lies_inside
 from pyx.conv.product cimport fill_offsets
 from pyx.headers cimport DOT_ROWS, Dots
 
 
 cdef enum:
-    CHUNK_TERMS = 4096  # of which each lane sums its part
-    BLOCK_BYTES = 128 * KIB  # of the source, in a chunk
-    SPAN = 64
+    CHUNK_TERMS = 4096  # each lane sums its own part of them
 
 
-cdef bint takes_dots(Correlation *c) noexcept nogil:
-    """In a plain product, the larger operand becomes the source."""
-    cdef Windows windows = windows_of(c)
-    if not (
-        c.source.dtype == c.filter.dtype == c.kernels.dtype and lies_inside(&c.source, &windows)
-    ):
-        return False
+cdef void make_larger_the_source(Correlation *c) noexcept nogil:
     if c.result.shape[COLUMN] > c.result.shape[ROW]:
-        takes_exchanged(c)
-    return True
+        exchange_operands(c)
 
 
-cdef double estimate_dots(const Correlation *c) noexcept nogil:
+cdef int64_t run_length(const Correlation *c) noexcept nogil:
+    """Returns how many terms are adjacent in the source, and adjacent or the same in the filter."""
     cdef int64_t length = 0, size = c.kernels.itemsize
     cdef int axis
     for axis in range(TERM, X + 1):
         if c.source.strides[axis] == size and c.filter.strides[axis] in (0, size):
             length = max(length, c.filter.shape[axis] if c.filter_step[axis] == 1 else 1)
-    if length < c.kernels.lanes:
-        return INFINITY
+    return length
+
+
+cdef bint takes_dots(const Correlation *c) noexcept nogil:
+    return c.source.dtype == c.filter.dtype == c.kernels.dtype and lies_inside(c) and (
+        run_length(c) >= c.kernels.lanes
+    )
+
+
+cdef double estimate_dots(const Correlation *c) noexcept nogil:
+    cdef int64_t length = run_length(c), size = c.kernels.itemsize
     cdef double runs = <double>count_of(&c.result) * (volume(c.filter.shape, TERM) // length)
     return count_of(&c.source) * size * tuning().cycles.copied_byte / 2 + runs * (
         ceil_div(length, c.kernels.lanes) * tuning().cycles.shifted_load + tuning().cycles.dot
@@ -56,20 +60,14 @@ cdef void lay_out_dots(
 ) noexcept nogil:
     fit_boxes(&layout.chunks, TERM, CHUNK_TERMS)
     fit_axis(&layout.blocks, COLUMN, 16)
-    cdef int64_t rows = BLOCK_BYTES // c.kernels.itemsize // volume(layout.chunks.step, TERM)
-    fit_boxes(&layout.blocks, ROW, clip(rows, 8 * DOT_ROWS, 1024))
+    cdef int64_t terms = volume(layout.chunks.step, TERM)
+    cdef int64_t room = tuning().bytes.panel // c.kernels.itemsize
+    fit_boxes(&layout.blocks, ROW, clip(room // terms, 8 * DOT_ROWS, 1024))
     layout.reduction.sums_bytes = round_up(
         volume(layout.blocks.step, COLUMN) * c.kernels.itemsize, LINE
     )
-    cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
-    layout.reduction.slabs = choose_slabs(
-        cycles, blocks, count_boxes(&layout.chunks, TERM),
-        <double>blocks * layout.reduction.sums_bytes,
-    )
-    layout.span, layout.state_bytes = SPAN, 0
-    layout.reduction.scratch_bytes = round_up(
-        volume(layout.blocks.step, ROW) * sizeof(int64_t), LINE
-    )
+    cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
+    reserve(layout, volume(layout.blocks.step, ROW) * sizeof(int64_t))
 
 
 cdef void sum_dots(
@@ -84,11 +82,11 @@ cdef void sum_dots(
     cdef int axis
     for axis in range(Z, X + 1):
         subsample(&rows, axis, 0, block.part.result.shape[axis], block.part.result_step[axis])
-    fill_offsets(<int64_t *>scratch, block.part.result.shape, rows.strides)
-    dots.rows, dots.count = <int64_t *>scratch, volume(block.part.result.shape, ROW)
+    fill_offsets(<int64_t *>state_in(scratch), block.part.result.shape, rows.strides)
+    dots.rows, dots.count = <int64_t *>state_in(scratch), volume(block.part.result.shape, ROW)
     memset(sums, 0, job.layout.reduction.sums_bytes)
     for number in range(first, end):
-        take_chunk(&chunk, job, block, number)
+        chunk = chunk_of(job, block, number)
         for axis in range(Z, X + 1):
             subsample(
                 &chunk.source, axis, chunk.origin[axis], chunk.filter.shape[axis],
@@ -103,18 +101,24 @@ cdef void sum_dots(
             loops.count -= 1
             dots.length = loops.shape[loops.count]
         walk = start_walk()
-        while True:
+        while step_walk(&walk, &loops, loops.count):
             for column in range(chunk.result.shape[COLUMN]):
                 dots.source = chunk.source.data + walk.lead
                 dots.filter = chunk.filter.data + walk.other + column * chunk.filter.strides[COLUMN]
                 dots.sums = sums + column * dots.count * itemsize
                 chunk.kernels.add_dots(&dots)
-            if not step_walk(&walk, &loops, loops.count):
-                break
 
 
 cdef View view_dots(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """Sums are [column][row]."""
+    """The sums are [column][row][i]."""
     cdef View view = scalar_view(sums, job.whole.kernels.dtype)
     view.strides[COLUMN] = pack_box(&view, block.part.result.shape, ROW, job.whole.kernels.itemsize)
     return view
+
+
+cdef public Method dots_row() noexcept nogil:
+    return Method(
+        name="dots", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
+        restate=make_larger_the_source, applies=takes_dots, estimate=estimate_dots,
+        lay_out=lay_out_dots, pack=NULL, sum_chunks=sum_dots, view_sums=view_dots,
+    )

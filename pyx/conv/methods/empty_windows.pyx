@@ -6,9 +6,9 @@
 # a value. On ordinary data one cell of the first patch does, and the search is over.
 
 from pyx.base.boxes cimport volume
-from pyx.base.dtypes cimport real
 from pyx.base.view cimport COLUMN, ROW, TERM, X, Z
 from pyx.conv.product cimport fill_offsets
+from pyx.headers cimport Finish
 
 
 cdef int64_t empty_windows_bytes(int64_t results, int64_t taps) noexcept nogil:
@@ -43,23 +43,19 @@ cdef void list_taps(
     fill_offsets(windows.taps, taps.shape, taps.strides)
 
 
-cdef void clear_finite(real *sums, int64_t count) noexcept nogil:
-    """A sum that is not finite becomes NaN. It is then redone directly, so 0 * Inf stays NaN."""
-    cdef int64_t at
-    for at in range(count):
-        sums[at] -= sums[at]
-
-
 cdef void clear_empty_results(
     const EmptyWindows *windows, const Correlation *block, const View *sums
 ) noexcept nogil:
+    """Takes each sum from itself. One that is not finite becomes NaN, and is redone directly."""
     cdef int64_t *results = windows.taps
-    cdef int64_t at, columns = block.result.shape[COLUMN]
+    cdef int64_t at
+    cdef Finish finish
+    finish.shape[:] = [1, 1, block.result.shape[COLUMN]]
+    finish.sums.strides[:] = [0, 0, block.kernels.itemsize]
+    finish.sign, finish.bounds = -1, NULL
     fill_offsets(results, block.result.shape, sums.strides)
     for at in range(windows.count):
-        if windows.starts[at] < 0:
-            continue
-        if block.kernels.itemsize == 4:
-            clear_finite(<float *>(sums.data + results[at]), columns)
-        else:
-            clear_finite(<double *>(sums.data + results[at]), columns)
+        if windows.starts[at] >= 0:
+            finish.sums.data = sums.data + results[at]
+            finish.to = finish.addend = finish.sums
+            block.kernels.finish(&finish)

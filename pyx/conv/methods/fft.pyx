@@ -6,44 +6,39 @@
 # transformed until its chunks are summed.
 
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport INT64_MAX
+from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy, memset
 
+from gradops.capi cimport GRADOPS_FFT
 from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, claim, even_step, log2_of, round_up
-from pyx.base.reduction cimport Reduction, choose_slabs
-from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Z, count_of, crop, scalar_view
-from pyx.conv.correlation cimport suppose_adjacent
+from pyx.base.numbers cimport LINE, ceil_div, even_step, log2_of, round_up
+from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, View, X, Z, count_of, crop, scalar_view
+from pyx.conv.correlation cimport Correlation, suppose_adjacent
 from pyx.conv.fourier cimport (
     SHORTEST, Fourier, from_spectrum, list_roots, plan_fourier, to_spectrum,
 )
-from pyx.conv.method cimport between_panels, move_cycles, take_chunk, uncut_layout
-from pyx.conv.patch cimport Patch, PatchState, Windows, load_patch, shape_patch, windows_of
+from pyx.conv.method cimport (
+    Block, Job, Layout, Method, chunk_of, cut_slabs, move_cycles, reserve, start_scratch, state_in,
+    uncut_layout,
+)
+from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
+from pyx.conv.patch cimport Patch, PatchState, load_patch, shape_patch
 from pyx.headers cimport Costs
 
 
 cdef enum:
-    LONGEST_BYTES = 512 * KIB  # of a sequence
-    PRODUCTS_BYTES = 512 * KIB  # of a block's spectra
-    KEPT_FILTER_BYTES = 2 * MIB
-    SLAB_CHUNKS = 4  # which make up for a slab's inverse transform
-    SPAN = 64
+    SLAB_CHUNKS = 4  # the fewest that make up for a slab's inverse transform
 
 cdef struct Fft:
     Fourier fourier
     Patch patch
-    bint keeps_filter  # all its chunks stay transformed, for the thread's next block
-    int64_t roots_at, cells_at, source_at, filters_at, products_at  # in a thread's scratch
-
-cdef struct FftState:
-    bint has_roots
-    int64_t kept_filter  # its filter_number plus one
+    int64_t roots_at, cells_at, source_at, products_at  # in a thread's scratch
 
 
-cdef bint takes_fft(Correlation *c) noexcept nogil:
+cdef bint takes_fft(const Correlation *c) noexcept nogil:
     cdef int axis
     for axis in range(Z, X + 1):
         if not c.result_step[axis] == c.filter_step[axis] == c.source_step[axis] == 1:
@@ -60,7 +55,8 @@ cdef double patch_cells(const Layout *layout) noexcept nogil:
 
 
 cdef void shrink_patch(Layout *layout) noexcept nogil:
-    """Cuts finer the one axis of the blocks or chunks that saves most cells for the extra tiles."""
+    """Shortens one axis of the blocks or of the chunks: the one that takes the most cells off the
+    patch for the fewest extra patches."""
     cdef Tiling *tiling
     cdef int64_t *best = NULL
     cdef int64_t count, step, best_step = 0
@@ -83,23 +79,28 @@ cdef void shrink_patch(Layout *layout) noexcept nogil:
     best[0] = best_step
 
 
+cdef void lay_out_spectra(Layout *layout, const Correlation *c, int64_t size) noexcept nogil:
+    """Starts the scratch. A panel is the spectrum of one column."""
+    start_scratch(layout, sizeof(bint))
+    lay_out_filter(layout, c, 1, size, tuning().bytes.kept // 4)
+
+
 cdef double fit_channels(Layout *layout, const Correlation *c, int64_t length) noexcept nogil:
     """Completes the blocks for sequences of this length, and returns the cycles."""
-    cdef Fft *own = <Fft *>room_for(layout.room, sizeof(Fft))
-    cdef int64_t size = length * c.kernels.itemsize, pairs = max(PRODUCTS_BYTES // size, 1)
+    cdef int64_t size = length * c.kernels.itemsize, pairs = max(tuning().bytes.spectra // size, 1)
     fit_axis(&layout.blocks, ROW, <int64_t>sqrt(pairs))
     fit_axis(&layout.blocks, COLUMN, pairs // layout.blocks.step[ROW])
     fit_axis(&layout.blocks, ROW, pairs // layout.blocks.step[COLUMN])
     cdef double rows = layout.blocks.step[ROW], columns = layout.blocks.step[COLUMN]
     cdef double chunks = count_boxes(&layout.chunks, TERM), down = count_boxes(&layout.blocks, ROW)
-    own.keeps_filter = down > 1 and chunks <= SPAN and chunks * columns * size <= KEPT_FILTER_BYTES
+    lay_out_spectra(layout, c, size)
 
     cdef const Costs *cost = &tuning().cycles
     cdef double level = cost.butterfly * length / c.kernels.lanes * (
         1 + 0.25 * size / tuning().bytes.patch
     )
     cdef double transform = level * (log2_of(length) + 8) + cost.chunk / 4
-    cdef double filters = 0 if c.is_packed else chunks * columns / (down if own.keeps_filter else 1)
+    cdef double filters = chunks * columns * count_packings(layout, c) / down
     return count_boxes(&layout.blocks, SAMPLE) * (
         (chunks * rows + filters + rows * columns) * transform + chunks * rows * columns * 6 * level
         + move_cycles(c, &c.source, chunks * rows * patch_cells(layout), X, c.source.shape[X])
@@ -108,12 +109,12 @@ cdef double fit_channels(Layout *layout, const Correlation *c, int64_t length) n
 
 
 cdef int64_t cut_tiles(Layout *best, const Correlation *c) noexcept nogil:
-    """Tries each length, from the longest down, and returns the best. The bits follow the tiles,
-    so neither the threads nor the strides have a say."""
+    """Tries each length, from the longest down, and returns the best. The bits depend on this
+    choice, so it must not follow from the threads or the strides."""
     cdef Correlation planes = c[0]
     suppose_adjacent(&planes, X)
     cdef Layout layout = best[0]
-    cdef int64_t best_length = 0, length = LONGEST_BYTES // c.kernels.itemsize
+    cdef int64_t best_length = 0, length = tuning().bytes.spectra // c.kernels.itemsize
     cdef double cycles, fewest = INFINITY
     fit_boxes(&layout.blocks, Z, INT64_MAX)
     fit_boxes(&layout.chunks, Z, INT64_MAX)
@@ -138,7 +139,7 @@ cdef double estimate_fft(const Correlation *c) noexcept nogil:
 cdef void lay_out_fft(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
-    cdef Fft *own = <Fft *>layout.room
+    cdef Fft *own = <Fft *>room_for(layout.room, sizeof(Fft))
     cdef int64_t length = cut_tiles(layout, c)
     cdef int64_t cells[AXES]
     own.fourier = plan_fourier(c.kernels, length)
@@ -146,33 +147,25 @@ cdef void lay_out_fft(
     pack_box(&own.patch.view, cells, TERM, c.kernels.itemsize)
     own.patch.size = own.fourier.size
 
-    cdef Reduction *r = &layout.reduction
     cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
     cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
-    r.sums_bytes = round_up(volume(layout.blocks.step, COLUMN) * c.kernels.itemsize, LINE)
-    layout.span, r.slabs = SPAN, choose_slabs(
-        cycles, blocks, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks),
-        <double>blocks * r.sums_bytes,
+    cdef int64_t results = volume(layout.blocks.step, COLUMN)
+    layout.reduction.sums_bytes = round_up(results * c.kernels.itemsize, LINE)
+    cut_slabs(layout, cycles, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks))
+    lay_out_spectra(layout, c, own.fourier.size)
+    own.roots_at = reserve(layout, own.fourier.roots_size)
+    own.cells_at = reserve(layout, own.fourier.size)
+    own.source_at = reserve(layout, own.fourier.size)
+    own.products_at = reserve(
+        layout, layout.blocks.step[ROW] * layout.blocks.step[COLUMN] * own.fourier.size
     )
-    own.keeps_filter &= r.slabs == 1 and not c.is_packed
-    layout.panel_columns, layout.panel_bytes = 1, own.fourier.size
-
-    cdef int64_t used = round_up(sizeof(FftState), LINE)
-    cdef int64_t columns_size = layout.blocks.step[COLUMN] * own.fourier.size
-    layout.state_bytes = used
-    own.roots_at = claim(&used, own.fourier.roots_size)
-    own.cells_at = claim(&used, own.fourier.size)
-    own.source_at = claim(&used, own.fourier.size)
-    own.filters_at = claim(&used, columns_size * (chunks if own.keeps_filter else 1))
-    own.products_at = claim(&used, columns_size * layout.blocks.step[ROW])
-    r.scratch_bytes = used
 
 
 cdef void list_roots_once(const Fft *own, char *scratch) noexcept nogil:
-    cdef FftState *state = <FftState *>scratch
-    if not state.has_roots:
+    cdef bint *has_roots = <bint *>state_in(scratch)
+    if not has_roots[0]:
         list_roots(&own.fourier, scratch + own.roots_at)
-        state.has_roots = True
+    has_roots[0] = True
 
 
 cdef void pack_fft(
@@ -188,29 +181,28 @@ cdef void pack_fft(
         crop(&filter, COLUMN, column, 1)
         memset(cells.data, 0, own.fourier.size)
         load_view(chunk.kernels, &cells, &filter)
-        to_spectrum(
-            &own.fourier, scratch + own.roots_at, cells.data, spectra + column * own.fourier.size
-        )
+        to_spectrum(&own.fourier, scratch + own.roots_at, cells.data, spectra)
+        spectra += job.layout.filter.panel_stride
 
 
 cdef void add_products(
-    const Fft *own, const Correlation *chunk, const char *filters, int64_t column_stride,
-    bint overwrite, char *scratch,
+    const Job *job, const Correlation *chunk, const char *filters, bint overwrite, char *scratch
 ) noexcept nogil:
-    cdef Windows windows = windows_of(chunk)
+    cdef const Fft *own = <const Fft *>job.layout.room
     cdef PatchState state
-    cdef View source
+    cdef Correlation one = chunk[0]
     cdef int64_t row, column, columns = chunk.result.shape[COLUMN], size = own.fourier.size
     cdef char *cells = scratch + own.cells_at
+    cdef char *spectrum = scratch + own.source_at
     for row in range(chunk.result.shape[ROW]):
-        source, state.used, state.bordered = chunk.source, False, False  # so that all is zeroed
-        crop(&source, ROW, row, 1)
-        load_patch(chunk.kernels, &own.patch, &state, cells, &source, &windows)
-        to_spectrum(&own.fourier, scratch + own.roots_at, cells, scratch + own.source_at)
+        one.source, state.used, state.bordered = chunk.source, False, False  # so it is zeroed
+        crop(&one.source, ROW, row, 1)
+        load_patch(&own.patch, &state, cells, &one)
+        to_spectrum(&own.fourier, scratch + own.roots_at, cells, spectrum)
         for column in range(columns):
             chunk.kernels.multiply_spectra(
-                scratch + own.products_at + (row * columns + column) * size,
-                scratch + own.source_at, filters + column * column_stride, size // 2, overwrite,
+                scratch + own.products_at + (row * columns + column) * size, spectrum,
+                filters + column * job.layout.filter.panel_stride, size // 2, overwrite,
             )
 
 
@@ -235,28 +227,25 @@ cdef void sum_fft(
     const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil:
     cdef const Fft *own = <const Fft *>job.layout.room
-    cdef FftState *state = <FftState *>scratch
-    cdef char *filters = scratch + own.filters_at
-    cdef int64_t column_stride = between_panels(&job.layout) if block.packed else own.fourier.size
     list_roots_once(own, scratch)
     cdef Correlation chunk
     cdef int64_t number
     for number in range(first, end):
-        take_chunk(&chunk, job, block, number)
-        if block.packed:
-            filters = <char *>block.packed + number * own.fourier.size
-        elif state.kept_filter != block.filter_number + 1:
-            pack_fft(job, &chunk, filters, scratch)
-        add_products(own, &chunk, filters, column_stride, number == first, scratch)
-        if own.keeps_filter:
-            filters += job.layout.blocks.step[COLUMN] * own.fourier.size
-    if own.keeps_filter:
-        state.kept_filter = block.filter_number + 1
+        chunk = chunk_of(job, block, number)
+        add_products(job, &chunk, panels_for(job, block, number, scratch), number == first, scratch)
     store_products(job, block, sums, scratch)
 
 
 cdef View view_fft(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """Sums are [row][column][i]."""
+    """The sums are [row][column][i]."""
     cdef View view = scalar_view(sums, job.whole.kernels.dtype)
     view.strides[ROW] = pack_box(&view, block.part.result.shape, COLUMN, job.whole.kernels.itemsize)
     return view
+
+
+cdef public Method fft_row() noexcept nogil:
+    return Method(
+        name="fft", algorithm=GRADOPS_FFT, takes_phases=False, takes_prepared=True, restate=NULL,
+        applies=takes_fft, estimate=estimate_fft, lay_out=lay_out_fft, pack=pack_fft,
+        sum_chunks=sum_fft, view_sums=view_fft,
+    )

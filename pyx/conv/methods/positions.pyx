@@ -4,27 +4,32 @@
 # tap is one offset into it, and the sums that fall on the border are dropped. An axis with a
 # stride, or with more border than results, gets a copy of the patch for each tap instead.
 
+from libc.stdint cimport int64_t
+
+from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, odd_lines, round_up
-from pyx.base.reduction cimport choose_slabs
-from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, X, Z, count_of, scalar_view
-from pyx.conv.method cimport count_tasks, move_cycles, take_chunk, uncut_layout
-from pyx.conv.patch cimport (
-    EVERY_CELL, RUN_PER_FILTER, Patch, PatchAxis, PatchState, Windows, load_patch, windows_of,
+from pyx.base.numbers cimport LINE, ceil_div, odd_lines, round_up
+from pyx.base.view cimport (
+    AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, View, X, Z, count_of, scalar_view,
 )
+from pyx.conv.correlation cimport Correlation
+from pyx.conv.method cimport (
+    Block, Job, Layout, Method, chunk_of, count_tasks, cut_slabs, move_cycles, reserve,
+    start_scratch, state_in, uncut_layout,
+)
+from pyx.conv.patch cimport EVERY_CELL, RUN_PER_FILTER, Patch, PatchAxis, PatchState, load_patch
 from pyx.conv.product cimport fill_offsets
-from pyx.headers cimport POSITION_VECTORS, Costs, Kernels, LongRows
+from pyx.headers cimport POSITION_VECTORS, Costs, Kernels, Strip
 
 
 cdef enum:
     CHUNK_TERMS = 512  # the most that are summed in registers
-    CHUNK_COPIES = 64  # of the long row
+    CHUNK_COPIES = 64  # of the patch, for its terms and taps
     COLUMNS = 48  # in a block
     FEWEST_ROWS = 256
-    SPAN = 64
     TASKS_PER_THREAD = 4
 
 cdef struct Positions:
@@ -85,20 +90,22 @@ cdef int64_t fill_cache(Positions *own, Layout *layout, const Correlation *c) no
     while True:
         size_blocks(own, layout, c, rows)
         rows = volume(layout.blocks.step, ROW)
-        if rows <= FEWEST_ROWS and (rows == 1 or own.patch.size <= 2 * MIB) or (
-            own.patch.size + layout.reduction.sums_bytes <= tuning().bytes.patch
+        if own.patch.size + layout.reduction.sums_bytes <= tuning().bytes.patch or rows == 1 or (
+            rows <= FEWEST_ROWS and own.patch.size <= tuning().bytes.largest_patch
         ):
             return rows
         rows = ceil_div(rows, 2)
 
 
-cdef inline int64_t row_length(const Positions *own, const int64_t *results) noexcept nogil:
-    """In bytes, from the first result to the last."""
+cdef int64_t count_vectors(
+    const Positions *own, const Kernels *kernels, const int64_t *results
+) noexcept nogil:
+    """Returns the length of the long row, from a block's first result to its last."""
     cdef int64_t length = own.patch.view.strides[X]
     cdef int axis
     for axis in range(ROW, X + 1):
         length += (results[axis] - 1) * own.patch.view.strides[axis]
-    return length
+    return round_up(ceil_div(length, kernels.lanes * kernels.itemsize), POSITION_VECTORS)
 
 
 cdef double estimate_positions(const Correlation *c) noexcept nogil:
@@ -109,10 +116,7 @@ cdef double estimate_positions(const Correlation *c) noexcept nogil:
     cut_chunks(&layout, c)
     fill_cache(&own, &layout, c)
     cdef int64_t columns = layout.blocks.step[COLUMN], terms = volume(layout.chunks.step, TERM)
-    cdef double vectors = round_up(
-        ceil_div(row_length(&own, layout.blocks.step), kernels.lanes * kernels.itemsize),
-        POSITION_VECTORS,
-    )
+    cdef double vectors = count_vectors(&own, kernels, layout.blocks.step)
     cdef double per_vector = terms * max(
         columns * cost.multiply_add, ceil_div(columns, kernels.tile_rows) * cost.shifted_load
     ) + columns * cost.tile / 24
@@ -135,21 +139,15 @@ cdef void lay_out_positions(
     cdef Positions *own = <Positions *>room_for(layout.room, sizeof(Positions))
     cut_chunks(layout, c)
     size_blocks(own, layout, c, FEWEST_ROWS)
-    cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
-    layout.span, layout.reduction.slabs = SPAN, choose_slabs(
-        cycles, finest, count_boxes(&layout.chunks, TERM),
-        <double>finest * layout.reduction.sums_bytes,
-    )
+    cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
     cdef int64_t rows = fill_cache(own, layout, c), terms = volume(layout.chunks.step, TERM)
     while rows > FEWEST_ROWS and threads > 1 and count_tasks(layout) < TASKS_PER_THREAD * threads:
         rows = ceil_div(rows, 2)
         size_blocks(own, layout, c, rows)
-    cdef int64_t used = round_up(sizeof(PatchState), LINE)
-    layout.state_bytes = used
-    own.patch_at = claim(&used, own.patch.size)
-    own.filter_at = claim(&used, layout.blocks.step[COLUMN] * terms * c.kernels.itemsize)
-    own.terms_at = claim(&used, terms * sizeof(int64_t))
-    layout.reduction.scratch_bytes = used
+    start_scratch(layout, sizeof(PatchState))
+    own.patch_at = reserve(layout, own.patch.size)
+    own.filter_at = reserve(layout, layout.blocks.step[COLUMN] * terms * c.kernels.itemsize)
+    own.terms_at = reserve(layout, terms * sizeof(int64_t))
 
 
 cdef void sum_positions(
@@ -161,27 +159,22 @@ cdef void sum_positions(
     cdef int axis
     for axis in range(Z, X + 1):
         taps.strides[axis] *= own.patch.axes[axis].filter_pitch
-    cdef LongRows rows
+    cdef Strip rows
     rows.source, rows.terms = scratch + own.patch_at, <int64_t *>(scratch + own.terms_at)
     rows.filter, rows.sums, rows.sums_stride = packed.data, sums, own.sums_stride
-    rows.count = block.part.result.shape[COLUMN]
-    rows.length = row_length(own, block.part.result.shape)
+    rows.row_count = block.part.result.shape[COLUMN]
+    rows.vectors = count_vectors(own, kernels, block.part.result.shape)
 
     cdef Correlation chunk
-    cdef Windows windows
     cdef int64_t number
     for number in range(first, end):
-        take_chunk(&chunk, job, block, number)
-        windows = windows_of(&chunk)
-        load_patch(
-            kernels, &own.patch, <PatchState *>scratch, scratch + own.patch_at, &chunk.source,
-            &windows,
-        )
+        chunk = chunk_of(job, block, number)
+        load_patch(&own.patch, <PatchState *>state_in(scratch), scratch + own.patch_at, &chunk)
         packed.strides[COLUMN] = kernels.itemsize
-        pack_box(&packed, chunk.filter.shape, TERM, rows.count * kernels.itemsize)
+        pack_box(&packed, chunk.filter.shape, TERM, rows.row_count * kernels.itemsize)
         load_view(kernels, &packed, &chunk.filter)
-        fill_offsets(<int64_t *>rows.terms, chunk.filter.shape, taps.strides)
-        rows.term_count, rows.overwrite = volume(chunk.filter.shape, TERM), number == first
+        fill_offsets(rows.terms, chunk.filter.shape, taps.strides)
+        rows.term_count, rows.epilogue.overwrite = volume(chunk.filter.shape, TERM), number == first
         kernels.multiply_long_rows(&rows)
 
 
@@ -191,3 +184,11 @@ cdef View view_positions(const Job *job, const Block *block, char *sums) noexcep
     cdef View view = own.patch.view
     view.data, view.strides[COLUMN] = sums, own.sums_stride
     return view
+
+
+cdef public Method positions_row() noexcept nogil:
+    return Method(
+        name="positions", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
+        restate=NULL, applies=NULL, estimate=estimate_positions, lay_out=lay_out_positions,
+        pack=NULL, sum_chunks=sum_positions, view_sums=view_positions,
+    )

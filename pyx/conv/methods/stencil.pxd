@@ -6,10 +6,9 @@ from pyx.conv.method cimport Block, Job
 
 
 cdef struct StencilPlan:
-    bint lanewise  # the lanes hold groups, where otherwise they hold positions along a row
-    int64_t columns_at, weights_at  # in a thread's scratch
+    int64_t columns_at, taps_at  # in a thread's scratch
 
-# An axis of a correlation, by what its i and j mean.
+# An axis of a correlation in the convolution's own words, whichever of i and j counts the taps.
 cdef struct StencilAxis:
     int64_t taps, dilation, positions, stride
 
@@ -27,7 +26,7 @@ cdef inline StencilAxis axis_of(const Correlation *c, int axis) noexcept nogil:
     return StencilAxis(filters, c.filter_step[axis], results, c.result_step[axis])
 
 
-cdef inline int64_t positions_per_column(const Correlation *c, bint lanewise) noexcept nogil:
-    if lanewise:
+cdef inline int64_t positions_per_column(const Correlation *c) noexcept nogil:
+    if c.has_group_lanes:
         return 1
     return c.kernels.lanes * c.source_step[X] - (axis_of(c, X).stride == 2)

@@ -1,36 +1,35 @@
-# What the two forms of the stencil take, their estimates, and every size.
+# The sizes and the estimate of the stencil, with positions or with groups in its lanes.
 #
 # The taps of a plane are never cut. So the weight gradient has chunks of positions, and the other
 # passes have blocks of positions, each of which is summed in one go.
 
-from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t
 
+from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, tiling_of, volume
 from pyx.base.call cimport room_for
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, claim, clip, round_up
-from pyx.base.reduction cimport choose_slabs
-from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Y, Z, cells_of, count_of
-from pyx.conv.correlation cimport swap_spatial
-from pyx.conv.method cimport count_tasks
-from pyx.conv.methods.stencil cimport StencilAxis, StencilPlan, axis_of, positions_per_column
+from pyx.base.numbers cimport KIB, LINE, ceil_div, clip, round_up
+from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, View, X, Y, Z, cells_of, count_of
+from pyx.conv.correlation cimport Correlation, swap_spatial
+from pyx.conv.method cimport Layout, Method, count_tasks, cut_slabs, reserve
+from pyx.conv.methods.stencil cimport (
+    StencilAxis, StencilPlan, axis_of, positions_per_column, sum_stencil, view_stencil,
+)
 from pyx.headers cimport Costs, Kernels, StencilColumn
 
 
 cdef enum:
     MOST_TAPS = 1024  # in a plane
-    MOST_SUMMED_TAPS = 4096  # for a position: its tiles are added one after the other
+    MOST_SUMMED_TAPS = 4096  # of one result, as they are added in a single level
     PLANAR_ROWS = 128
     PLANAR_ROW_BYTES = 4096
     PLANAR_GROUPS = 48
     FEWEST_GROUPS = 8  # before slabs are cut
-    LANEWISE_ROWS = 8  # each is a stream for the hardware's prefetching
+    LANEWISE_ROWS = 8  # the hardware prefetches only so many rows at once
     CACHED_ROWS = 128
-    CACHED_BYTES = 8 * MIB
     LANEWISE_GROUP_BYTES = 4096
     LANEWISE_COLUMNS = 512
-    TAPS_BYTES = 256 * KIB  # of a block's sums or weights
     CHANNELS = 8  # of a group, each way, in a block
     SPAN_PASSES = 256
     TASKS_PER_THREAD = 4
@@ -38,31 +37,34 @@ cdef enum:
 
 cdef inline bint is_cached(const Correlation *c) noexcept nogil:
     """Whether the layer before is likely to have left the source in the last cache."""
-    return c.is_prepared and count_of(&c.source) * c.kernels.itemsize <= CACHED_BYTES
+    return c.is_inference and count_of(&c.source) * c.kernels.itemsize <= tuning().bytes.kept
 
 
-cdef bint takes_any_stencil(Correlation *c) noexcept nogil:
-    """Copying another dtype would lose the gain."""
+cdef bint takes_any_stencil(const Correlation *c) noexcept nogil:
+    """The arrays are read where they lie, since a copy would lose the gain."""
+    cdef const View *positions = &c.filter if c.results_are_taps else &c.result
     cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
-    cdef int axis
+    cdef int axis, lane_axis = GROUP if c.has_group_lanes else X
     for axis in range(Z, X + 1):
         if max(c.result_step[axis], c.filter_step[axis]) > c.source.shape[axis] + 1:
             return False
     return (
         c.source.dtype == c.filter.dtype == c.kernels.dtype
+        and c.source.strides[lane_axis] == positions.strides[lane_axis] == c.kernels.itemsize
         and min(y.stride, y.dilation) == 1 and y.taps * x.taps <= MOST_TAPS
         and (c.results_are_taps or volume(c.filter.shape, TERM) <= MOST_SUMMED_TAPS)
     )
 
 
-cdef bint takes_groups(Correlation *c) noexcept nogil:
-    """Long slides along the rows are fastest in the cache, and keep off another thread's rows."""
+cdef void put_groups_in_lanes(Correlation *c) noexcept nogil:
+    """If the source is in the cache, the tiles slide along the rows instead of down the plane. That
+    is faster there, and keeps each thread off the others' rows."""
+    c.has_group_lanes = True
     if is_cached(c) and c.result.shape[X] > 1:
         swap_spatial(c, Y, X)
-    return takes_any_stencil(c)
 
 
-cdef bint takes_rows(Correlation *c) noexcept nogil:
+cdef bint takes_rows(const Correlation *c) noexcept nogil:
     cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
     if not takes_any_stencil(c) or c.source_step[Z] > 1:
         return False
@@ -74,29 +76,27 @@ cdef bint takes_rows(Correlation *c) noexcept nogil:
     )
 
 
-cdef void cut_positions(Tiling *tiling, const Correlation *c, bint lanewise) noexcept nogil:
+cdef void cut_positions(Tiling *tiling, const Correlation *c) noexcept nogil:
     cdef int64_t itemsize = c.kernels.itemsize, width = PLANAR_ROW_BYTES // itemsize
     cdef int64_t rows = clip(
         tuning().bytes.panel // itemsize // tiling.size[X], PLANAR_ROWS // 3, PLANAR_ROWS
     )
-    if lanewise:
+    if c.has_group_lanes:
         rows, width = CACHED_ROWS if is_cached(c) else LANEWISE_ROWS, LANEWISE_COLUMNS // ceil_div(
             min(c.result.shape[GROUP], LANEWISE_GROUP_BYTES // itemsize), c.kernels.lanes
         )
     fit_axis(tiling, X, width)
-    tiling.step[X] = round_up(tiling.step[X], positions_per_column(c, lanewise))
+    tiling.step[X] = round_up(tiling.step[X], positions_per_column(c))
     fit_axis(tiling, Y, rows * min(axis_of(c, Y).dilation, <int64_t>PLANAR_ROWS))
 
 
-cdef double estimate_stencil(const Correlation *c, bint lanewise) noexcept nogil:
+cdef double estimate_stencil(const Correlation *c) noexcept nogil:
     cdef const View *positions = &c.filter if c.results_are_taps else &c.result
     cdef const Kernels *kernels = c.kernels
-    cdef int lane_axis = GROUP if lanewise else X
-    if not c.source.strides[lane_axis] == positions.strides[lane_axis] == kernels.itemsize:
-        return INFINITY
     cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
+    cdef bint lanewise = c.has_group_lanes
     cdef Tiling boxes = tiling_of(positions, Y)
-    cut_positions(&boxes, c, lanewise)
+    cut_positions(&boxes, c)
     cdef bint is_strided = not lanewise and x.stride * c.source_step[X] == 2
     cdef int64_t phases = 1 if is_strided else min(y.stride, y.taps)
     cdef double down = phases * ceil_div(ceil_div(y.taps, phases), kernels.stencil_side)
@@ -106,7 +106,7 @@ cdef double estimate_stencil(const Correlation *c, bint lanewise) noexcept nogil
         * c.result.shape[Z] * c.filter.shape[Z]
     )
     cdef double calls = planes / c.result.shape[GROUP] * count_boxes(&boxes, Y) * down * across
-    cdef double columns = planes * ceil_div(x.positions, positions_per_column(c, lanewise))
+    cdef double columns = planes * ceil_div(x.positions, positions_per_column(c))
     if lanewise:
         columns *= <double>ceil_div(c.result.shape[GROUP], kernels.lanes) / c.result.shape[GROUP]
     cdef double passes = ceil_div(y.positions, boxes.step[Y]) * min(y.dilation, y.positions)
@@ -132,16 +132,16 @@ cdef double estimate_stencil(const Correlation *c, bint lanewise) noexcept nogil
 
 
 cdef int64_t size_blocks(
-    Layout *layout, const Correlation *c, bint lanewise, int64_t groups, int64_t channels
+    Layout *layout, const Correlation *c, int64_t groups, int64_t channels
 ) noexcept nogil:
-    """Returns the bytes of a block's taps, as vectors."""
+    """Cuts blocks of at most so many groups and channels. Returns the bytes of their taps."""
     cdef const Kernels *kernels = c.kernels
     cdef Tiling *blocks = &layout.blocks
-    cdef int64_t unit = kernels.lanes if lanewise else 1
+    cdef int64_t unit = kernels.lanes if c.has_group_lanes else 1
     cdef int64_t size = kernels.lanes * kernels.itemsize * (
         volume(blocks.size, Y) if c.results_are_taps else volume(layout.chunks.step, TERM)
     )
-    cdef int64_t room = max(TAPS_BYTES // size, 1)
+    cdef int64_t room = max(tuning().bytes.patch // size, 1)
     fit_axis(blocks, GROUP, min(groups, room * unit))
     blocks.step[GROUP] = round_up(blocks.step[GROUP], unit)
     room = max(room // (blocks.step[GROUP] // unit), 1)
@@ -149,39 +149,35 @@ cdef int64_t size_blocks(
     size *= blocks.step[GROUP] // unit * blocks.step[COLUMN]
     layout.reduction.sums_bytes = LINE
     if c.results_are_taps:
-        room = fit_axis(blocks, Z, max(TAPS_BYTES // size, 1))
+        room = fit_axis(blocks, Z, max(tuning().bytes.patch // size, 1))
         fit_axis(blocks, ROW, min(room, channels))
         size *= blocks.step[Z] * blocks.step[ROW]
-        layout.reduction.sums_bytes = round_up(size, LINE)
+        layout.reduction.sums_bytes = round_up(size // kernels.lanes * unit, LINE)
     return size
 
 
 cdef void lay_out_stencil(
-    Layout *layout, const Correlation *c, double cycles, int threads, bint lanewise
+    Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
+    cdef bint lanewise = c.has_group_lanes
     cdef Tiling *positions = &layout.chunks if c.results_are_taps else &layout.blocks
     if c.results_are_taps:
         fit_boxes(&layout.blocks, Y, INT64_MAX)
     else:
         fit_boxes(&layout.chunks, TERM, INT64_MAX)
-    cut_positions(positions, c, lanewise)
-    cdef int64_t columns = positions.step[X] // positions_per_column(c, lanewise)
+    cut_positions(positions, c)
+    cdef int64_t columns = positions.step[X] // positions_per_column(c)
     cdef int64_t fewest = kernels.lanes if lanewise else 1
     cdef int64_t groups = LANEWISE_GROUP_BYTES // kernels.itemsize if lanewise else clip(
         tuning().bytes.panel // kernels.itemsize // volume(positions.step, Y), 1, PLANAR_GROUPS
     )
-    size_blocks(
-        layout, c, lanewise, groups if lanewise else min(groups, <int64_t>FEWEST_GROUPS), CHANNELS
-    )
-    cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
-    layout.span, layout.reduction.slabs = max(SPAN_PASSES // columns, 1), choose_slabs(
-        cycles, finest, count_boxes(&layout.chunks, TERM),
-        <double>finest * layout.reduction.sums_bytes,
-    )
+    size_blocks(layout, c, groups if lanewise else min(groups, <int64_t>FEWEST_GROUPS), CHANNELS)
+    cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
+    layout.span, layout.sums_in_place = max(SPAN_PASSES // columns, 1), not c.results_are_taps
     cdef int64_t taps_bytes, channels = CHANNELS
     while True:
-        taps_bytes = size_blocks(layout, c, lanewise, groups, channels)
+        taps_bytes = size_blocks(layout, c, groups, channels)
         if threads == 1 or count_tasks(layout) >= (1 if lanewise else TASKS_PER_THREAD) * threads:
             break
         if layout.blocks.step[GROUP] > fewest:
@@ -194,31 +190,22 @@ cdef void lay_out_stencil(
             break
 
     cdef StencilPlan *own = <StencilPlan *>room_for(layout.room, sizeof(StencilPlan))
-    cdef int64_t used = 0
     columns = columns * (layout.blocks.step[GROUP] // kernels.lanes) if lanewise else columns + 1
-    own.lanewise, own.columns_at = lanewise, claim(&used, columns * sizeof(StencilColumn))
-    own.weights_at = claim(&used, taps_bytes if lanewise and not c.results_are_taps else 0)
-    if c.is_prepared:
-        layout.units[GROUP], layout.units[Y] = fewest, 1
-        layout.units[X] = positions_per_column(c, lanewise)
-    layout.state_bytes, layout.reduction.scratch_bytes = 0, used
+    own.columns_at = reserve(layout, columns * sizeof(StencilColumn))
+    own.taps_at = reserve(layout, taps_bytes)
+    layout.units[GROUP], layout.units[Y], layout.units[X] = fewest, 1, positions_per_column(c)
 
 
-cdef double estimate_rows(const Correlation *c) noexcept nogil:
-    return estimate_stencil(c, False)
+cdef public Method stencil_row() noexcept nogil:
+    return Method(
+        name="stencil", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
+        restate=NULL, applies=takes_rows, estimate=estimate_stencil, lay_out=lay_out_stencil,
+        pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil,
+    )
 
 
-cdef double estimate_groups(const Correlation *c) noexcept nogil:
-    return estimate_stencil(c, True)
-
-
-cdef void lay_out_rows(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    lay_out_stencil(layout, c, cycles, threads, False)
-
-
-cdef void lay_out_groups(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    lay_out_stencil(layout, c, cycles, threads, True)
+cdef public Method lanewise_stencil_row() noexcept nogil:
+    cdef Method row = stencil_row()
+    row.name, row.takes_phases = "lanewise stencil", True
+    row.restate, row.applies = put_groups_in_lanes, takes_any_stencil
+    return row

@@ -13,14 +13,23 @@
 from pyx.base.boxes cimport pack_box
 from pyx.base.numbers cimport ceil_div, round_up
 from pyx.base.view cimport COLUMN, TERM, Y, Z, crop, scalar_view
-from pyx.conv.method cimport take_chunk
+from pyx.conv.method cimport chunk_of, state_in
 from pyx.conv.methods.empty_windows cimport clear_empty_results, list_taps, list_windows
-from pyx.conv.patch cimport PatchAxis, Window, Windows, cells_used, load_patch, windows_of
+from pyx.conv.packing cimport panels_for
+from pyx.conv.patch cimport PatchAxis, cells_used, load_patch
 from pyx.conv.product cimport (
-    Lookahead, count_strips, look_ahead_to_panels, multiply, new_strip, pace_lookahead,
-    repeat_evenly, repeat_offsets, reset_lookahead,
+    count_strips, look_ahead_to_panels, multiply, new_strip, pace_lookahead, repeat_evenly,
+    repeat_offsets,
 )
 from pyx.headers cimport EmptyWindows, Kernels, Strip, Tiles
+
+
+cdef inline WinogradState *state_of(char *scratch) noexcept nogil:
+    return <WinogradState *>state_in(scratch)
+
+
+cdef inline int64_t in_periods(Comb comb, int64_t cells) noexcept nogil:
+    return round_up(cells, period_of(comb))
 
 
 cdef inline int64_t repeat_comb(
@@ -33,28 +42,29 @@ cdef inline int64_t repeat_comb(
 
 
 cdef void transform(
-    const Kernels *kernels, const Operand *operand, Tiles *tiles, const View *array,
-    const Windows *windows, PatchState *state, EmptyWindows *empty, char *points, char *scratch,
+    const Operand *operand, Tiles *tiles, Correlation *c, PatchState *state, EmptyWindows *empty,
+    char *points, char *scratch,
 ) noexcept nogil:
-    """Takes a cache line of channels at a time through a patch and on to its panels.
+    """Takes the source, a cache line of channels at a time, through a patch and to its panels.
 
     Unless `empty` is NULL, each patch also rules out the windows in which it has a value.
     """
     cdef int axis = operand.patch.lane_axis
     cdef int64_t channel = 0
-    cdef View some
+    cdef const Kernels *kernels = c.kernels
+    cdef View array = c.source
     tiles.cells, tiles.origins = scratch + operand.patch_at, <int64_t *>(
         scratch + operand.origins_at
     )
     tiles.tile_stride = operand.block_lanes * kernels.itemsize
     tiles.point_stride = operand.point_stride
     while channel < array.shape[axis]:
-        some = array[0]
-        crop(&some, axis, channel, min(operand.patch.lanes, array.shape[axis] - channel))
-        load_patch(kernels, &operand.patch, state, tiles.cells, &some, windows)
+        c.source = array
+        crop(&c.source, axis, channel, min(operand.patch.lanes, array.shape[axis] - channel))
+        load_patch(&operand.patch, state, tiles.cells, c)
         if empty and empty.remaining:
-            kernels.rule_out_windows(empty, tiles.cells, some.shape[axis])
-        tiles.vectors = ceil_div(some.shape[axis], kernels.lanes)
+            kernels.rule_out_windows(empty, tiles.cells, c.source.shape[axis])
+        tiles.vectors = ceil_div(c.source.shape[axis], kernels.lanes)
         tiles.points = (
             points + channel // operand.block_lanes * operand.block_stride
             + channel % operand.block_lanes * kernels.itemsize
@@ -73,14 +83,12 @@ cdef void pack_winograd(
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const int64_t *strides = &own.filter.patch.view.strides[0]
     cdef int64_t *origins = <int64_t *>(scratch + own.filter.origins_at)
-    cdef Windows windows
+    cdef Correlation cells = filter_as_source(chunk)
     cdef Tiles tiles
     cdef int axis
     origins[0], tiles.count = 0, 1
     for axis in range(X, TERM - 1, -1):
-        windows.along[axis] = Window(
-            0, 1, 1, round_up(chunk.filter.shape[axis], period_of(own.filters[axis])), 1
-        )
+        cells.filter.shape[axis] = in_periods(own.filters[axis], chunk.filter.shape[axis])
         tiles.count = repeat_comb(
             origins, tiles.count, own.filters[axis], chunk.filter.shape[axis], strides[axis]
         )
@@ -88,52 +96,51 @@ cdef void pack_winograd(
         tiles.size[axis - Y] = own.filters[axis].teeth
         tiles.point_counts[axis - Y] = count_points(own, axis)
         tiles.cell_strides[axis - Y] = own.filters[axis].gap * strides[axis]
-    transform(
-        chunk.kernels, &own.filter, &tiles, &chunk.filter, &windows,
-        &(<WinogradState *>scratch).filter, NULL, points, scratch,
-    )
+    transform(&own.filter, &tiles, &cells, &state_of(scratch).filter, NULL, points, scratch)
 
 
 cdef void transform_source(
     const Winograd *own, const Correlation *chunk, Strip *product, EmptyWindows *empty,
     char *scratch,
 ) noexcept nogil:
-    """Also lists where the products find it. A tiled axis has a source tile for each pair of a
-    tile of results and one of the filter, and a plain axis has one for each cell."""
+    """Transforms a chunk's source, and fills in the product's tables of offsets into it.
+
+    Along a tiled axis there is a source tile for each pair of a tile of results and a tile of the
+    filter. Along a plain axis there is one for each cell.
+    """
     cdef const Operand *operand = &own.source
     cdef const int64_t *strides = &operand.patch.view.strides[0]
     cdef int64_t *origins = <int64_t *>(scratch + operand.origins_at)
     cdef int64_t *rows = <int64_t *>(scratch + own.rows_at)
     cdef int64_t *terms = <int64_t *>(scratch + own.terms_at)
     cdef int64_t results, filters, row_stride, term_stride, step, itemsize = chunk.kernels.itemsize
-    cdef Windows windows = windows_of(chunk)
-    cdef Window *window
+    cdef Correlation padded = chunk[0]
     cdef PatchAxis along
     cdef Tiles tiles
     cdef int axis
     origins[0] = rows[0] = terms[0] = 0
     tiles.count = product.row_count = product.term_count = 1
     for axis in range(X, Z - 1, -1):
-        window, along = &windows.along[axis], operand.patch.axes[axis]
-        results = count_tiles(own.results[axis], window.results)
-        filters = count_tiles(own.filters[axis], window.filters)
+        along = operand.patch.axes[axis]
+        results = count_tiles(own.results[axis], chunk.result.shape[axis])
+        filters = count_tiles(own.filters[axis], chunk.filter.shape[axis])
         step = tiles.count * operand.block_lanes * itemsize
         if own.results[axis].teeth > 1:
             row_stride, term_stride = filters * step, step
             tiles.count = repeat_comb(
-                origins, tiles.count, own.filters[axis], window.filters,
+                origins, tiles.count, own.filters[axis], chunk.filter.shape[axis],
                 along.filter_pitch * strides[axis],
             )
             tiles.count = repeat_comb(
-                origins, tiles.count, own.results[axis], window.results,
+                origins, tiles.count, own.results[axis], chunk.result.shape[axis],
                 along.result_pitch * strides[axis],
             )
-            window.results = round_up(window.results, period_of(own.results[axis]))
-            window.filters = round_up(window.filters, period_of(own.filters[axis]))
+            padded.result.shape[axis] = in_periods(own.results[axis], chunk.result.shape[axis])
+            padded.filter.shape[axis] = in_periods(own.filters[axis], chunk.filter.shape[axis])
         else:
             row_stride, term_stride = along.result_pitch * step, along.filter_pitch * step
             tiles.count = repeat_evenly(
-                origins, tiles.count, cells_used(&along, window), strides[axis]
+                origins, tiles.count, cells_used(&operand.patch, chunk, axis), strides[axis]
             )
         product.row_count = repeat_evenly(rows, product.row_count, results, row_stride)
         product.term_count = repeat_evenly(terms, product.term_count, filters, term_stride)
@@ -152,8 +159,7 @@ cdef void transform_source(
     if empty.remaining:
         list_taps(empty, chunk, &operand.patch)
     transform(
-        chunk.kernels, operand, &tiles, &chunk.source, &windows, &(<WinogradState *>scratch).source,
-        empty, scratch + operand.points_at, scratch,
+        operand, &tiles, &padded, &state_of(scratch).source, empty, scratch + own.points_at, scratch
     )
 
 
@@ -161,7 +167,8 @@ cdef int64_t repeat_channels(
     int64_t *offsets, int64_t filled, const Correlation *chunk, const Operand *operand, int axis,
     int64_t stride,
 ) noexcept nogil:
-    """Repeats a list for each row or term of the source. `stride` is that of its other axis."""
+    """Repeats a list for each row or each term of the source. One of those two axes is in the
+    lanes, and `stride` is the other's."""
     if axis == operand.other_axis:
         return repeat_evenly(offsets, filled, chunk.source.shape[axis], stride)
     return repeat_offsets(
@@ -171,12 +178,12 @@ cdef int64_t repeat_channels(
 
 
 cdef View view_winograd(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """Sums are [row][i][column], with whole periods of tiles."""
+    """The sums are [row][i][column], where i is rounded up to whole periods of tiles."""
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef View view = scalar_view(sums, job.whole.kernels.dtype)
     cdef int axis
     for axis in range(ROW, X + 1):
-        view.shape[axis] = round_up(block.part.result.shape[axis], period_of(own.results[axis]))
+        view.shape[axis] = in_periods(own.results[axis], block.part.result.shape[axis])
     pack_box(&view, view.shape, ROW, own.sums_stride)
     view.strides[COLUMN] = job.whole.kernels.itemsize
     return view
@@ -213,11 +220,10 @@ cdef void sum_winograd(
 ) noexcept nogil:
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const Kernels *kernels = job.whole.kernels
-    cdef WinogradState *state = <WinogradState *>scratch
-    cdef Lookahead *ahead = <Lookahead *>(scratch + own.ahead_at) if block.packed else NULL
-    if ahead and not state.started:
-        reset_lookahead(ahead)
-        state.started = True
+    cdef Lookahead *ahead = NULL
+    if job.whole.prepared:
+        ahead = &state_of(scratch).ahead
+        ahead.filter.offsets = <int64_t *>(scratch + own.ahead_at)
     cdef Strip product = new_strip()
     product.vectors = ceil_div(block.part.result.shape[COLUMN], kernels.lanes)
     product.term_stride = own.filter.block_lanes * kernels.itemsize
@@ -229,29 +235,22 @@ cdef void sum_winograd(
         empty = list_windows(&block.part, &own.source.patch, scratch + own.windows_at)
 
     cdef Correlation chunk
-    cdef char *filter = scratch + own.filter.points_at
+    cdef const char *filter
     cdef int64_t number, point
     for number in range(first, end):
-        take_chunk(&chunk, job, block, number)
+        chunk = chunk_of(job, block, number)
         transform_source(own, &chunk, &product, &empty, scratch)
-        if block.packed:
-            filter = <char *>block.packed + number * job.layout.panel_bytes
-        elif state.kept_filter != block.filter_number + 1:
-            pack_winograd(job, &chunk, filter, scratch)
-        product.overwrite = number == first
+        filter = panels_for(job, block, number, scratch)
+        product.epilogue.overwrite = number == first
         for point in range(own.points):
-            product.source = scratch + own.source.points_at + point * own.source.point_stride
+            product.source = scratch + own.points_at + point * own.source.point_stride
             product.filter = filter + point * own.filter.point_stride
             product.sums = scratch + own.products_at + point * own.products_stride
-            if ahead:  # it may well come from memory, and the next point follows this one
+            if ahead:  # a prepared filter comes from memory, so the next point is prefetched
                 look_ahead_to_panels(
-                    &ahead.operands[1], job, block, product.filter + own.filter.point_stride,
+                    &ahead.filter, job, block, product.filter + own.filter.point_stride,
                     own.filter.point_stride,
                 )
                 pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors) + 1)
-            multiply(kernels, False, &product, ahead)
-        if own.keeps_filter:
-            filter += own.points * own.filter.point_stride
-    if own.keeps_filter:
-        state.kept_filter = block.filter_number + 1
+            multiply(kernels, &product, ahead)
     transform_back(job, block, &empty, sums, scratch)

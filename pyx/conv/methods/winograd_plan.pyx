@@ -1,33 +1,39 @@
 # Chooses Winograd's tiles and every size.
 #
-# Of a correlation's i and j, one counts taps and the other positions. A block or a chunk has a few
-# tiles of taps for many channels, or else many tiles of positions.
+# One of a correlation's i and j counts taps, and the other counts positions. The side with the taps
+# is cut into a few tiles for many channels. The side with the positions is cut into many tiles.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 
+from gradops.capi cimport GRADOPS_WINOGRAD
 from pyx.base.boxes cimport Tiling, count_boxes, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, clip, even_step, odd_lines, round_up
-from pyx.base.reduction cimport Reduction, choose_slabs
-from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of, scalar_view
-from pyx.conv.method cimport between_panels, count_tasks, move_cycles, uncut_layout, with_fetching
+from pyx.base.numbers cimport LINE, MIB, ceil_div, clip, even_step, odd_lines, round_up
+from pyx.base.reduction cimport Reduction
+from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of
+from pyx.conv.correlation cimport Correlation
+from pyx.conv.method cimport (
+    Layout, Method, count_tasks, cut_slabs, move_cycles, reserve, start_scratch, uncut_layout,
+    with_fetching,
+)
 from pyx.conv.methods.empty_windows cimport empty_windows_bytes
 from pyx.conv.methods.winograd cimport (
     POINTS, Comb, Operand, Winograd, WinogradState, count_all_tiles, count_points, count_tiles,
-    period_of,
+    filter_as_source, pack_winograd, period_of, sum_winograd, view_winograd,
 )
-from pyx.conv.patch cimport Window, plan_patch_axis, shape_patch
-from pyx.conv.product cimport Lookahead, product_cycles
+from pyx.conv.packing cimport count_packings, lay_out_filter
+from pyx.conv.patch cimport shape_patch
+from pyx.conv.product cimport LINES_BYTES, product_cycles
 from pyx.headers cimport Costs, Kernels
 
 
 cdef enum:
     MOST_INTERLEAVED = 256  # tiles; the product of the tiled axes' strides and dilations
     CHUNK_TILES = 128  # of a weight gradient
-    BLOCK_TILES = 96  # of the other passes
-    CHUNK_CHANNELS = 64  # likewise
+    BLOCK_TILES = 96  # of a forward pass or an input gradient
+    CHUNK_CHANNELS = 64  # of those passes too
     CHANNEL_BYTES = 512  # of a block's columns, and of a weight gradient's rows
     FEWEST_CHANNEL_BYTES = 128  # unless threads would be idle
     FEWEST_ROWS = 4
@@ -35,9 +41,7 @@ cdef enum:
     TAP_TILES = 4
     PLAIN_TAPS = 9
     PLAIN_DEPTH = 8
-    KEPT_FILTER_BYTES = 5 * MIB
     SCRATCH_BYTES = 16 * MIB
-    SPAN = 64
     TASKS_PER_THREAD = 2
 
 
@@ -81,23 +85,24 @@ cdef void cut_combs_to(Winograd *own, const Correlation *c, int64_t points) noex
 
 
 cdef bint cut_combs(Winograd *own, const Correlation *c) noexcept nogil:
-    """False if no axis can be tiled. Smaller tiles take more products, but a prepared filter is
-    then smaller, and with few tiles it is the fetching that takes the time."""
+    """Returns False if no axis can be tiled. A prepared layer may take fewer points: that costs
+    products but shrinks its filter, whose fetching takes the most time on a small plane."""
     cdef int64_t points, best = POINTS
     cdef double cycles, fewest = INFINITY
-    for points in range(POINTS, FEWEST_POINTS - 1 if c.is_packed else POINTS, -1):
-        cut_combs_to(own, c, points)
-        cycles = own.points * count_all_tiles(own.filters, c.filter.shape) * with_fetching(
-            c, count_all_tiles(own.results, c.result.shape) * tuning().cycles.multiply_add,
-            c.kernels.lanes,
-        )
-        if cycles < 0.95 * fewest:
-            best, fewest = points, cycles
+    if c.prepared:
+        for points in range(POINTS, FEWEST_POINTS - 1, -1):
+            cut_combs_to(own, c, points)
+            cycles = own.points * count_all_tiles(own.filters, c.filter.shape) * with_fetching(
+                c, count_all_tiles(own.results, c.result.shape) * tuning().cycles.multiply_add,
+                c.kernels.lanes,
+            )
+            if cycles < 0.95 * fewest:
+                best, fewest = points, cycles
     cut_combs_to(own, c, best)
     return own.points > 1
 
 
-cdef bint takes_winograd(Correlation *c) noexcept nogil:
+cdef bint takes_winograd(const Correlation *c) noexcept nogil:
     cdef Winograd own
     return cut_combs(&own, c)
 
@@ -105,7 +110,7 @@ cdef bint takes_winograd(Correlation *c) noexcept nogil:
 cdef void cut_taps(
     Tiling *tiling, const Comb *combs, int channel_axis, int64_t channels, int64_t lanes
 ) noexcept nogil:
-    """Tiles of taps share the other operand, and each takes the place of some channels."""
+    """Cuts the side that has the taps. The more tiles of taps a box has, the fewer channels."""
     cdef int64_t periods, taps = PLAIN_TAPS, tiles = 1
     cdef int axis
     for axis in range(X, Z - 1, -1):
@@ -125,7 +130,8 @@ cdef void cut_taps(
 cdef void cut_positions(
     Tiling *tiling, const Comb *combs, int sample_axis, int64_t tiles, bint deep
 ) noexcept nogil:
-    """Cuts whole periods. Taps of a plain depth share their source only in a box that is deep."""
+    """Cuts the side that has the positions, in whole periods. Where the filter is `deep`, so are
+    the boxes, because neighbouring depths then share their transformed source."""
     cdef Tiling periods = tiling[0]
     cdef int axis
     for axis in range(Z, X + 1):
@@ -142,7 +148,7 @@ cdef void cut_positions(
 
 
 cdef inline int64_t scaled(const Winograd *own, int64_t count) noexcept nogil:
-    """With one tiled axis there are few points, so more tiles fit the cache."""
+    """Triples a count if only one axis is tiled: with so few points, more tiles fit the cache."""
     return count if own.points > POINTS else 3 * count
 
 
@@ -156,14 +162,14 @@ cdef void cut_chunks(const Winograd *own, Layout *layout, const Correlation *c) 
         cut_positions(chunks, own.filters, TERM, scaled(own, CHUNK_TILES), c.result.shape[Z] > 1)
         return
     cdef int64_t channels = scaled(own, CHUNK_CHANNELS)
-    if c.is_packed:  # only the source takes room, so few tiles can have more channels
+    if c.prepared:  # only the source takes room, so few tiles can have more channels
         channels *= clip(BLOCK_TILES // count_all_tiles(own.results, c.result.shape), 1, 4)
     cut_taps(chunks, own.filters, TERM, channels, c.kernels.lanes)
 
 
 cdef int64_t lay_out_operand(
-    const Winograd *own, Operand *operand, const Kernels *kernels, const int64_t *cells,
-    int64_t tiles, int64_t widest, int64_t *used,
+    const Winograd *own, Operand *operand, Layout *layout, const Kernels *kernels,
+    const int64_t *cells, int64_t tiles, int64_t widest,
 ) noexcept nogil:
     """Completes an operand whose patch has its axes. Returns the bytes of its points."""
     cdef int64_t channels = cells[operand.patch.lane_axis]
@@ -174,8 +180,8 @@ cdef int64_t lay_out_operand(
     operand.patch.size = pack_box(
         &operand.patch.view, cells, operand.other_axis, operand.patch.lanes * kernels.itemsize
     )
-    operand.origins_at = claim(used, tiles * sizeof(int64_t))
-    operand.patch_at = claim(used, operand.patch.size)
+    operand.origins_at = reserve(layout, tiles * sizeof(int64_t))
+    operand.patch_at = reserve(layout, operand.patch.size)
     return own.points * operand.point_stride
 
 
@@ -205,39 +211,31 @@ cdef int64_t cut_blocks(
         tiles *= cells[axis] if own.results[axis].teeth == 1 else (
             block[axis] // own.results[axis].teeth * chunk[axis] // own.filters[axis].teeth
         )
-    cdef int64_t used = round_up(sizeof(WinogradState), LINE)
-    layout.state_bytes = used
+    start_scratch(layout, sizeof(WinogradState))
     cdef int64_t size = lay_out_operand(
-        own, &own.source, kernels, cells, tiles, LINE // kernels.itemsize, &used
+        own, &own.source, layout, kernels, cells, tiles, LINE // kernels.itemsize
     )
-    own.source.points_at = claim(&used, size)
+    own.points_at = reserve(layout, size)
 
-    own.filter.patch.view = scalar_view(NULL, kernels.dtype)
+    cdef Correlation filter = filter_as_source(c)
+    shape_patch(&own.filter.patch, &filter, filter.result.shape, chunk, cells)
     own.filter.patch.lane_axis, own.filter.other_axis = COLUMN, TERM
-    for axis in range(Z, X + 1):
-        own.filter.patch.axes[axis] = plan_patch_axis(Window(0, 1, 1, chunk[axis], 1))
-        cells[axis] = chunk[axis]
-    cells[COLUMN] = min(all_columns, panel) if c.is_packed else columns
-    size = lay_out_operand(own, &own.filter, kernels, cells, terms, panel, &used)
-    cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
-    if c.is_packed:
-        layout.panel_columns, layout.panel_bytes, size = own.filter.block_lanes, size, 0
-        own.filter.block_stride = between_panels(layout)
-        own.ahead_at = claim(&used, sizeof(Lookahead))
-    own.keeps_filter = not c.is_packed and (
-        layout.reduction.slabs == 1 and count_boxes(&layout.blocks, ROW) > 1 and chunks <= SPAN
-        and chunks * size <= KEPT_FILTER_BYTES
-    )
-    own.filter.points_at = claim(&used, size * (chunks if own.keeps_filter else 1))
+    # One panel has all the block's columns. A prepared filter serves any blocks, so its are narrow.
+    cells[COLUMN] = min(all_columns, panel) if c.prepared else columns
+    size = lay_out_operand(own, &own.filter, layout, kernels, cells, terms, panel)
+    cdef int64_t panel_columns = own.filter.block_lanes if c.prepared else columns
+    lay_out_filter(layout, c, panel_columns, size, 5 * tuning().bytes.kept // 8)
+    if c.prepared:
+        own.filter.block_stride = layout.filter.panel_stride
+        own.ahead_at = reserve(layout, LINES_BYTES)
 
     own.sums_stride = round_up(columns, kernels.lanes) * kernels.itemsize
     own.products_stride = odd_lines(rows * own.sums_stride)
-    own.products_at = claim(&used, own.points * own.products_stride)
-    own.rows_at = claim(&used, rows * sizeof(int64_t))
-    own.terms_at = claim(&used, terms * sizeof(int64_t))
+    own.products_at = reserve(layout, own.points * own.products_stride)
+    own.rows_at = reserve(layout, rows * sizeof(int64_t))
+    own.terms_at = reserve(layout, terms * sizeof(int64_t))
     if not c.results_are_taps:
-        own.windows_at = claim(&used, empty_windows_bytes(volume(block, ROW), volume(chunk, Z)))
-    layout.reduction.scratch_bytes = used
+        own.windows_at = reserve(layout, empty_windows_bytes(volume(block, ROW), volume(chunk, Z)))
     layout.reduction.sums_bytes = round_up(volume(block, ROW) * own.sums_stride, LINE)
     return tiles
 
@@ -262,10 +260,10 @@ cdef double estimate_winograd(const Correlation *c) noexcept nogil:
     )
     if channels < kernels.lanes // 2:  # mostly empty vectors push the rest out of the cache
         tiles *= 2
-    cdef double filter_turns = 0 if c.is_packed else 1 / down if own.keeps_filter else 1
-    cdef double products = product_cycles(kernels, False, rows, vectors, terms, chunks)
-    if c.is_packed:
-        products = with_fetching(c, products, terms * columns)
+    cdef double filter_turns = count_packings(&layout, c) / down
+    cdef double products = with_fetching(
+        c, product_cycles(kernels, rows, vectors, terms, chunks), terms * columns
+    )
     cdef double per_point = (
         cost.point_product * products
         + cost.point_vector * chunks * tiles * ceil_div(channels, kernels.lanes)
@@ -287,7 +285,6 @@ cdef void lay_out_winograd(
     cdef Winograd *own = <Winograd *>room_for(layout.room, sizeof(Winograd))
     cdef Reduction *reduction = &layout.reduction
     cdef int64_t fewest = FEWEST_CHANNEL_BYTES // c.kernels.itemsize
-    layout.span, reduction.slabs = SPAN, 1
     cut_combs(own, c)
     cut_chunks(own, layout, c)
     cdef int axis
@@ -296,11 +293,7 @@ cdef void lay_out_winograd(
     layout.units[COLUMN] = c.kernels.lanes
     # Where blocks have positions, a slab's extra sums cost more than a small block does.
     cut_blocks(own, layout, c, fewest if c.results_are_taps else FEWEST_ROWS, fewest)
-    cdef int64_t finest = count_boxes(&layout.blocks, SAMPLE)
-    reduction.slabs = choose_slabs(
-        cycles, finest, 1 if c.is_packed else count_boxes(&layout.chunks, TERM),
-        <double>finest * reduction.sums_bytes,
-    )
+    cut_slabs(layout, cycles, 1 if c.prepared else count_boxes(&layout.chunks, TERM))
 
     cdef int64_t rows = most_rows(own, c), columns = CHANNEL_BYTES // c.kernels.itemsize
     while True:
@@ -316,3 +309,11 @@ cdef void lay_out_winograd(
             columns //= 2
         else:
             rows //= 2
+
+
+cdef public Method winograd_row() noexcept nogil:
+    return Method(
+        name="winograd", algorithm=GRADOPS_WINOGRAD, takes_phases=True, takes_prepared=True,
+        restate=NULL, applies=takes_winograd, estimate=estimate_winograd, lay_out=lay_out_winograd,
+        pack=pack_winograd, sum_chunks=sum_winograd, view_sums=view_winograd,
+    )

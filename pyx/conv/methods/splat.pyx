@@ -1,13 +1,15 @@
-# The direct algorithm from the source's side. Each source cell is multiplied by all the taps, as
-# the columns of one matrix product, and the products are added to the results that they belong to.
+# Splatting: the direct algorithm from the source's side. Each source cell is multiplied by all the
+# taps, as the columns of one matrix product. Each product is then added to its own result.
 #
 # So no zero is multiplied, neither of the border nor between strided cells, and the taps fill the
 # lanes where columns are few. A block takes the source cells that reach it, and its sums have a
 # margin for what they spill. Each result gets its addends in the order of the source's cells,
 # whatever the blocks are.
 
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport (
     Box, Tiling, box_at, count_boxes, crop_to_box, fit_axis, fit_boxes, pack_box, tiling_of, volume,
 )
@@ -15,13 +17,17 @@ from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport piece_lanes, tuning
-from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, claim, clip, magnitude, odd_lines, round_up
+from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, clip, magnitude, odd_lines, round_up
 from pyx.base.view cimport (
-    AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, X, Z, cells_of, count_of, crop, scalar_view, set_axis,
-    subsample,
+    AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, View, X, Z, cells_of, count_of, crop, scalar_view,
+    set_axis, subsample,
 )
-from pyx.conv.correlation cimport last_source_cell
-from pyx.conv.method cimport count_tasks, move_cycles, take_chunk, uncut_layout
+from pyx.conv.correlation cimport Correlation, last_source_cell
+from pyx.conv.method cimport (
+    Block, Job, Layout, Method, chunk_of, count_tasks, move_cycles, reserve, start_scratch,
+    uncut_layout,
+)
+from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
 from pyx.conv.product cimport fill_offsets, multiply, new_strip, product_cycles, repeat_evenly
 from pyx.headers cimport Costs, Kernels, Runs, Strip
 
@@ -33,19 +39,16 @@ cdef enum:
     PIECE_CELLS = 192  # of the source, copied at a time
     BATCH_CELLS = 12  # whose products stay in the first cache until they are added
     MOST_REACH = 4096  # results that a chunk's taps span, on all axes together
-    KEPT_FILTER_BYTES = 8 * MIB
-    SPAN = 64
     TASKS_PER_THREAD = 4
 
-cdef struct Scatter:
+cdef struct Splat:
     int64_t margins[AXES]  # before a block's results
     View sums
-    int64_t term_stride, filter_bytes  # of a packed chunk
-    bint keeps_filter  # all its chunks stay packed, for the thread's next block
-    int64_t filter_at, source_at, products_at, offsets_at  # in a thread's scratch
+    int64_t term_stride  # of the packed filter
+    int64_t source_at, products_at, offsets_at  # in a thread's scratch
 
 
-cdef bint takes_scatter(Correlation *c) noexcept nogil:
+cdef bint takes_splat(const Correlation *c) noexcept nogil:
     cdef int axis
     for axis in range(Z, X + 1):
         if c.result_step[axis] > 1 and c.result.shape[axis] > 1:
@@ -63,7 +66,7 @@ cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
     cdef int axis
     fit_axis(&layout.blocks, COLUMN, max(most // cells_of(&c.filter), <int64_t>FEWEST_COLUMNS))
     if c.result.shape[COLUMN] < piece_lanes(c.kernels) and c.filter.shape[X] >= c.kernels.lanes:
-        layout.blocks.step[COLUMN] = 1  # so few could not be transposed with vectors
+        layout.blocks.step[COLUMN] = 1  # vectors could not transpose so few columns
     most //= layout.blocks.step[COLUMN]
     for axis in range(X, Z - 1, -1):
         fit_axis(&layout.chunks, axis, min(most, ceil_div(room, c.filter_step[axis])))
@@ -73,9 +76,9 @@ cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
 
 
 cdef void size_blocks(
-    Scatter *own, Layout *layout, const Correlation *c, int64_t rows
+    Splat *own, Layout *layout, const Correlation *c, int64_t rows
 ) noexcept nogil:
-    """An axis that is left whole spills only as far as it is padded."""
+    """Along an axis that no block cuts, the margins are only as wide as the padding."""
     cdef View *sums = &own.sums
     cdef int64_t reach, after
     cdef int axis
@@ -96,16 +99,18 @@ cdef void size_blocks(
     layout.reduction.sums_bytes = round_up(
         pack_box(sums, sums.shape, ROW, layout.blocks.step[COLUMN] * c.kernels.itemsize), LINE
     )
-    cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
     own.term_stride = odd_lines(volume(layout.chunks.step, Z) * sums.strides[X])
-    own.filter_bytes = layout.chunks.step[TERM] * own.term_stride
-    own.keeps_filter = count_boxes(&layout.blocks, ROW) > 1 and (
-        chunks <= SPAN and chunks * own.filter_bytes <= KEPT_FILTER_BYTES
+    start_scratch(layout, 0)
+    cdef int64_t panel_bytes = layout.chunks.step[TERM] * own.term_stride
+    lay_out_filter(layout, c, sums.shape[COLUMN], panel_bytes, tuning().bytes.kept)
+    layout.filter.has_spare_lanes = c.result.shape[COLUMN] % c.kernels.lanes != 0 or (
+        sums.shape[COLUMN] % c.kernels.lanes != 0
     )
 
 
 cdef int64_t first_rows(const Layout *layout, const Correlation *c) noexcept nogil:
-    """As many as fill the cache, but enough to have a piece of source that is mostly their own."""
+    """Returns the results of the largest block. They fill the cache, or are more if neighbouring
+    blocks would otherwise share most of their source cells."""
     cdef int64_t row_bytes = layout.blocks.step[COLUMN] * c.kernels.itemsize
     cdef int64_t rows = PIECE_CELLS // 2, inner = 1
     cdef int axis
@@ -117,18 +122,18 @@ cdef int64_t first_rows(const Layout *layout, const Correlation *c) noexcept nog
             8 * reach_of(c, axis, layout.chunks.step[axis]), c.result.shape[axis]
         ))
         inner *= c.result.shape[axis]
-    return min(rows, 2 * MIB // row_bytes)
+    return min(rows, tuning().bytes.largest_patch // row_bytes)
 
 
 cdef inline int64_t run_taps(const Correlation *c, int64_t taps) noexcept nogil:
-    """So many taps along X have adjacent results."""
+    """Returns how many of the taps along X go to adjacent results."""
     return taps if c.filter_step[X] == 1 else 1
 
 
-cdef double estimate_scatter(const Correlation *c) noexcept nogil:
+cdef double estimate_splat(const Correlation *c) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
     cdef Layout layout = uncut_layout(c)
-    cdef Scatter own
+    cdef Splat own
     cut_chunks(&layout, c)
     size_blocks(&own, &layout, c, first_rows(&layout, c))
     cdef double cells = layout.blocks.step[ROW]  # of the source, for a block and chunk
@@ -143,37 +148,35 @@ cdef double estimate_scatter(const Correlation *c) noexcept nogil:
     cdef int64_t products = columns * volume(layout.chunks.step, Z)
     cdef int64_t width = columns * run_taps(c, layout.chunks.step[X])
     cdef double chunk = cost.chunk + product_cycles(
-        kernels, False, max(<int64_t>cells, 1), ceil_div(products, kernels.lanes), terms, 1
+        kernels, max(<int64_t>cells, 1), ceil_div(products, kernels.lanes), terms, 1
     ) + cells * (
         terms * kernels.itemsize * cost.copied_byte
-        + products // width * cost.scattered_run + products * kernels.itemsize * cost.scattered_byte
+        + products // width * cost.splat_run + products * kernels.itemsize * cost.splat_byte
     )
     cdef int64_t lanes = columns if columns > 1 else layout.blocks.step[X]
-    cdef double packed = count_of(&c.filter)
-    if not own.keeps_filter:
-        packed *= count_boxes(&layout.blocks, ROW)
+    cdef double packed = count_of(&c.filter) * count_packings(&layout, c)
     return (
         count_boxes(&layout.blocks, SAMPLE) * (
             chunk * count_boxes(&layout.chunks, TERM)
-            + layout.reduction.sums_bytes * cost.scattered_byte
+            + layout.reduction.sums_bytes * cost.splat_byte
         )
         + move_cycles(c, &c.filter, packed, SPARE, lanes if cells_of(&c.filter) > 3 else 1)
         + move_cycles(c, &c.result, count_of(&c.result), COLUMN if columns > 1 else X, lanes)
     )
 
 
-cdef void lay_out_scatter(
+cdef void lay_out_splat(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
-    cdef Scatter *own = <Scatter *>room_for(layout.room, sizeof(Scatter))
+    cdef Splat *own = <Splat *>room_for(layout.room, sizeof(Splat))
     cdef int64_t itemsize = c.kernels.itemsize
     cut_chunks(layout, c)
-    cdef int64_t rows = first_rows(layout, c), chunks = count_boxes(&layout.chunks, TERM)
-    layout.span, layout.reduction.slabs = SPAN, 1
+    cdef int64_t rows = first_rows(layout, c)
     size_blocks(own, layout, c, rows)
     # Blocks of whole planes cost nothing, but a plane is cut further only to feed idle threads.
     while rows > 1 and (
-        layout.reduction.sums_bytes > 4 * MIB or threads > 1 and count_tasks(layout) < threads * (
+        layout.reduction.sums_bytes > 2 * tuning().bytes.largest_patch
+        or threads > 1 and count_tasks(layout) < threads * (
             TASKS_PER_THREAD if rows > cells_of(&c.result) else 1
         )
     ):
@@ -181,33 +184,30 @@ cdef void lay_out_scatter(
         size_blocks(own, layout, c, rows)
 
     cdef int64_t terms = layout.chunks.step[TERM], taps = volume(layout.chunks.step, Z)
-    cdef int64_t used = LINE  # the kept filter's number plus one
-    layout.state_bytes = used
-    own.filter_at = claim(&used, own.filter_bytes * (chunks if own.keeps_filter else 1))
-    own.source_at = claim(&used, (terms * itemsize + 2 * LINE) * (PIECE_CELLS + 2 * LINE))
-    own.products_at = claim(&used, BATCH_CELLS * own.term_stride)
-    own.offsets_at = claim(&used, (2 * PIECE_CELLS + terms + taps) * sizeof(int64_t))
-    layout.reduction.scratch_bytes = used
+    own.source_at = reserve(layout, (terms * itemsize + 2 * LINE) * (PIECE_CELLS + 2 * LINE))
+    own.products_at = reserve(layout, BATCH_CELLS * own.term_stride)
+    own.offsets_at = reserve(layout, (2 * PIECE_CELLS + terms + taps) * sizeof(int64_t))
 
 
-cdef void pack_filter(const Scatter *own, const Correlation *chunk, char *packed) noexcept nogil:
-    """As [term][tap][column], with the taps in the order of their results."""
+cdef void pack_splat(
+    const Job *job, const Correlation *chunk, char *packed, char *_scratch
+) noexcept nogil:
+    """The one panel is [term][tap][column], with the taps in the order of their results."""
+    cdef const Splat *own = <const Splat *>job.layout.room
     cdef View filter = chunk.filter, target = scalar_view(packed, chunk.kernels.dtype)
     cdef int axis
     for axis in range(Z, X + 1):
         subsample(&filter, axis, filter.shape[axis] - 1, filter.shape[axis], -1)
     pack_box(&target, filter.shape, TERM, own.sums.strides[X])
     target.strides[COLUMN], target.strides[TERM] = chunk.kernels.itemsize, own.term_stride
-    if filter.shape[COLUMN] % chunk.kernels.lanes or filter.shape[COLUMN] < own.sums.shape[COLUMN]:
-        memset(packed, 0, own.filter_bytes)  # subnormal litter in spare lanes would be slow
     load_view(chunk.kernels, &target, &filter)
 
 
-cdef void scatter_piece(
-    const Scatter *own, const Correlation *chunk, const View *piece, Strip *product, Runs *runs,
+cdef void splat_piece(
+    const Splat *own, const Correlation *chunk, const View *piece, Strip *product, Runs *runs,
     char *scratch,
 ) noexcept nogil:
-    """The product has its filter, and the runs know where the piece's first cell goes."""
+    """`product` has its filter already, and `runs.sums` is where the piece's first cell goes."""
     cdef const Kernels *kernels = chunk.kernels
     cdef int64_t *rows = <int64_t *>(scratch + own.offsets_at)
     cdef int64_t *starts = rows + PIECE_CELLS
@@ -233,15 +233,15 @@ cdef void scatter_piece(
     while done < count:
         product.rows, runs.starts = rows + done, starts + done
         product.row_count = runs.count = min(count - done, <int64_t>BATCH_CELLS)
-        multiply(kernels, False, product, NULL)
+        multiply(kernels, product, NULL)
         kernels.add_runs(runs)
         done += runs.count
 
 
-cdef void scatter_chunk(
+cdef void splat_chunk(
     const Job *job, Correlation *chunk, const char *packed, char *sums, char *scratch
 ) noexcept nogil:
-    cdef const Scatter *own = <const Scatter *>job.layout.room
+    cdef const Splat *own = <const Splat *>job.layout.room
     cdef int64_t itemsize = chunk.kernels.itemsize, cell = own.sums.strides[X], first, reach, step
     cdef View taps = scalar_view(NULL, 0), piece
     cdef int axis
@@ -266,7 +266,7 @@ cdef void scatter_chunk(
     product.panel_stride = chunk.kernels.lanes * chunk.kernels.tile_vectors * itemsize
     product.vectors = ceil_div(cells_of(&taps) * cell // itemsize, chunk.kernels.lanes)
     product.sums, product.sums_stride = scratch + own.products_at, own.term_stride
-    product.overwrite = True
+    product.epilogue.overwrite = True
 
     cdef int64_t *offsets = <int64_t *>(scratch + own.offsets_at) + (
         2 * PIECE_CELLS + job.layout.chunks.step[TERM]
@@ -290,34 +290,34 @@ cdef void scatter_chunk(
         runs.sums = sums + box.start[ROW] * own.sums.strides[ROW]
         for axis in range(Z, X + 1):
             runs.sums += box.start[axis] * chunk.source_step[axis] * own.sums.strides[axis]
-        scatter_piece(own, chunk, &piece, &product, &runs, scratch)
+        splat_piece(own, chunk, &piece, &product, &runs, scratch)
 
 
-cdef void sum_scatter(
+cdef void sum_splat(
     const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil:
-    cdef const Scatter *own = <const Scatter *>job.layout.room
-    cdef int64_t *kept_filter = <int64_t *>scratch
-    cdef char *packed = scratch + own.filter_at
     cdef Correlation chunk
     cdef int64_t number
     memset(sums, 0, job.layout.reduction.sums_bytes)
     for number in range(first, end):
-        take_chunk(&chunk, job, block, number)
-        if kept_filter[0] != block.filter_number + 1:
-            pack_filter(own, &chunk, packed)
-        scatter_chunk(job, &chunk, packed, sums, scratch)
-        packed += own.filter_bytes if own.keeps_filter else 0
-    if own.keeps_filter:
-        kept_filter[0] = block.filter_number + 1
+        chunk = chunk_of(job, block, number)
+        splat_chunk(job, &chunk, panels_for(job, block, number, scratch), sums, scratch)
 
 
-cdef View view_scatter(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """Sums are [row][i][column], with margins."""
-    cdef const Scatter *own = <const Scatter *>job.layout.room
+cdef View view_splat(const Job *job, const Block *block, char *sums) noexcept nogil:
+    """The sums are [row][i][column], with margins."""
+    cdef const Splat *own = <const Splat *>job.layout.room
     cdef View view = own.sums
     cdef int axis
     view.data = sums
     for axis in range(Z, X + 1):
         crop(&view, axis, own.margins[axis], block.part.result.shape[axis])
     return view
+
+
+cdef public Method splat_row() noexcept nogil:
+    return Method(
+        name="splat", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
+        restate=NULL, applies=takes_splat, estimate=estimate_splat, lay_out=lay_out_splat,
+        pack=pack_splat, sum_chunks=sum_splat, view_sums=view_splat,
+    )
