@@ -1,10 +1,12 @@
 """Times gradops against its peers, checks each answer, and prints Markdown."""
 
 import argparse
+import ctypes.util
 import math
 import os
 import platform
 import re
+import textwrap
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,9 +15,11 @@ import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench import activations, charts, native, report, studies, tuning, workloads
-from bench.suites import SUITES, Case, Target
+from bench import activations, charts, native, plans, report, studies, tuning, workloads
+from bench.suites import SUITES, TOPICS, Case, Target
 from bench.worker import Worker
+
+STUDIES = studies.STUDIES | {"tuning": tuning.tuning, "methods": plans.write_tables}
 
 
 @dataclass
@@ -56,10 +60,18 @@ def time_case(case: Case, workers: dict[str, Worker], rounds: int) -> report.Tim
     return best | {"gradops": min(best["gradops"], best.get("gradops last", math.inf))}
 
 
+def keeping_allocator() -> dict[str, str]:
+    """glibc's returns large blocks at once, and the page faults that follow cost PyTorch most."""
+    library = ctypes.util.find_library("tcmalloc_minimal")
+    if not library:
+        raise SystemExit("whole models need tcmalloc: on Debian, apt install libtcmalloc-minimal4")
+    return {"LD_PRELOAD": library}
+
+
 def run_suite(name: str, arguments: argparse.Namespace) -> report.Rows:
     suite = SUITES[name]
     libraries = ["gradops", *(peer for peer in suite.peers if peer != "oneDNN" or arguments.onednn)]
-    rows, workers = [], {}
+    rows, workers, environment = [], {}, keeping_allocator() if suite.keeps_memory else {}
     for case in tqdm(
         [c for c in suite.cases if re.search(arguments.only, c.name)],
         desc=name,
@@ -67,9 +79,9 @@ def run_suite(name: str, arguments: argparse.Namespace) -> report.Rows:
         disable=None,
     ):
         if arguments.build and not workers:
-            theirs = Worker("gradops", LD_LIBRARY_PATH=arguments.build)
-            workers = {"gradops": theirs, "the checkout": Worker("gradops")}
-        workers = workers or {library: Worker(library) for library in libraries}
+            theirs = Worker("gradops", LD_LIBRARY_PATH=arguments.build, **environment)
+            workers = {"gradops": theirs, "the checkout": Worker("gradops", **environment)}
+        workers = workers or {library: Worker(library, **environment) for library in libraries}
         rows.append((case, time_case(case, workers, arguments.rounds)))
     for worker in workers.values():
         worker.stop()
@@ -83,15 +95,31 @@ def keep_best(rows: report.Rows, earlier: report.Rows) -> report.Rows:
     ]
 
 
-def main() -> None:
-    names = [*SUITES, *studies.STUDIES, "tuning"]
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument(
-        "suites",
-        nargs="*",
-        metavar="suite",
-        help=f"of {', '.join(names)}; default: all but the last",
+def list_topics() -> str:
+    rows = [
+        textwrap.fill(
+            names,
+            78,
+            initial_indent=f"  {topic:17}",
+            subsequent_indent=" " * 19,
+            break_on_hyphens=False,
+        )
+        for topic, names in TOPICS.items()
+    ]
+    tools = (
+        "  tuning           fits the planner's costs\n  methods          rewrites bench/methods/"
     )
+    return "\n".join(["topics, and their suites:", *rows, "", "only when named:", tools])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog=list_topics(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", help="topics or suites, as below; default: all topics")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases whose names match")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
@@ -108,14 +136,17 @@ def main() -> None:
     )
     parser.add_argument("--charts", type=Path, metavar="FOLDER", help="where to draw the charts")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - set(names):
-        parser.error(f"no suite {', '.join(unknown)}; there are {', '.join(names)}")
+    chosen = [
+        name for given in arguments.names or TOPICS for name in TOPICS.get(given, given).split()
+    ]
+    if unknown := set(chosen) - {*SUITES, *STUDIES}:
+        parser.error(f"there is no topic or suite {', '.join(unknown)}; --help lists them")
 
     for name in SUITES if arguments.build else ():  # another compiler's is to be within 10%
         SUITES[name] = replace(SUITES[name], targets=[Target(("the checkout",), 0.9)], also=())
     os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # for the workers
     native.build(arguments.onednn)
-    chosen, limits = arguments.suites or names[:-1], Limits()
+    limits = Limits()
     if "activations" in chosen:
         activations.prepare()
     setting = f"{platform.machine()}, {gradops.info().isa}, {arguments.threads} threads"
@@ -127,10 +158,8 @@ def main() -> None:
             if best[name] and not passes_left:
                 print(report.describe(SUITES[name], best[name], limits.peak), flush=True)
     for name in chosen:
-        if name in studies.STUDIES:
-            print(studies.STUDIES[name](arguments.threads), flush=True)
-    if "tuning" in chosen:
-        print(tuning.tuning())
+        if name in STUDIES:
+            print(STUDIES[name](arguments.threads), flush=True)
     if arguments.charts:
         charts.draw(best, limits.peak, f"float32, {setting}", arguments.charts)
     limits.measure()

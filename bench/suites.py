@@ -39,6 +39,7 @@ class Suite:
     cases: list[Case]
     targets: list[Target]
     also: tuple[str, ...] = ()  # timed too
+    keeps_memory: bool = False  # every side gets an allocator that keeps freed memory
 
     @property
     def peers(self) -> list[str]:
@@ -439,6 +440,27 @@ SUITES = {
         ],
         [Target(BEST_TORCH, 1.5, 1.1, ("classifier",)), Target(BEST_TORCH, 2, 1.3, ("dense",))],
         also=("gradops last",),
+        keeps_memory=True,
+    ),
+    "autocast": Suite(
+        "A training step under bfloat16 autocast on both sides, with enable()",
+        [
+            Case(name, partial(training.step, name=name, bfloat16=True), tolerance=1e-1)
+            for name in ("ResNet-18", "ResNet-50", "MobileNetV2", "U-Net, 2-D")
+        ],
+        [Target(BEST_TORCH)],
+        also=("gradops last",),
+        keeps_memory=True,
+    ),
+    "eval": Suite(
+        "Inference at batch 1, with enable()",
+        [
+            Case(name, partial(training.infer, name=name), tolerance=2e-2)
+            for name in ("ResNet-18", "ResNet-50", "MobileNetV2", "DenseNet-121")
+        ],
+        [Target(BEST_TORCH)],
+        also=("gradops last",),
+        keeps_memory=True,
     ),
     "compiled": Suite(
         "A training step under torch.compile, with enable()",
@@ -447,5 +469,23 @@ SUITES = {
             for name in ("ResNet-18",)  # PyTorch 2.13 alone fails on the compiled 2-D U-Net
         ],
         [Target(TORCH)],
+        keeps_memory=True,
     ),
+}
+
+# Each topic's suites, and the studies of studies.py.
+TOPICS = {
+    "pytorch": "training autocast eval compiled memory overhead",
+    "weight-gradient": "weights activations neighbours channels-last direct algorithms "
+    "per-sample tiny",
+    "dtypes": "float64 complex64 float16 bfloat16",
+    "other-passes": "forward forward-auto forward-channels-last input input-auto "
+    "input-channels-last transposed",
+    "shapes": "depthwise depthwise-first depthwise-last long-filters one-channel unusual",
+    "prepared": "inference classify",
+    "padding": "pad pad-backward small-planes modes-backward",
+    "pooling": "pool pool-backward unpool unpool-backward",
+    "points": "interpolate interpolate-backward interpolate-thin group group-backward sampling "
+    "fpsample three-nn knn",
+    "limits": "workspace scaling accuracy",
 }

@@ -54,26 +54,56 @@ MODELS = {
 }
 
 
-def step(library: str, name: str, compiled: bool = False) -> Callable[[], Any]:
-    """Forward, backward and SGD. A library whose name ends in "last" runs channels-last."""
+def load(library: str, name: str, batch: int | None = None) -> tuple[Any, Any]:
+    """A network and its input. A library whose name ends in "last" runs channels-last."""
     import torch
 
     model = MODELS[name]
     package = import_module(model.package)
     torch.manual_seed(0)
-    network, input = model.make(package).train(), torch.randn(model.input_shape)
+    network, input = model.make(package).train(), torch.randn(model.input_shape)[:batch]
     if library.endswith("last") and input.ndim > 3:
         order = torch.channels_last if input.ndim == 4 else torch.channels_last_3d
         network, input = network.to(memory_format=order), input.to(memory_format=order)
     if library.startswith("gradops"):
         import_module("gradops.torch").enable()
+    return network, input
+
+
+def infer(library: str, name: str) -> Callable[[], Any]:
+    """One forward pass at batch 1."""
+    import torch
+
+    network, input = load(library, name, batch=1)
+    # Batch norms take their statistics from the input. Fresh ones would let the values die out.
+    for module in network.modules():
+        module.momentum = 1.0
+    network(input)
+    network.eval()
+
+    def run() -> Any:
+        with torch.inference_mode():
+            output = network(input)
+        return output if isinstance(output, torch.Tensor) else output[0]
+
+    return run
+
+
+def step(
+    library: str, name: str, compiled: bool = False, bfloat16: bool = False
+) -> Callable[[], Any]:
+    """Forward, backward and SGD."""
+    import torch
+
+    network, input = load(library, name)
     optimizer = torch.optim.SGD(network.parameters(), lr=1e-6, momentum=0.9)
     forward = torch.compile(network) if compiled else network
 
     def run() -> Any:
         optimizer.zero_grad()
-        output = forward(input)
-        loss = (output if isinstance(output, torch.Tensor) else output[0]).square().mean()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            output = forward(input)
+        loss = (output if isinstance(output, torch.Tensor) else output[0]).float().square().mean()
         loss.backward()
         optimizer.step()
         return loss, torch.stack([p.grad.norm() for p in network.parameters()][-2:])
