@@ -16,6 +16,7 @@ BUILD = HERE.parent / "build" / "bench"
 ISA_FLAGS = {
     "avx2": ["-DVECTOR_BYTES=32", "-mavx2", "-mfma"],
     "avx512": ["-DVECTOR_BYTES=64", "-mavx512f"],
+    "avx512_bf16": ["-DVECTOR_BYTES=64", "-mavx512f"],
 }
 
 

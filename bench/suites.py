@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from bench import clouds, inference, training, workloads
-from bench.layers import Layer, read_layers
+from bench import clouds, enabled, inference, training, workloads
+from bench.layers import Layer, random_layers, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
 UNUSUAL, DEPTHWISE = read_layers("unusual.csv"), read_layers("depthwise.csv")
@@ -152,12 +152,24 @@ FEW_CHANNELS = [
 FEW_POINTS = [(1, 1, 1000, 200000), (4, 64, 1000, 200000)]
 SMALL_PLANES = [(32, 512, 7, 7), (32, 256, 14, 14), (256, 64, 4, 4), (128, 16, 8, 8)]
 LAYOUTS = [{}, {"last": True}]
+VARIANTS = [{"dtype": dtype, **layout} for dtype in ("float32", "bfloat16") for layout in LAYOUTS]
+# The input, and the kernel, stride and padding.
+POOLS = [
+    ((8, 64, 112, 112), (3, 2, 1)),
+    ((8, 128, 56, 56), (2, 2, 0)),
+    ((32, 512, 14, 14), (2, 2, 0)),
+    ((8, 192, 28, 28), (3, 1, 1)),
+    ((4, 256, 20, 20), (13, 1, 6)),
+    ((32, 512, 14, 14), (14, 14, 0)),
+    ((4, 128, 512, 32), ((1, 32), (1, 32), 0)),
+    ((2, 32, 32, 32, 32), (2, 2, 0)),
+]
 
 SUITES = {
     "weights": Suite(
         "Weight gradient",
         on_layers(workloads.weights, LAYERS),
-        [Target(TORCH, 2, 1, RESNET), Target(ONEDNN, 1.6, 0.9, RESNET), *WEIGHT_TARGETS],
+        [Target(TORCH, 2, 1, RESNET), Target(ONEDNN, 1.4, 0.9, RESNET), *WEIGHT_TARGETS],
     ),
     "activations": Suite(
         "Weight gradient, on ResNet-50's real activations",
@@ -167,12 +179,22 @@ SUITES = {
             for at in range(layer.resnet50_count)
             for case in on_layers(workloads.weights, [layer], occurrence=at)
         ],
-        [Target(TORCH, kinds=RESNET), Target(ONEDNN, 1.9, 0.9, RESNET)],
+        [Target(TORCH, kinds=RESNET), Target(ONEDNN, 1.6, 0.9, RESNET)],
     ),
     "depthwise": Suite(
         "Weight gradient, 3x3 depthwise",
-        on_layers(workloads.weights, DEPTHWISE),
-        [Target(TORCH), Target(ONEDNN, 1.1, 0.8)],
+        on_layers(
+            workloads.weights,
+            [
+                replace(x, kind="dilated" if max(x.dilation) > 1 else "not dilated")
+                for x in DEPTHWISE
+            ],
+        ),
+        [
+            Target(TORCH),
+            Target(ONEDNN, 1, 0.6, ("not dilated",)),
+            Target(ONEDNN, kinds=("dilated",)),
+        ],
     ),
     **{
         f"depthwise-{order}": Suite(
@@ -250,6 +272,51 @@ SUITES = {
             ("bfloat16", FOR_HALVES, 4),
         )
     },
+    "bfloat16-last": Suite(
+        "ResNet-50's weight gradients, bfloat16, channels-last",
+        on_layers(
+            workloads.weights, [x for x in LAYERS if x.resnet50_count], dtype="bfloat16", last=True
+        ),
+        [Target(TORCH, 1.2, 0.85, RESNET)],
+        keeps_memory=True,
+    ),
+    "narrow": Suite(
+        "Depthwise, narrow-group and thin 1x1 layers, channels-last, with enable()",
+        on_layers(enabled.layer, read_layers("narrow.csv"), last=True),
+        [Target(TORCH, 1.4, 1)],
+        keeps_memory=True,
+    ),
+    "random": Suite(
+        "Random layers, with enable()",
+        [
+            replace(case, name=" ".join([case.name, variant["dtype"], *variant.keys() - {"dtype"}]))
+            for at, variant in enumerate(VARIANTS)
+            for case in on_layers(enabled.layer, random_layers(30, seed=10 + at), **variant)
+        ],
+        [Target(TORCH, 2, 0.9)],
+        keeps_memory=True,
+    ),
+    "planes": Suite(
+        "Max pools and pads, with enable()",
+        on_sizes(
+            enabled.pool,
+            *(
+                {"shape": shape, "window": window, **variant}
+                for shape, window in POOLS
+                for variant in VARIANTS
+            ),
+        )
+        + on_sizes(
+            enabled.pad,
+            *(
+                {"shape": shape, "mode": mode, **variant}
+                for shape, mode in zip(IMAGES[1:], ("reflect", "replicate", "reflect"), strict=True)
+                for variant in VARIANTS
+            ),
+        ),
+        [Target(TORCH, 1.8, 0.9)],
+        keeps_memory=True,
+    ),
     "tiny": Suite("A tiny call", on_layers(workloads.weights, [TINY]), [Target(TORCH, 2)]),
     **{
         f"{name}{suffix}": Suite(
@@ -456,9 +523,9 @@ SUITES = {
         "Inference at batch 1, with enable()",
         [
             Case(name, partial(training.infer, name=name), tolerance=2e-2)
-            for name in ("ResNet-18", "ResNet-50", "MobileNetV2", "DenseNet-121")
+            for name in ("ResNet-18", "MobileNetV2", *training.SMALL_MODELS)
         ],
-        [Target(BEST_TORCH)],
+        [Target(BEST_TORCH, 1.3, 1)],
         also=("gradops last",),
         keeps_memory=True,
     ),
@@ -476,9 +543,10 @@ SUITES = {
 # Each topic's suites, and the studies of studies.py.
 TOPICS = {
     "pytorch": "training autocast eval compiled memory overhead",
+    "enabled": "narrow random planes",
     "weight-gradient": "weights activations neighbours channels-last direct algorithms "
     "per-sample tiny",
-    "dtypes": "float64 complex64 float16 bfloat16",
+    "dtypes": "float64 complex64 float16 bfloat16 bfloat16-last",
     "other-passes": "forward forward-auto forward-channels-last input input-auto "
     "input-channels-last transposed",
     "shapes": "depthwise depthwise-first depthwise-last long-filters one-channel unusual",

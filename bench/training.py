@@ -23,6 +23,13 @@ VAE = {
     "up_block_types": ["UpDecoderBlock2D"] * 3,
     "block_out_channels": [64, 128, 256],
 }
+EFFICIENTNET_B0 = {
+    "width_coefficient": 1.0,
+    "depth_coefficient": 1.0,
+    "image_size": 224,
+    "hidden_dim": 1280,
+}
+REGNET_Y_400MF = {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}
 IMAGES, MONAI = (8, 3, 224, 224), "monai.networks.nets"
 MODELS = {
     "ResNet-18": Model("classifier", IMAGES, "transformers", lambda m: resnet(m, **RESNET_18)),
@@ -52,13 +59,30 @@ MODELS = {
         lambda m: m.SpeechT5HifiGan(m.SpeechT5HifiGanConfig(initializer_range=0.03)),
     ),
 }
+# These are timed only in inference.
+SMALL_MODELS = {
+    "RegNetY": Model(
+        "classifier",
+        IMAGES,
+        "transformers",
+        lambda m: m.RegNetForImageClassification(m.RegNetConfig(num_labels=1000, **REGNET_Y_400MF)),
+    ),
+    "EfficientNet-B0": Model(
+        "classifier",
+        IMAGES,
+        "transformers",
+        lambda m: m.EfficientNetForImageClassification(
+            m.EfficientNetConfig(num_labels=1000, **EFFICIENTNET_B0)
+        ),
+    ),
+}
 
 
 def load(library: str, name: str, batch: int | None = None) -> tuple[Any, Any]:
     """A network and its input. A library whose name ends in "last" runs channels-last."""
     import torch
 
-    model = MODELS[name]
+    model = (MODELS | SMALL_MODELS)[name]
     package = import_module(model.package)
     torch.manual_seed(0)
     network, input = model.make(package).train(), torch.randn(model.input_shape)[:batch]
@@ -76,8 +100,10 @@ def infer(library: str, name: str) -> Callable[[], Any]:
 
     network, input = load(library, name, batch=1)
     # Batch norms take their statistics from the input. Fresh ones would let the values die out.
-    for module in network.modules():
-        module.momentum = 1.0
+    for module in network.eval().modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.reset_parameters()
+            module.train().momentum = 1.0
     network(input)
     network.eval()
 

@@ -89,8 +89,9 @@ class ConvPlan:
             kernel, Spelling(False, last, stride, padding, dilation, groups, algorithm=algorithm)
         )
         channels = _arguments.integer(out_channels, "out_channels")
-        weights = geometry.operation("conv_backward_weights")
-        info = _core.describe_conv(weights, (dtype, shape), channels)
+        info = _core.describe_conv(geometry.operation("conv"), (dtype, shape), channels)
+        # The plan names its algorithm, so that must not follow the strides of later calls.
+        weights = geometry._replace(algorithm=info["algorithm"]).operation("conv_backward_weights")
         variants = [geometry._replace(data_algorithm=at) for at in range(len(DATA_ALGORITHMS))]
         fields = {
             "input_shape": shape,

@@ -87,7 +87,7 @@ def _pool_backward(
     (grad_output,), indices = floats(grad_output=grad_output), _arrays.indices(indices, "indices")
     result = (shape_of(input, grad_output.ndim, "input"), grad_output.dtype, grad_output)
     axes.split(grad_output.shape, "grad_output")
-    operation = axes.operation("max_pool_backward", duplicates=0)
+    operation = axes.operation("max_pool_backward", duplicates=0, most_repeats=0)
     return execute_indexed(operation, [grad_output, indices], indices, result, options)
 
 
@@ -111,7 +111,7 @@ def _unpool(
 ) -> Array:
     input, indices = numbers(input, "input"), _arrays.indices(indices, "indices")
     result = (_unpooled_shape(output_size, axes, input, "input"), input.dtype, input)
-    operation = axes.operation("max_unpool", duplicates=0)
+    operation = axes.operation("max_unpool", duplicates=0, most_repeats=0)
     return execute_indexed(operation, [input, indices], indices, result, options)
 
 
@@ -136,7 +136,7 @@ def _unpool_backward(
         if value is not None and min(per_axis(value, axes.count, name)) < least:
             raise ValueError(f"{name} is {value!r}, expected {least} or more on each axis")
     repeats = choice(duplicates, ("all", "last"), "duplicates")
-    operation = axes.operation("max_unpool_backward", duplicates=repeats)
+    operation = axes.operation("max_unpool_backward", duplicates=repeats, most_repeats=0)
     result = (indices.shape, grad_output.dtype, grad_output)
     return execute_indexed(operation, [grad_output, indices], indices, result, options)
 

@@ -50,9 +50,10 @@ const char *gradops_last_error(void);
 /* The GRADOPS_VERSION of the library that was loaded. */
 const char *gradops_version(void);
 
-/* The instruction set in use: "baseline", "avx2", "avx512" or "neon". It is the best that the
- * CPU has, unless the environment variable GRADOPS_ISA names another when the library loads.
- * If that names none of this CPU's, the result is NULL and every call fails with the reason. */
+/* The instruction set in use: "baseline", "avx2", "avx512", "avx512_bf16" or "neon". It is the best
+ * that the CPU has, unless the environment variable GRADOPS_ISA names another when the library
+ * loads. If that names none of this CPU's, the result is NULL and every call fails with the reason.
+ */
 const char *gradops_isa(void);
 
 /* This CPU's instruction sets from index 0 up, the best last, then NULL. */

@@ -15,7 +15,9 @@ KERNEL_TESTS = ["conv", "methods", "winograd", "fft", "zeros", "prepared", "pad"
 def test_the_operators_on_the_other_instruction_sets(isa):
     env = {"GRADOPS_ISA": isa}
     assert f"isa: {isa}\n" in run(sys.executable, "-m", "gradops", env=env)
-    files = [ROOT / f"tests/test_{name}.py" for name in KERNEL_TESTS]
+    # These two share all their kernels but the one for bfloat16.
+    names = ["methods"] if (isa, INFO.isa) == ("avx512", "avx512_bf16") else KERNEL_TESTS
+    files = [ROOT / f"tests/test_{name}.py" for name in [*names, "bfloat16"]]
     printed = run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, env=env)
     assert " passed" in printed
 

@@ -327,14 +327,30 @@ def test_eager_and_the_profiler():
     assert {"replication_pad2d", "max_pool2d_with_indices"} < set(ran) | _internals.TAKING_NAMES
 
 
-def test_autocast_with_and_without_onednn(monkeypatch):
+def test_autocast():
     def work():
         with torch.autocast("cpu", torch.bfloat16):
             return gradients(network(torch.float32), images(torch.float32))
 
     assert_same(work, always=True, rtol=0.05, atol=0.2)
-    monkeypatch.setattr(torch.ops, "mkldnn", object())
-    assert not _internals.has_half_arithmetic(torch.bfloat16)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), ((1, 2), 1, 0), (3, 1, 1), (17, 1, 8)])
+def test_a_pool_s_gradient_is_rounded_once(window, last, dtype):
+    """Peaks win all the windows that hold them, so their sums are as long as they can be."""
+    x = torch.rand(2, 24, 150, 90)
+    x[..., ::18, ::18] = 2
+    x = x.to(dtype, memory_format=torch.channels_last if last else torch.contiguous_format)
+    exact = x.double().requires_grad_()
+    pooled = functional.max_pool2d(exact, *window)
+    gradient = torch.randint_like(pooled, -100, 101)
+    with enable():
+        output = functional.max_pool2d(x.requires_grad_(), *window)
+        (result,) = torch.autograd.grad(output, x, gradient.to(dtype))
+    assert "max_pool2d_with_indices_backward" in report().ran
+    assert torch.equal(result, torch.autograd.grad(pooled, exact, gradient)[0].to(dtype))
 
 
 def test_complex_numbers_second_derivatives_and_zero_tensors():

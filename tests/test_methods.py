@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -131,6 +132,113 @@ def test_planes_that_are_mostly_padding(layer, relay):
     check_every_method(layer, FLOATS[0] if relay is not relaid else pick(rng, FLOATS), rng, relay)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_channels_last_groups_of_few_channels(seed):
+    """These have a kernel of their own, in which a vector holds several groups."""
+    rng = np.random.default_rng(seed)
+    groups, width = pick(rng, [2, 3, 13, 37]), pick(rng, [2, 4, 8])
+    taps, size = pick(rng, [1, 3, 3, 9]), tuple(rng.integers(9, 30, 2).tolist())
+    stride, padding = (pick(rng, [1, 2]),) * 2, ((taps // 2,) * 2,) * 2
+    channels = (groups * width,) * 2
+    layer = Layer(pick(rng, [1, 3]), *channels, size, (taps, taps), stride, padding, None, groups)
+    dtype = pick(rng, [FLOATS[0], FLOATS[0], *FLOATS])
+    assert "lanewise" in check_every_method(layer, dtype, rng, interleaved)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 2), (2, 4), (6, 3), (4, 6)])
+@pytest.mark.parametrize("low", [0, 1, 5, -3])
+def test_a_stride_and_a_dilation_with_a_common_factor(stride, dilation, low):
+    geometry = (stride,) * 2, ((low, 2),) * 2, (dilation,) * 2
+    layer = Layer(2, 20, 20, (41, 38), (5, 3), *geometry, 20)
+    check_every_method(layer, FLOATS[0], np.random.default_rng(0), interleaved)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:4], ids=str)
+def test_every_real_dtype_has_dot_products(dtype):
+    rng, layer = np.random.default_rng(0), Layer(2, 3, 1, (7001,), (1,))
+    assert "dots" in check_every_method(layer, dtype, rng, planar)
+    gradient = small_integers(rng, (3, 5, 1001), dtype)
+    assert_exact(gradops.conv_backward_bias(gradient), reference.wide(gradient).sum((0, 2)), dtype)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_1x1_layers_on_planes_with_positions_in_the_lanes(seed):
+    rng, dtype = np.random.default_rng(seed), FLOATS[seed % 4]
+    size, groups = pick(rng, [(16, 40), (7, 7), (3, 4, 12), (2500,)]), pick(rng, [1, 1, 2])
+    widths = groups * pick(rng, [3, 24]), groups * pick(rng, [5, 48, 250])
+    layer = Layer(pick(rng, [1, 3]), *widths, size, (1,) * len(size), groups=groups)
+    g, x, w = tensors(rng, layer, dtype)
+    bias, held = small_integers(rng, (layer.outputs,), dtype), small_integers(rng, x.shape, dtype)
+    exact = reference.conv(layer, x, w) + reference.wide(bias).reshape(-1, *[1] * len(size))
+    gradient = reference.conv_backward_input(layer, g, w) + reference.wide(held)
+    plan = plan_of(layer, dtype)
+    options = {"workspace": np.full(plan.workspace_size(3), 255, np.uint8), "num_threads": 3}
+    assert_exact(plan.forward(x, w, bias, **options), exact, dtype)
+    plan = plan_of(layer, dtype)
+    with forced("exchanged product"):
+        assert_exact(plan.forward(x, w, bias), exact, dtype)
+        plan.backward_input(g, w, out=held, accumulate=True)
+    assert_exact(held, gradient, dtype)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_depthwise_weight_gradients_on_whole_planes(seed):
+    rng, dtype = np.random.default_rng(seed), FLOATS[seed % 2]
+    size = pick(rng, [2, 3, 7, 8, 14]), pick(rng, [2, 3, 7, 8, 15, 16, 17, 32, 33])
+    inputs, outputs, groups = pick(rng, [1, 1, 2]), pick(rng, [1, 1, 3]), pick(rng, [1, 5, 50])
+    layer = Layer(
+        pick(rng, [1, 9, 20]), inputs * groups, outputs * groups, size, **SAME_3X3, groups=groups
+    )
+    g, x = (between_guard_pages(array, seed % 4 < 2) for array in tensors(rng, layer, dtype)[:2])
+    gradient = partial(gradops.conv_backward_weights, g, x, 3, padding=1, groups=groups)
+    with forced("stencil"):
+        assert_exact(gradient(), reference.conv_backward_weights(layer, g, x), dtype)
+        g[-1, -1, 0, 0] = np.nan
+        spoiled = np.isnan(gradient())
+    assert spoiled[-1].all()
+    assert not spoiled[:-1].any()
+
+
+def test_auto_follows_the_memory_order_unless_a_plan_has_named_its_algorithm():
+    rng, layer = np.random.default_rng(0), Layer(16, 2, 1, (56, 56), (7, 7), None, ((3, 3),) * 2)
+    g, x = (
+        interleaved(rng, small_integers(rng, s)) for s in (layer.output_shape, layer.input_shape)
+    )
+    plan, exact = plan_of(layer), reference.conv_backward_weights(layer, g, x)
+    named = gradops.conv_backward_weights(g, x, 7, padding=3, algorithm=plan.algorithm)
+    assert plan.backward_weights(g, x).tobytes() == named.tobytes()
+    assert error_of(gradops.conv_backward_weights(g, x, 7, padding=3), exact) < INEXACT["fft"]
+
+
+@pytest.mark.parametrize("algorithm", ["winograd", "fft"])
+@pytest.mark.parametrize("relay", [planar, interleaved, relaid])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_filter_s_spoiled_sums_are_mended_by_any_method(channels, relay, algorithm):
+    rng = np.random.default_rng(channels)
+    layer = Layer(2, channels, channels, (150, 170), (9, 9), None, ((4, 4),) * 2)
+    g, x, w = (
+        small_integers(rng, s) for s in (layer.output_shape, layer.input_shape, layer.weight_shape)
+    )
+    w[w == 0], x[1, 0, 0, 1], g[g == 0] = 1, np.nan, 1
+    options = {"padding": 4, "algorithm": algorithm}
+    g, x = relay(rng, g), relay(rng, x)
+    for call, exact in [
+        (partial(gradops.conv, x, w), reference.conv(layer, x, w)),
+        (
+            partial(gradops.conv_backward_weights, g, x, 9),
+            reference.conv_backward_weights(layer, g, x),
+        ),
+    ]:
+        result = call(**options, num_threads=1)
+        spoiled = np.isnan(result)
+        if result.shape == w.shape:  # a NaN may reach a filter's other taps, but no other filter
+            assert spoiled[np.isnan(exact)].all()
+            assert not spoiled[:, 1:].any()
+            exact[spoiled] = np.nan
+        np.testing.assert_allclose(result, exact, atol=0.3)
+        assert call(**options, num_threads=5).tobytes() == result.tobytes()
+
+
 def test_the_table_of_each_benchmark_layer_s_methods_is_current():
     """`./dev bench methods` rewrites it."""
     code = "from bench import plans; assert plans.table() == plans.table_path().read_text()"
@@ -151,6 +259,7 @@ def test_every_method_takes_some_layer():
             ]
         )
     )
+    ran |= check_every_method(Layer(2, 4, 4, (9,), (3,)), np.dtype("bfloat16"), rng)
     assert ran == set(_core.methods())
 
 

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import reference
+from conv_support import between_guard_pages
 from reference import wide
 from support import (
     FLOATS,
@@ -138,6 +139,49 @@ def test_pooling_takes_the_first_maximum_or_a_nan(seed):
     exact, where = pool_by_definition(input, out, kernel, stride, padding, dilation)
     assert_exact(output, exact, dtype)
     assert_exact(indices, where, np.int64)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_large_windows_keep_the_first_maximum_and_the_last_nan(seed):
+    """Those that overlap are pooled in two steps, and those that lie apart are scanned."""
+    rng, axes = np.random.default_rng(seed), pick(np.random.default_rng(seed), [1, 2, 2, 3])
+    dtype = pick(rng, REAL_FLOATS * 2 + INTEGERS)
+    kernel = (
+        rng.integers(1, [0, 200, 20, 8][axes], axes) + np.eye(axes, dtype=int)[-1] * (seed % 3) * 9
+    )
+    stride = kernel if seed % 2 else rng.integers(1, 3, axes)
+    dilation, padding = np.where(rng.random(axes) < 0.2, 2, 1), rng.integers(kernel // 2 + 1)
+    size = dilation * kernel + rng.integers([0, 300, 40, 9][axes], size=axes)
+    input = rng.integers(-60, 60, (*pick(rng, [(), (2, 3), (2, 19)]), *size)).astype(dtype)
+    if dtype in REAL_FLOATS:
+        input[rng.random(input.shape) < 0.5 / kernel.prod()] = pick(rng, [np.nan, -np.nan])
+    out = (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+    output, indices = operator("max_pool{}", axes)(
+        relaid(rng, input), kernel, stride, padding, dilation=dilation, num_threads=1 + seed % 3
+    )
+    exact, where = pool_by_definition(input, out, kernel, stride, padding, dilation)
+    assert_exact(output, exact, dtype)
+    assert_exact(indices, where, np.int64)
+
+
+@pytest.mark.parametrize("dtype", REAL_FLOATS + INTEGERS[1:], ids=str)
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_pooling_orders_every_bit_pattern_and_stays_inside_the_array(dtype, stride):
+    rng = np.random.default_rng(stride)
+    for length in (2, 7, 15, 32, 33, 66, 5000):
+        bits = rng.integers(256, size=length * dtype.itemsize, dtype=np.uint8).view(dtype)
+        input = between_guard_pages(bits, at_end=True)
+        output, indices = gradops.max_pool1d(input, 2, stride)
+        with np.errstate(invalid="ignore"):
+            where = pool_by_definition(input, indices.shape, [2], [stride], [0], [1])[1]
+        assert_exact(indices, where, np.int64)
+        assert output.tobytes() == input[where].tobytes()
+
+
+def test_a_crowded_cell_of_halves_does_not_drift():
+    indices, gradient = np.zeros(2_000_000, np.int32), np.full(2_000_000, 0.01, np.float16)
+    result = gradops.max_pool1d_backward(gradient, indices, (2,))
+    assert_exact(result, [2e6 * float(gradient[0]), 0], np.float16)
 
 
 def test_pooling_compares_integers_at_full_width():

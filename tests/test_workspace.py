@@ -55,9 +55,17 @@ def planes(scale):
             ("replication_pad", lookup | sides, [large, wide]),
             ("replication_pad_backward", lookup | sides, [wide, large]),
             ("max_pool", lookup | window | {"ceil_mode": 0}, [large, small, indices]),
-            ("max_pool_backward", lookup | {"duplicates": 0}, [small, indices, large]),
-            ("max_unpool", lookup | {"duplicates": 0}, [small, indices, large]),
-            ("max_unpool_backward", lookup | {"duplicates": 1}, [large, indices, small]),
+            (
+                "max_pool_backward",
+                lookup | {"duplicates": 0, "most_repeats": 0},
+                [small, indices, large],
+            ),
+            ("max_unpool", lookup | {"duplicates": 0, "most_repeats": 0}, [small, indices, large]),
+            (
+                "max_unpool_backward",
+                lookup | {"duplicates": 1, "most_repeats": 0},
+                [large, indices, small],
+            ),
         ):
             yield Operation(name, **parameters), name, tensors
 

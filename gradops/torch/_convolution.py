@@ -1,6 +1,6 @@
 """Recipes for PyTorch's convolution and its gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ from gradops.torch._recipe import (
     per_axis,
     unfit,
 )
+from gradops.torch._speed import Kind, loses_backward, loses_forward
 
 
 class _Layer:
@@ -32,7 +33,7 @@ class _Layer:
         setting: Setting,
         input: Tensor,
         weight: Tensor,
-        order: torch.memory_format,
+        backend: _internals.Backend,
         stride: Sequence[int],
         padding: Sequence[int],
         dilation: Sequence[int],
@@ -54,8 +55,17 @@ class _Layer:
             self.geometry = self.geometry._replace(data_algorithm=DATA_CAREFUL)
         self.name = "conv_transpose" if transposed else "conv"
         self.channels = weight.shape[1] * groups if transposed else weight.shape[0]
-        self._dtype, self._order, self._transposed = input.dtype, order, transposed
+        self._dtype, self._order, self._transposed = input.dtype, backend.order, transposed
         self._input = FLOATS[input.dtype], tuple(input.shape)
+        widths = input.shape[1] // groups, self.channels // groups
+        last = backend.order != torch.contiguous_format
+        self._kind = Kind(
+            input.dtype, self.geometry, tuple(input.shape[2:]), *widths, last, transposed
+        )
+        self._has_rival = backend.is_onednn and not setting.always
+
+    def loses(self, rule: Callable[[Kind], bool]) -> bool:
+        return self._has_rival and rule(self._kind)
 
     def is_valid(self) -> bool:
         """What PyTorch leaves to its kernels to check."""
@@ -94,10 +104,10 @@ def _read(
         return reason
     if geometry[-1] < 1:  # PyTorch 2.9 would divide by the groups
         return REFUSED
-    order = _internals.convolution_format(input, weight, bias, *geometry)
-    if order is None or not 3 <= input.ndim == weight.ndim <= 5:
+    backend = _internals.convolution_backend(input, weight, bias, *geometry)
+    if backend is None or not 3 <= input.ndim == weight.ndim <= 5:
         return REFUSED
-    layer = _Layer(setting, input, weight, order, *geometry)
+    layer = _Layer(setting, input, weight, backend, *geometry)
     return layer if layer.is_valid() else REFUSED
 
 
@@ -107,7 +117,7 @@ def convolution(
     layer = _read(setting, input, weight, bias, *rest[:6])  # the others are flags for cuDNN
     if isinstance(layer, str):
         return layer
-    if not setting.always and _internals.has_half_arithmetic(input.dtype):
+    if layer.loses(loses_forward):
         return SLOWER
     step = layer.step("", [input, weight, bias], layer.layout(layer.output_shape()))
     return lambda input, weight, bias, *_: step(input, weight, bias)[0]
@@ -125,7 +135,7 @@ def convolution_backward(
         return layer
     if grad_output.dtype != input.dtype or grad_output.shape != layer.output_shape():
         return REFUSED
-    if not (setting.always or setting.accelerated) and _internals.has_half_arithmetic(input.dtype):
+    if not setting.accelerated and layer.loses(loses_backward):
         return SLOWER
     bias = Layout(input.dtype, (layer.channels,), (1,)) if of_bias else None
     for_input = for_weight = for_bias = None

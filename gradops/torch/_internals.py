@@ -1,7 +1,7 @@
 """Every private name of PyTorch's that gradops uses."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,9 @@ running_node = _C._current_autograd_node
 next_node_number = _C._autograd._get_sequence_nr
 uses_onednn = _C._get_mkldnn_enabled
 without_overrides = _C.DisableTorchFunction  # of subclasses and modes, which may change any method
+has_avx512 = torch.cpu._is_avx512_supported
+has_bfloat16_dot = torch.cpu._is_avx512_bf16_supported
+has_amx = torch.cpu._is_amx_tile_supported
 
 # aten.convolution calls this one, and a traced model calls nothing else.
 ATEN_NAMES = {"convolution": "_convolution"}
@@ -48,17 +51,13 @@ def is_transforming() -> bool:
     return _C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
-def has_half_arithmetic(dtype: torch.dtype) -> bool:
-    """Whether PyTorch has this CPU's own arithmetic for a dtype that gradops widens."""
-    name = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(dtype)
-    probe = getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported", None)
-    return bool(probe and uses_onednn() and probe())
+class Backend(NamedTuple):
+    order: torch.memory_format  # of the results
+    is_onednn: bool
 
 
-def convolution_format(
-    input: Tensor, weight: Tensor, *arguments: Any
-) -> torch.memory_format | None:
-    """The memory order that PyTorch gives, or None if it refuses torch.convolution's arguments."""
+def convolution_backend(input: Tensor, weight: Tensor, *arguments: Any) -> Backend | None:
+    """What PyTorch would run, or None if it refuses torch.convolution's arguments."""
     try:
         backend = _C._select_conv_backend(input, weight, *arguments)
     except (RuntimeError, ValueError):
@@ -66,5 +65,6 @@ def convolution_format(
     if input.ndim == 3:  # PyTorch runs these as images of one row
         input = torch.empty(input.shape, dtype=input.dtype, device="cpu").unsqueeze(2)
         weight = weight.unsqueeze(2)
-    order: torch.memory_format = _C._conv_determine_backend_memory_format(input, weight, backend)
-    return order
+    order = _C._conv_determine_backend_memory_format(input, weight, backend)
+    # The transposed one comes next in the enum, and has no name in Python.
+    return Backend(order, int(backend) - int(_C._ConvBackend.Mkldnn) in (0, 1))

@@ -117,9 +117,12 @@ def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | s
     return lambda input, *_: tuple(step(input))
 
 
-def _scatter(name: str, axes: int, values: Tensor, indices: Tensor, result: Layout) -> Recipe:
+def _scatter(
+    name: str, axes: int, values: Tensor, indices: Tensor, result: Layout, repeats: int = 0
+) -> Recipe:
     """The recipe takes the values and the indices. A bad index is left to PyTorch."""
-    step = Step(Operation(name, spatial_dims=axes, duplicates=0), [values, indices], [result])
+    operation = Operation(name, spatial_dims=axes, duplicates=0, most_repeats=repeats)
+    step = Step(operation, [values, indices], [result])
 
     def run(values: Tensor, indices: Tensor, *_: Any) -> Any:
         try:
@@ -130,6 +133,12 @@ def _scatter(name: str, axes: int, values: Tensor, indices: Tensor, result: Layo
             raise RefusedError from None
 
     return run
+
+
+def _windows_on_a_cell(axes: int, *window: Sequence[int]) -> int:
+    kernel, stride, _, dilation = (per_axis(values, axes) for values in window)
+    sizes = zip(kernel, stride or kernel, dilation, strict=True)
+    return math.prod(min(taps, (taps - 1) * gap // step + 1) for taps, step, gap in sizes)
 
 
 def pool_backward(
@@ -144,7 +153,14 @@ def pool_backward(
     if not pooling[1] == grad_output.shape == indices.shape:
         return REFUSED
     result = Layout.new(input.dtype, input.shape, _order(axes, input))
-    run = _scatter("max_pool_backward", axes, grad_output, indices, result)
+    run = _scatter(
+        "max_pool_backward",
+        axes,
+        grad_output,
+        indices,
+        result,
+        _windows_on_a_cell(axes, *window[:4]),
+    )
     return lambda grad_output, *arguments: run(grad_output, arguments[-1])
 
 

@@ -46,7 +46,7 @@ def members(body: str) -> list[str]:
 
 def declarations(*headers: str) -> str:
     """Headers as a Cython .pxd file."""
-    lines = ["from libc.stdint cimport int32_t, int64_t, uint64_t"]
+    lines = ["from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t"]
     for header in headers:
         text = read(header)
         body = [f"const char *{name}" for name in re.findall(r'#define (\w+) "', text)]

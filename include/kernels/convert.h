@@ -3,22 +3,23 @@
 #define GRADOPS_CONVERT_H
 
 #include "half.h"
+#include "kernels.h"
 #include "vector.h"
 
 #if defined(__aarch64__)
 #include <arm_neon.h>
 #endif
 
-/* A format is a real float dtype with adjacent elements, or one of these two, which are only ever
- * read: one real over and over, or reals with gaps of one, as stride 2 and complex numbers have. */
-enum { REPEATED = 0, EVERY_OTHER = -1 };
+/* A format is a real float dtype with adjacent elements. Those that are only ever read may also be
+ * BFLOAT16_PAIR, one real that is REPEATED, or a dtype plus EVERY_OTHER, which has gaps of one
+ * element, as stride 2 and the parts of complex numbers have. */
+enum { REPEATED = 0, EVERY_OTHER = 1 << 16 };
 
-INLINE int64_t step_of(int format) {
-    return format == EVERY_OTHER ? 2 * REAL_BYTES : format % 256 / 8;
-}
+INLINE int dtype_of(int format) { return format == REPEATED ? REAL_DTYPE : format % EVERY_OTHER; }
+INLINE int64_t step_of(int format) { return format % 256 / 8 * (1 + format / EVERY_OTHER); }
 
 INLINE real load_one(const char *from, int format) {
-    switch (format == REPEATED ? REAL_DTYPE : format) {
+    switch (dtype_of(format)) {
     case GRADOPS_FLOAT16:
 #if defined(__F16C__)
         return _cvtsh_ss(*(const uint16_t *)from);
@@ -27,8 +28,11 @@ INLINE real load_one(const char *from, int format) {
 #endif
     case GRADOPS_BFLOAT16:
         return widen_bfloat16(*(const uint16_t *)from);
-    case GRADOPS_FLOAT32:
-        return *(const float *)from;
+    case GRADOPS_FLOAT32: { /* two bfloat16 values that pass for one may not be aligned as it is */
+        float value;
+        memcpy(&value, from, sizeof value);
+        return value;
+    }
     default:
         return (real) * (const double *)from;
     }
@@ -53,19 +57,9 @@ INLINE void store_one(char *to, int format, real value) {
 typedef uint16_t four_halves __attribute__((vector_size(8), aligned(1), may_alias));
 typedef uint32_t four_words __attribute__((vector_size(16)));
 
-INLINE piece load_piece(const char *from, int format) {
+INLINE piece load_adjacent_piece(const char *from, int format) {
     if (format == REAL_DTYPE)
         return *(const unaligned_piece *)from;
-    if (format == EVERY_OTHER) {
-        /* The second load starts one early, to end on the last element. */
-        piece first = *(const unaligned_piece *)from,
-              second = *(const unaligned_piece *)(from + 16 - REAL_BYTES);
-#if REAL_BYTES == 4
-        return SHUFFLE(first, second, 0, 2, 5, 7);
-#else
-        return SHUFFLE(first, second, 0, 3);
-#endif
-    }
 #if REAL_BYTES == 4
     if (format == GRADOPS_BFLOAT16) {
         typedef uint16_t eight_halves __attribute__((vector_size(16)));
@@ -90,6 +84,19 @@ INLINE piece load_piece(const char *from, int format) {
     FOR_UNROLLED (lane, PIECE)
         value[lane] = load_one(from + lane * step_of(format), format);
     return value;
+}
+
+INLINE piece load_piece(const char *from, int format) {
+    if (format < EVERY_OTHER)
+        return load_adjacent_piece(from, format);
+    /* The second load starts one early, to end on the last element. */
+    piece first = load_adjacent_piece(from, dtype_of(format));
+    piece second = load_adjacent_piece(from + (PIECE - 1) * step_of(format) / 2, dtype_of(format));
+#if REAL_BYTES == 4
+    return SHUFFLE(first, second, 0, 2, 5, 7);
+#else
+    return SHUFFLE(first, second, 0, 3);
+#endif
 }
 
 INLINE void store_piece(char *to, int format, piece value) {
@@ -122,11 +129,27 @@ INLINE void store_piece(char *to, int format, piece value) {
 
 typedef float singles __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 
+/* Where there are instructions that convert a whole vector of halves, WIDE names them. */
+typedef uint16_t unaligned_halves __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+#if REAL_BYTES == 4 && VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define WIDE(name) _mm512_##name
+typedef __m256i Halves;
+#elif REAL_BYTES == 4 && VECTOR_BYTES == 32
+#define WIDE(name) _mm256_##name
+typedef __m128i Halves;
+#endif
+
 INLINE vec load_as(const char *from, int format) {
     if (format == REAL_DTYPE)
         return load(from);
     if (format == GRADOPS_FLOAT32)
         return __builtin_convertvector(*(const singles *)from, vec);
+#ifdef WIDE
+    if (format == GRADOPS_BFLOAT16)
+        return (vec)((Lanes)WIDE(cvtepu16_epi32)((Halves) * (const unaligned_halves *)from) << 16);
+    if (format == GRADOPS_FLOAT16)
+        return WIDE(cvtph_ps)((Halves) * (const unaligned_halves *)from);
+#endif
     piece parts[PIECES];
     FOR_UNROLLED (i, PIECES)
         parts[i] = load_piece(from + i * PIECE * step_of(format), format);
@@ -142,8 +165,17 @@ INLINE void store_as(char *to, int format, vec value) {
         *(singles *)to = __builtin_convertvector(value, singles);
         return;
     }
+#ifdef WIDE
+    Lanes bits = (Lanes)value, nan = (Lanes)(value != value);
+    bits = ((nan & (bits | 0x400000)) | (~nan & (bits + 0x7fff + (bits >> 16 & 1)))) >> 16;
+    *(unaligned_halves *)to =
+        format == GRADOPS_BFLOAT16
+            ? __builtin_convertvector(bits, unaligned_halves)
+            : (unaligned_halves)WIDE(cvtps_ph)(value, _MM_FROUND_TO_NEAREST_INT);
+#else
     FOR_UNROLLED (i, PIECES)
         store_piece(to + i * PIECE * step_of(format), format, piece_of(value, i));
+#endif
 }
 
 #endif

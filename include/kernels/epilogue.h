@@ -2,29 +2,32 @@
 #ifndef GRADOPS_EPILOGUE_H
 #define GRADOPS_EPILOGUE_H
 
-#include "kernels.h"
+#include "convert.h"
 #include "masks.h"
 
 INLINE vec load_some(const char *from, const Mask *lanes) {
     return lanes ? load_lanes(from, *lanes) : load(from);
 }
 
-/* A row of the sums is `pitch` vectors after the one before, and goes to its entry of `targets`.
- * `lanes` is NULL, or else the only lanes that exist. */
-INLINE void finish_tile(vec *sums, int pitch, int rows, int vectors, char *const *targets,
-                        Epilogue e, const Mask *lanes) {
+/* Each row of the sums goes to its entry of `targets`, which have this format. `lanes` is NULL, or
+ * else the only lanes that exist, and the format is then that of the reals. */
+INLINE void finish_tile(vec *sums, int rows, int vectors, char *const *targets, Epilogue e,
+                        int format, const Mask *lanes) {
     if (e.bias)
         FOR_TILE (row, rows, v, vectors)
-            sums[row * pitch + v] += load_some(e.bias + v * VECTOR_BYTES, lanes);
+            sums[row * vectors + v] += load_some(e.bias + v * VECTOR_BYTES, lanes);
     if (!e.overwrite)
-        FOR_TILE (row, rows, v, vectors)
-            sums[row * pitch + v] += load_some(targets[row] + v * VECTOR_BYTES, lanes);
+        FOR_TILE (row, rows, v, vectors) {
+            const char *old = targets[row] + v * LANES * step_of(format);
+            sums[row * vectors + v] += lanes ? load_lanes(old, *lanes) : load_as(old, format);
+        }
     if (e.bounds)
         FOR_TILE (row, rows, v, vectors)
-            sums[row * pitch + v] = clip(sums[row * pitch + v], e.bounds);
+            sums[row * vectors + v] = clip(sums[row * vectors + v], e.bounds);
     FOR_TILE (row, rows, v, vectors) {
-        char *to = targets[row] + v * VECTOR_BYTES;
-        lanes ? store_lanes(to, *lanes, sums[row * pitch + v]) : store(to, sums[row * pitch + v]);
+        char *to = targets[row] + v * LANES * step_of(format);
+        vec sum = sums[row * vectors + v];
+        lanes ? store_lanes(to, *lanes, sum) : store_as(to, format, sum);
     }
 }
 

@@ -11,9 +11,11 @@
 #include "maximum.h"
 #include "move.h"
 #include "multiply.h"
+#include "narrow_groups.h"
 #include "sparse.h"
 #include "stencil.h"
 #include "sums.h"
+#include "whole_planes.h"
 #include "winograd.h"
 
 void IN_TABLE(scatter_add)(const Entries *), IN_TABLE(gather_sum)(const Entries *),
@@ -30,11 +32,17 @@ const Kernels TABLE = {
     .move = move,
     .fold = fold,
     .multiply = multiply,
+#if REAL_BYTES == 4
+    .multiply_pairs = multiply_pairs,
+    .dot_pairs = dot_pairs,
+#endif
     .multiply_lanewise = multiply_lanewise,
+    .multiply_narrow_groups = REAL_BYTES == 4 && LANES >= 8 ? multiply_narrow_groups : NULL,
     .multiply_sparse = multiply_sparse,
     .multiply_long_rows = multiply_long_rows,
     .add_dots = add_dots,
     .run_stencil = run_stencil,
+    .sum_whole_planes = VECTOR_BYTES == 64 ? sum_whole_planes : NULL,
     .transform_source = transform_source,
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,

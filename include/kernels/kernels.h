@@ -10,11 +10,16 @@
 
 #include "tuning.h"
 
+/* One more dtype, which is only ever read: two bfloat16 values that lie `partner` bytes apart. A
+ * move joins them into the 32 bits of one float. */
+enum { BFLOAT16_PAIR = 0x710 };
+
 /* One side of a Move: planes of rows of columns, of a real float dtype. */
 typedef struct {
     char *data;
     int64_t strides[3];
     int dtype;
+    int64_t partner;
 } MoveSide;
 
 typedef struct {
@@ -69,10 +74,14 @@ typedef struct {
     int64_t panel_stride; /* between panels */
     char *sums;
     int64_t sums_stride; /* between rows */
-    int64_t *targets;    /* NULL, or instead where each row of the sums is */
-    Epilogue epilogue;   /* its bias has a real for each column */
-    int unsigned_zeros;  /* a sum that underflows is +0, whether or not zeros were skipped */
-    const char *ahead;   /* memory to prefetch meanwhile, at these offsets */
+    int64_t *targets;    /* NULL, or each row goes to `results` at this offset instead */
+    char *results;
+    int group_width, rows_are_channels; /* or else the terms are */
+    int continues;      /* the results also get what `sums` holds, from the chunks before */
+    int narrows;        /* the results are bfloat16 */
+    Epilogue epilogue;  /* its bias has a real for each column */
+    int unsigned_zeros; /* a sum that underflows is +0, whether or not zeros were skipped */
+    const char *ahead;  /* memory to prefetch meanwhile, at these offsets */
     const int64_t *ahead_offsets; /* entry 0 is readable even if there are none */
     int64_t ahead_count;
 } Strip;
@@ -87,13 +96,14 @@ typedef struct {
     int is_first, is_last;
 } SparsePass;
 
-/* sums[row] += source[rows[row]] . filter, over `length` adjacent reals. */
+/* sums[row] += source[rows[row]] . filter, over `length` adjacent elements. */
 enum { DOT_ROWS = 4 };
 typedef struct {
     const char *source, *filter;
     const int64_t *rows;
     int64_t count, length;
-    int repeats; /* the filter is one real, as the bias's ones are */
+    int dtype, filter_dtype; /* they differ only if it repeats */
+    int repeats;             /* the filter is one element, as the bias's ones are */
     char *sums;
 } Dots;
 
@@ -132,6 +142,17 @@ typedef struct {
     int starts_odd; /* the first row that it spreads to meets only tap 1 of a column */
 } Stencil;
 
+/* taps[y, x] += sum over samples and cells of gradient[cell - (y - 1) rows] * source[cell + x - 1]
+ *
+ * A tap is a vector. Each vector of cells has six masks: for x from 0 to 2, and then for y. */
+typedef struct {
+    const char *source, *gradient;
+    const uint16_t *masks;
+    char *taps;
+    int64_t vectors, row_bytes, ahead;
+    int64_t samples, source_stride, gradient_stride;
+} WholePlanes;
+
 /* Winograd tiles of `vectors` vectors of channels. Along each of two axes a tile has `size`
  * cells and 4 to 6 points, or, where size is 1, is left as it is. */
 typedef struct {
@@ -162,6 +183,9 @@ typedef struct {
     int levels, inverse;
 } Butterflies;
 
+/* How elements compare. A bfloat16 is the top of a float, so it counts as a real beside those. */
+enum { AS_INTEGERS = 0, AS_REALS = 1, AS_NARROW_FLOATS = 2 };
+
 /* Rows of pooling windows that have the same taps. `input` is at their first tap, and an address in
  * `cells` is that tap's index. The lanes hold a row's windows, whose elements lie `step` apart, or
  * anyhow if that is 0. If it `scans`, a row is one window and the lanes hold its adjacent taps. */
@@ -169,7 +193,8 @@ typedef struct {
     MoveSide input, cells, output, indices;
     int64_t rows, columns;
     int64_t taps[3], tap_strides[3], tap_cells[3];
-    int itemsize, is_float, step, scans;
+    int64_t ahead; /* how far on to prefetch */
+    int itemsize, order, step, scans;
     uint64_t special; /* a float's infinity, or the bit that makes an integer signed */
 } Maxima;
 
@@ -221,9 +246,15 @@ typedef struct {
     /* At most tile_rows rows, or narrow_rows with half of tile_vectors. Source elements are reals.
      */
     void (*multiply)(const Strip *);
+    /* The same, but each real of both operands is two bfloat16 terms. Only the tables of floats
+     * have these: one for any CPU, and one that needs AVX512-BF16. */
+    void (*multiply_pairs)(const Strip *);
+    void (*dot_pairs)(const Strip *);
     /* At most narrow_rows rows and one vector of columns. Source elements are vectors too,
      * so each lane is a product of its own. */
     void (*multiply_lanewise)(const Strip *);
+    /* The same, where a vector is a few groups of `group_width` channels. Some tables lack it. */
+    void (*multiply_narrow_groups)(const Strip *);
 
     void (*multiply_sparse)(const Strip *, const SparsePass *);
     /* sums[row, i] (+)= sum over term of filter[term, row] * source[terms[term] + i], where i runs
@@ -231,6 +262,7 @@ typedef struct {
     void (*multiply_long_rows)(const Strip *);
     void (*add_dots)(const Dots *);
     void (*run_stencil)(const Stencil *);
+    void (*sum_whole_planes)(const WholePlanes *); /* NULL without registers for masks */
 
     void (*transform_source)(const Tiles *); /* as many cells as points */
     void (*transform_filter)(const Tiles *); /* 2 or more cells, and fewer than points */
@@ -263,6 +295,7 @@ typedef struct {
 typedef struct {
     char *name;
     const Kernels *singles, *doubles;
+    int dots_pairs;
     Tuning tuning;
 } InstructionSet;
 

@@ -1,14 +1,13 @@
 /* Max pooling, for any ordered dtype that fits a lane.
  *
  * An element's bits are held at the top of its lane. Integers then compare as the lane's integer
- * does, and floats as its real does, except that a narrow float has its own pattern for a NaN. */
+ * does, and floats as its real does, except that a narrow float may have its own NaNs. */
 #ifndef GRADOPS_MAXIMUM_H
 #define GRADOPS_MAXIMUM_H
 
 #include "masks.h"
 #include "move.h"
 
-typedef lane_bits Lanes __attribute__((vector_size(VECTOR_BYTES)));
 #define DEFINE_LANES(type)                                                                         \
     typedef type lanes_of_##type                                                                   \
         __attribute__((vector_size(sizeof(type) * LANES), aligned(1), may_alias));
@@ -22,7 +21,7 @@ DEFINE_LANES(uint64_t)
 /* A kernel's constant arguments. The lanes' elements lie `step` apart, or anyhow if that is 0.
  */
 typedef struct {
-    int size, step, is_float;
+    int size, step, order;
 } Elements;
 
 /* For each lane, the maximum so far and its cell, counted from the window's first. */
@@ -56,9 +55,9 @@ INLINE Lanes load_elements(const char *from, int64_t stride, int count, Elements
 /* Whether a later value is larger than an earlier one, or is NaN. */
 INLINE Lanes beats(Lanes later, Lanes earlier, const Maxima *m, Elements e) {
     lane_bits top = (lane_bits)(m->special << 8 * (REAL_BYTES - e.size));
-    if (!e.is_float)
+    if (e.order == AS_INTEGERS)
         return (Lanes)((lane_integers)(later ^ top) > (lane_integers)(earlier ^ top));
-    if (e.size == REAL_BYTES)
+    if (e.order == AS_REALS)
         return (Lanes)(((vec)later > (vec)earlier) | ((vec)later != (vec)later));
     return (Lanes)((((vec)later > (vec)earlier) & (earlier << 1 <= top << 1)) |
                    (later << 1 > top << 1));
@@ -80,8 +79,10 @@ INLINE void meet_taps(Best *best, const char **from, int vectors, const Maxima *
                 int64_t at = z * m->tap_strides[0] + y * m->tap_strides[1] + x * m->tap_strides[2];
                 int64_t cell = z * m->tap_cells[0] + y * m->tap_cells[1] + x * m->tap_cells[2];
                 FOR_UNROLLED (v, vectors) {
+                    if (e.step == 1)
+                        __builtin_prefetch(from[v] + at + m->ahead, 0, 2);
                     if (!cell)
-                        break;
+                        continue;
                     Best next = {load_elements(from[v] + at, stride, count, e),
                                  (Lanes){0} + (lane_bits)cell};
                     best[v] = choose(beats(next.value, best[v].value, m, e), next, best[v]);
@@ -160,10 +161,13 @@ INLINE void pool_as(const Maxima *m, Elements e) {
 
 static void find_maxima(const Maxima *m) {
     FOR_TILE (shift, __builtin_ctz(REAL_BYTES) + 1, step, 3)
-        FOR_UNROLLED (is_float, 2)
-            if (m->itemsize == 1 << shift && m->step == step && m->is_float == is_float &&
-                shift >= is_float)
-                pool_as(m, (Elements){1 << shift, step, is_float});
+        FOR_UNROLLED (order, 3) {
+            int exists = order == AS_INTEGERS ||
+                         (shift > 0 && (order == AS_REALS ? REAL_BYTES == 4 || shift == 3
+                                                          : 1 << shift < REAL_BYTES));
+            if (exists && m->itemsize == 1 << shift && m->step == step && m->order == order)
+                pool_as(m, (Elements){1 << shift, step, order});
+        }
 }
 
 #endif

@@ -12,6 +12,24 @@ INLINE char *row_of(const MoveSide *side, int64_t plane, int64_t row) {
     return side->data + plane * side->strides[0] + row * side->strides[1];
 }
 
+/* The loads of a move. A pair's first value goes to the low half of a float. */
+#define DEFINE_READ(name, type, bits, load_type)                                                   \
+    INLINE type name(const char *from, int format, int64_t partner) {                              \
+        if (dtype_of(format) != BFLOAT16_PAIR)                                                     \
+            return load_type(from, format);                                                        \
+        format += GRADOPS_BFLOAT16 - BFLOAT16_PAIR;                                                \
+        return (type)((bits)load_type(from, format) >> 16 |                                        \
+                      (bits)load_type(from + partner, format));                                    \
+    }
+DEFINE_READ(read_vector, vec, Lanes, load_as)
+DEFINE_READ(read_piece, piece, four_words, load_piece)
+
+INLINE real read_one(const char *from, int format, int64_t partner) {
+    if (format != BFLOAT16_PAIR)
+        return load_one(from, format);
+    return float_of(*(const uint16_t *)from | (uint32_t)*(const uint16_t *)(from + partner) << 16);
+}
+
 INLINE void move_singly(Move m, int to, int from) {
     for (int64_t plane = 0; plane < m.shape[0]; plane++)
         for (int64_t row = 0; row < m.shape[1]; row++) {
@@ -20,7 +38,7 @@ INLINE void move_singly(Move m, int to, int from) {
 #pragma GCC unroll 4
             for (int64_t at = 0; at < m.shape[2]; at++)
                 store_one(target + at * m.to.strides[2], to,
-                          load_one(source + at * m.from_.strides[2], from));
+                          read_one(source + at * m.from_.strides[2], from, m.from_.partner));
         }
 }
 
@@ -45,29 +63,29 @@ INLINE void move_rows(Move m, int to, int from) {
                 for (int64_t at = 0; at < last; at += LANES) {
                     __builtin_prefetch(source + at * step_of(from) + ahead);
                     store_as(target + at * step_of(to), to,
-                             load_as(source + at * step_of(from), from));
+                             read_vector(source + at * step_of(from), from, m.from_.partner));
                 }
                 __builtin_prefetch(source + last * step_of(from) + ahead);
                 store_as(target + last * step_of(to), to,
-                         load_as(source + last * step_of(from), from));
+                         read_vector(source + last * step_of(from), from, m.from_.partner));
             } else {
                 FOR_OVERLAPPING (at, length, PIECE)
                     store_piece(target + at * step_of(to), to,
-                                load_piece(source + at * step_of(from), from));
+                                read_piece(source + at * step_of(from), from, m.from_.partner));
             }
         }
 }
 
 /* PIECE rows of LANES columns. The loads place the pieces, so no shuffle crosses one. */
 INLINE void transpose_vectors(char *target, int64_t row_stride, int to, const char *source,
-                              int64_t column_stride, int from) {
+                              int64_t column_stride, int from, int64_t partner) {
     vec rows[PIECE];
     FOR_UNROLLED (i, PIECE) {
         piece parts[PIECES];
         const char *first = source + i * column_stride;
         __asm__("" : "+r"(first)); /* or the compiler spills an address for each column */
         FOR_UNROLLED (p, PIECES)
-            parts[p] = load_piece(first + p * PIECE * column_stride, from);
+            parts[p] = read_piece(first + p * PIECE * column_stride, from, partner);
         rows[i] = join_pieces(parts);
     }
     TRANSPOSE(vec, rows, IN_EACH_PIECE);
@@ -76,10 +94,10 @@ INLINE void transpose_vectors(char *target, int64_t row_stride, int to, const ch
 }
 
 INLINE void transpose_pieces(char *target, int64_t row_stride, int to, const char *source,
-                             int64_t column_stride, int from) {
+                             int64_t column_stride, int from, int64_t partner) {
     piece rows[PIECE];
     FOR_UNROLLED (i, PIECE)
-        rows[i] = load_piece(source + i * column_stride, from);
+        rows[i] = read_piece(source + i * column_stride, from, partner);
     TRANSPOSE(piece, rows, IN_ONE_PIECE);
     FOR_UNROLLED (i, PIECE)
         store_piece(target + i * row_stride, to, rows[i]);
@@ -94,7 +112,7 @@ INLINE void transpose_lines(char *target, int64_t row_stride, int to, const char
             store(lines[i] + v * VECTOR_BYTES, load(source + i * column_stride + v * VECTOR_BYTES));
     for (int p = 0; p < 4; p++)
         transpose_vectors(target + p * PIECE * row_stride, row_stride, to, lines[0] + 16 * p, 64,
-                          REAL_DTYPE);
+                          REAL_DTYPE, 0);
 }
 
 /* Works in bands of a cache line of rows, so that each line on either side is used whole while it
@@ -112,7 +130,7 @@ INLINE void move_transposed(Move m, int to, int from) {
                 FOR_OVERLAPPING (at, columns, PIECE)
                     transpose_pieces(target + row * row_stride + at * step_of(to), row_stride, to,
                                      source + row * step_of(from) + at * column_stride,
-                                     column_stride, from);
+                                     column_stride, from, m.from_.partner);
             continue;
         }
         for (int64_t band = 0; band < rows; band += 4 * PIECE) {
@@ -136,7 +154,7 @@ INLINE void move_transposed(Move m, int to, int from) {
                                                1);
                     transpose_vectors(target + row * row_stride + at * step_of(to), row_stride, to,
                                       source + row * step_of(from) + at * column_stride,
-                                      column_stride, from);
+                                      column_stride, from, m.from_.partner);
                 }
             }
         }
@@ -145,8 +163,8 @@ INLINE void move_transposed(Move m, int to, int from) {
 
 /* Returns 0, having done nothing, unless the move has these formats and suits vectors. */
 INLINE int move_vectors(const Move *m, int to, int from) {
-    if (m->to.dtype != to || m->from_.dtype != (from <= 0 ? REAL_DTYPE : from) ||
-        m->to.strides[2] != step_of(to) || m->shape[2] < PIECE)
+    if (m->to.dtype != to || m->from_.dtype != dtype_of(from) || m->to.strides[2] != step_of(to) ||
+        m->shape[2] < PIECE)
         return 0;
     if (m->from_.strides[2] == step_of(from))
         move_rows(*m, to, from);
@@ -157,20 +175,37 @@ INLINE int move_vectors(const Move *m, int to, int from) {
     return 1;
 }
 
-INLINE int move_converting(const Move *m, int format) {
-    return move_vectors(m, REAL_DTYPE, format) || move_vectors(m, format, REAL_DTYPE);
+INLINE int move_loading(const Move *m, int format) {
+    return move_vectors(m, REAL_DTYPE, format) || move_vectors(m, REAL_DTYPE, format + EVERY_OTHER);
 }
 
+/* Each of these is a function of its own, which keeps the compiler quick. */
+#define NO_INLINE static __attribute__((noinline))
+NO_INLINE int move_reals(const Move *m) {
+    return move_loading(m, REAL_DTYPE) || move_vectors(m, REAL_DTYPE, REPEATED);
+}
+#if REAL_BYTES == 4
+NO_INLINE int move_narrow(const Move *m) {
+    return move_loading(m, GRADOPS_BFLOAT16) || move_vectors(m, GRADOPS_BFLOAT16, REAL_DTYPE) ||
+           move_loading(m, GRADOPS_FLOAT16) || move_vectors(m, GRADOPS_FLOAT16, REAL_DTYPE) ||
+           move_loading(m, BFLOAT16_PAIR);
+}
+#else
+NO_INLINE int move_narrow(const Move *m) {
+    return move_vectors(m, REAL_DTYPE, GRADOPS_FLOAT32) ||
+           move_vectors(m, GRADOPS_FLOAT32, REAL_DTYPE);
+}
+#endif
+
 static void move(const Move *m) {
-    if (move_vectors(m, REAL_DTYPE, REAL_DTYPE) || move_vectors(m, REAL_DTYPE, EVERY_OTHER) ||
-        move_vectors(m, REAL_DTYPE, REPEATED))
-        return;
-    if (REAL_BYTES == 4
-            ? move_converting(m, GRADOPS_FLOAT16) || move_converting(m, GRADOPS_BFLOAT16)
-            : move_converting(m, GRADOPS_FLOAT32))
+    if (move_reals(m) || move_narrow(m))
         return;
     if (m->to.dtype == REAL_DTYPE && m->from_.dtype == REAL_DTYPE)
         move_singly(*m, REAL_DTYPE, REAL_DTYPE);
+    else if (m->to.dtype == REAL_DTYPE && m->from_.dtype == GRADOPS_BFLOAT16)
+        move_singly(*m, REAL_DTYPE, GRADOPS_BFLOAT16);
+    else if (m->to.dtype == GRADOPS_BFLOAT16 && m->from_.dtype == REAL_DTYPE)
+        move_singly(*m, GRADOPS_BFLOAT16, REAL_DTYPE);
     else
         move_singly(*m, m->to.dtype, m->from_.dtype);
 }

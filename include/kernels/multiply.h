@@ -13,6 +13,9 @@
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, NARROW_ROWS = 9 };
 enum { UNROLLED_TERMS = 4, FRACTION_BITS = 16 };
 
+/* What a source element is: a real, a vector, or two bfloat16 terms for either kernel of pairs. */
+enum { REALS, LANEWISE, PAIRS, DOTTED_PAIRS };
+
 /* A position in Strip.ahead_offsets, in fixed point. */
 typedef struct {
     int64_t at, step;
@@ -29,35 +32,83 @@ INLINE Cursor spread_prefetches(const Strip *s, int64_t tiles) {
                     per_turn};
 }
 
-INLINE void add_term(vec sums[][TILE_VECTORS], const char *const *sources, int64_t offset,
-                     const char *filter, int rows, int vectors, int lanewise) {
+INLINE vec add_pairs(vec sum, vec source, vec filter, int kind) {
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+    if (kind == DOTTED_PAIRS) { /* as assembly, it needs no flag and so no table of its own */
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(source), "v"(filter));
+        return sum;
+    }
+#endif
+    sum += (vec)((Lanes)source >> 16 << 16) * (vec)((Lanes)filter >> 16 << 16);
+    return (void)kind, sum + (vec)((Lanes)source << 16) * (vec)((Lanes)filter << 16);
+}
+
+INLINE void add_term(vec *sums, const char *const *sources, int64_t offset, const char *filter,
+                     int rows, int vectors, int kind) {
     vec columns[TILE_VECTORS];
     FOR_UNROLLED (v, vectors)
         columns[v] = load(filter + v * VECTOR_BYTES);
     FOR_UNROLLED (row, rows) {
         const char *source = sources[row] + offset;
+        vec cell = kind == LANEWISE ? load(source)
+                   : kind == REALS  ? broadcast(source)
+                                    : broadcast_bits(source);
         FOR_UNROLLED (v, vectors)
-            sums[row][v] +=
-                lanewise ? load(source) * columns[v] : *(const real *)source * columns[v];
+            sums[row * vectors + v] =
+                kind >= PAIRS ? add_pairs(sums[row * vectors + v], cell, columns[v], kind)
+                              : sums[row * vectors + v] + cell * columns[v];
     }
 }
 
-INLINE char *sums_of(const Strip *s, char *first, int64_t row) {
-    return first + (s->targets ? s->targets[row] : row * s->sums_stride);
+/* `at` counts the bytes of the reals before a column. */
+INLINE char *target_of(const Strip *s, int64_t row, int64_t at) {
+    return s->targets ? s->results + s->targets[row] + (at >> s->narrows)
+                      : s->sums + row * s->sums_stride + at;
 }
 
-INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Cursor *cursor,
-                          int rows, int vectors, int lanewise) {
-    vec sums[NARROW_ROWS][TILE_VECTORS];
+INLINE void finish_rows(const Strip *s, vec *sums, int64_t first, int rows, int64_t at,
+                        int vectors) {
+    char *targets[NARROW_ROWS];
+    FOR_UNROLLED (row, rows)
+        targets[row] = target_of(s, first + row, at);
+    if (s->unsigned_zeros)
+        FOR_TILE (row, rows, v, vectors)
+            sums[row * vectors + v] += 0;
+    if (s->continues)
+        FOR_TILE (row, rows, v, vectors)
+            sums[row * vectors + v] +=
+                load(s->sums + (first + row) * s->sums_stride + at + v * VECTOR_BYTES);
+    Epilogue epilogue = s->epilogue;
+    epilogue.bias = epilogue.bias ? epilogue.bias + at : NULL;
+    if (REAL_BYTES == 4 && s->narrows)
+        finish_tile(sums, rows, vectors, targets, epilogue, GRADOPS_BFLOAT16, NULL);
+    else
+        finish_tile(sums, rows, vectors, targets, epilogue, REAL_DTYPE, NULL);
+}
+
+INLINE void store_lanewise(const Strip *s, const vec *sums, int rows) {
+    FOR_UNROLLED (row, rows) {
+        char *to = s->sums + row * s->sums_stride;
+        store(to, s->epilogue.overwrite ? sums[row] : sums[row] + load(to));
+    }
+}
+
+INLINE void multiply_tile(const Strip *s, const char *filter, int64_t column, Cursor *cursor,
+                          int rows, int vectors, int kind) {
+    int lanewise = kind == LANEWISE;
+    vec sums[NARROW_ROWS * TILE_VECTORS];
     const char *sources[NARROW_ROWS];
     int64_t term_stride = s->term_stride;
     FOR_UNROLLED (row, rows) {
         sources[row] = s->source + s->rows[row];
         __asm__("" : "+r"(sources[row])); /* or the compiler adds s->source anew for each term */
-        if (!lanewise)
-            __builtin_prefetch(sums_of(s, target, row), 1);
+        if (!lanewise && s->targets)
+            FOR_UNROLLED (line, (vectors * VECTOR_BYTES + 63) / 64)
+                __builtin_prefetch(target_of(s, row, column + 64 * line), 1);
+        else if (!lanewise)
+            __builtin_prefetch(target_of(s, row, column), 1);
         FOR_UNROLLED (v, vectors)
-            sums[row][v] = (vec){0};
+            sums[row * vectors + v] = (vec){0};
     }
 
     const int64_t *term = s->terms, *end = term + s->term_count;
@@ -71,54 +122,45 @@ INLINE void multiply_tile(const Strip *s, const char *filter, char *target, Curs
             at += cursor->step;
         }
         FOR_UNROLLED (i, UNROLLED_TERMS) {
-            add_term(sums, sources, term[i], filter, rows, vectors, lanewise);
+            add_term(sums, sources, term[i], filter, rows, vectors, kind);
             filter += term_stride;
         }
     }
     cursor->at = at;
 #pragma GCC unroll 1
     for (; term != end; term++, filter += term_stride)
-        add_term(sums, sources, *term, filter, rows, vectors, lanewise);
+        add_term(sums, sources, *term, filter, rows, vectors, kind);
 
-    if (s->unsigned_zeros)
-        FOR_TILE (row, rows, v, vectors)
-            sums[row][v] += 0;
-    char *targets[NARROW_ROWS];
-    FOR_UNROLLED (row, rows)
-        targets[row] = sums_of(s, target, row);
-    Epilogue epilogue = lanewise ? (Epilogue){.overwrite = s->epilogue.overwrite} : s->epilogue;
-    if (epilogue.bias)
-        epilogue.bias += target - s->sums;
-    finish_tile((vec *)sums, TILE_VECTORS, rows, vectors, targets, epilogue, NULL);
+    lanewise ? store_lanewise(s, sums, rows) : finish_rows(s, sums, 0, rows, column, vectors);
 }
 
-INLINE void multiply_rows(const Strip *s, int rows) {
+INLINE void multiply_rows(const Strip *s, int rows, int kind) {
     Cursor cursor = spread_prefetches(s, (s->vectors + TILE_VECTORS - 1) / TILE_VECTORS);
     const char *filter = s->filter;
-    char *target = s->sums;
+    int64_t column = 0;
     int64_t left = s->vectors;
     for (; rows <= TILE_ROWS && left >= TILE_VECTORS; left -= TILE_VECTORS) {
-        multiply_tile(s, filter, target, &cursor, rows, TILE_VECTORS, 0);
+        multiply_tile(s, filter, column, &cursor, rows, TILE_VECTORS, kind);
         filter += s->panel_stride;
-        target += TILE_VECTORS * VECTOR_BYTES;
+        column += TILE_VECTORS * VECTOR_BYTES;
     }
     if (left == 1)
-        multiply_tile(s, filter, target, &cursor, rows, 1, 0);
+        multiply_tile(s, filter, column, &cursor, rows, 1, kind);
 #if VECTOR_REGISTERS == 32
     if (left == 2)
-        multiply_tile(s, filter, target, &cursor, rows, 2, 0);
+        multiply_tile(s, filter, column, &cursor, rows, 2, kind);
     if (rows <= TILE_ROWS && left == 3)
-        multiply_tile(s, filter, target, &cursor, rows, 3, 0);
+        multiply_tile(s, filter, column, &cursor, rows, 3, kind);
 #endif
 }
 
 /* One function for each row count, so that each gets the registers to itself. */
 #define DEFINE_MULTIPLY(rows)                                                                      \
-    static void multiply_##rows(const Strip *s) { multiply_rows(s, rows); }
+    static void multiply_##rows(const Strip *s) { multiply_rows(s, rows, REALS); }
 #define DEFINE_LANEWISE(rows)                                                                      \
     static void lanewise_##rows(const Strip *s) {                                                  \
         Cursor cursor = {0};                                                                       \
-        multiply_tile(s, s->filter, s->sums, &cursor, rows, 1, 1);                                 \
+        multiply_tile(s, s->filter, 0, &cursor, rows, 1, LANEWISE);                                \
     }
 #define EACH_HEIGHT(DO) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9)
 EACH_HEIGHT(DEFINE_MULTIPLY)
@@ -129,5 +171,29 @@ static void (*const by_height[NARROW_ROWS][2])(const Strip *) = {EACH_HEIGHT(BOT
 
 static void multiply(const Strip *s) { by_height[s->row_count - 1][0](s); }
 static void multiply_lanewise(const Strip *s) { by_height[s->row_count - 1][1](s); }
+
+#if REAL_BYTES == 4
+/* No plan chooses this one for its speed. It lets any CPU test all that leads up to dot_pairs. */
+static void multiply_pairs(const Strip *s) {
+    for (int64_t row = 0; row < s->row_count; row++) {
+        Strip one = *s;
+        one.rows += row;
+        one.sums += row * s->sums_stride;
+        one.targets = s->targets ? s->targets + row : NULL;
+        multiply_rows(&one, 1, PAIRS);
+    }
+}
+
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define DEFINE_DOTS(rows)                                                                          \
+    static void dot_pairs_##rows(const Strip *s) { multiply_rows(s, rows, DOTTED_PAIRS); }
+#define NAME_DOTS(rows) dot_pairs_##rows,
+EACH_HEIGHT(DEFINE_DOTS)
+static void (*const dots_by_height[])(const Strip *) = {EACH_HEIGHT(NAME_DOTS)};
+static void dot_pairs(const Strip *s) { dots_by_height[s->row_count - 1](s); }
+#else
+static void dot_pairs(const Strip *s) { multiply_pairs(s); }
+#endif
+#endif
 
 #endif

@@ -25,7 +25,6 @@ INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
     for (int64_t row = 0, last = s.row_count - 1; row <= last; row++) {
         const real *source = (const real *)(s.source + s.rows[row]);
         char *partial = pass.partial + row * SPARSE_VECTORS * VECTOR_BYTES;
-        char *target = pass.is_last ? sums_of(&s, s.sums, row) : partial;
         uint64_t bits = next;
         /* A row early, so that a mispredicted end does not wait for it. */
         next = nonzero_terms(s.source + s.rows[row < last ? row + 1 : row], s.term_count);
@@ -34,7 +33,7 @@ INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
             __builtin_prefetch(later + line * LINE_BYTES);
         if (pass.is_last)
             FOR_UNROLLED (line, vectors * VECTOR_BYTES / LINE_BYTES)
-                __builtin_prefetch(target + line * LINE_BYTES, 1);
+                __builtin_prefetch(target_of(&s, row, line * LINE_BYTES), 1);
         for (int64_t i = 0; i < per_row && fetched < s.ahead_count; i++)
             __builtin_prefetch(s.ahead + s.ahead_offsets[fetched++], 0, 2);
 
@@ -50,10 +49,10 @@ INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
                                                v % TILE_VECTORS * VECTOR_BYTES);
         }
         if (pass.is_last)
+            finish_rows(&s, sums, row, 1, 0, vectors);
+        else
             FOR_UNROLLED (v, vectors)
-                sums[v] += 0; /* as in Strip.unsigned_zeros */
-        Epilogue epilogue = pass.is_last ? s.epilogue : (Epilogue){.overwrite = 1};
-        finish_tile(sums, 0, 1, vectors, &target, epilogue, NULL);
+                store(partial + v * VECTOR_BYTES, sums[v]);
     }
 }
 

@@ -33,7 +33,7 @@ INLINE vec load_bias(const Stencil *s, int64_t plane, const StencilColumn *colum
 
 INLINE void store_result(char *to, Mask wanted, vec value, const Stencil *s) {
     Epilogue rest = {NULL, s->epilogue.overwrite, s->epilogue.bounds};
-    finish_tile(&value, 0, 1, 1, &to, rest, &wanted);
+    finish_tile(&value, 1, 1, &to, rest, REAL_DTYPE, &wanted);
 }
 
 /* A kernel's constant arguments. */

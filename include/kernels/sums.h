@@ -17,7 +17,7 @@ static void add(char *sums, const char *more, int64_t count) {
 INLINE void finish_vector(const Finish *f, char *to, const char *sums, const char *bias,
                           vec repeated, const Mask *lanes) {
     vec value = (real)f->sign * load_some(sums, lanes) + repeated;
-    finish_tile(&value, 0, 1, 1, &to, (Epilogue){bias, 1, f->bounds}, lanes);
+    finish_tile(&value, 1, 1, &to, (Epilogue){bias, 1, f->bounds}, REAL_DTYPE, lanes);
 }
 
 static void finish(const Finish *given) {

@@ -4,9 +4,9 @@
 enum { KIB = 1024, L1 = 32 * KIB, L2 = 512 * KIB, L3 = 8 * KIB * KIB };
 #define BUDGETS {L1 / 4, 13 * L1 / 16, L2 / 4, L2 / 2, L2, L3 / 4, L3}
 
-/* Each cost, for 16-byte vectors, AVX2 and AVX-512. They were fitted on Zen 4, but for
- * fetched_byte, which is set by hand. NEON has never been timed, and borrows the baseline's. */
-#define COSTS(OF)                                                                                  \
+/* Each cost, for 16-byte vectors, AVX2 and AVX-512. They were fitted on Zen 4, but for the last
+ * two, which are set by hand. NEON has never been timed, and borrows the baseline's. */
+#define COSTS(OF, pairs)                                                                           \
     {.multiply_add = OF(1.28, 0.559, 0.887),                                                       \
      .load = OF(0.4, 0.4, 0.5),                                                                    \
      .shifted_load = OF(1.38, 1.15, 1.93),                                                         \
@@ -25,7 +25,8 @@ enum { KIB = 1024, L1 = 32 * KIB, L2 = 512 * KIB, L3 = 8 * KIB * KIB };
      .stencil_pass = OF(4.92, 3.43, 9.65),                                                         \
      .stencil_row = OF(3.65, 2.22, 0.721),                                                         \
      .streamed_byte = OF(0.0266, 0.0655, 0.0418),                                                  \
-     .fetched_byte = 0.2}
+     .fetched_byte = 0.2,                                                                          \
+     .pair_product = pairs}
 #define NARROW(narrow, avx2, avx512) narrow
 #define AVX2(narrow, avx2, avx512) avx2
 #define AVX512(narrow, avx2, avx512) avx512
@@ -34,10 +35,11 @@ extern const Kernels baseline_4, baseline_8, avx2_4, avx2_8, avx512_4, avx512_8,
 
 InstructionSet instruction_sets[] = {
 #if defined(__x86_64__)
-    {"baseline", &baseline_4, &baseline_8, {COSTS(NARROW), BUDGETS}},
-    {"avx2", &avx2_4, &avx2_8, {COSTS(AVX2), BUDGETS}},
-    {"avx512", &avx512_4, &avx512_8, {COSTS(AVX512), BUDGETS}},
+    {"baseline", &baseline_4, &baseline_8, 0, {COSTS(NARROW, 8), BUDGETS}},
+    {"avx2", &avx2_4, &avx2_8, 0, {COSTS(AVX2, 8), BUDGETS}},
+    {"avx512", &avx512_4, &avx512_8, 0, {COSTS(AVX512, 8), BUDGETS}},
+    {"avx512_bf16", &avx512_4, &avx512_8, 1, {COSTS(AVX512, 0.8), BUDGETS}},
 #else
-    {"neon", &neon_4, &neon_8, {COSTS(NARROW), BUDGETS}},
+    {"neon", &neon_4, &neon_8, 0, {COSTS(NARROW, 8), BUDGETS}},
 #endif
 };

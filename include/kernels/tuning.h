@@ -27,6 +27,7 @@ typedef struct {
     double stencil_row;   /* one row of that pass, beside its loads and products */
     double streamed_byte; /* that a kernel reads or writes where it lies */
     double fetched_byte;  /* of a prepared filter, which the other layers have pushed out */
+    double pair_product;  /* a cycle of a register tile, when its operands are pairs of bfloat16 */
 } Costs;
 
 /* In bytes. They follow from a core's caches, and hold for the smallest in use. */

@@ -28,6 +28,7 @@ enum { LANES = VECTOR_BYTES / REAL_BYTES, PIECE = 16 / REAL_BYTES, PIECES = VECT
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef lane_integer lane_integers __attribute__((vector_size(VECTOR_BYTES)));
+typedef lane_bits Lanes __attribute__((vector_size(VECTOR_BYTES)));
 typedef real piece __attribute__((vector_size(16)));
 typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 typedef real unaligned_piece __attribute__((vector_size(16), aligned(1), may_alias));
@@ -54,6 +55,11 @@ typedef real unaligned_piece __attribute__((vector_size(16), aligned(1), may_ali
 
 INLINE vec load(const char *from) { return *(const unaligned_vec *)from; }
 INLINE vec broadcast(const char *from) { return *(const real *)from - (vec){0}; }
+INLINE vec broadcast_bits(const char *from) { /* from any address */
+    lane_bits bits;
+    memcpy(&bits, from, sizeof bits);
+    return (vec)((Lanes){0} + bits);
+}
 INLINE void store(char *to, vec value) { *(unaligned_vec *)to = value; }
 
 /* Makes the compiler hold a vector as it is. It can then neither load it again, nor fuse the

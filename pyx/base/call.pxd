@@ -31,6 +31,7 @@ cdef public struct Call:
 cdef struct LookupParameters:
     size_t struct_size
     int64_t spatial_dims, duplicates
+    int64_t most_repeats  # of an index, if the pool's windows tell it, and else 0; not in gradops.h
 
 # What tests and benchmarks can see of a convolution's plan.
 cdef struct Summary:

@@ -62,6 +62,7 @@ cdef void run_copy(
         make_innermost(loops, densest_loop(loops, loops.other, last), last - 1)
 
     cdef Move move = inner_move(loops, target.dtype, source.dtype)
+    move.from_.partner = source.partner
     cdef Walk walk = start_walk()
     while step_walk(&walk, loops, loops.count - 3):
         move.to.data, move.from_.data = target.data + walk.lead, source.data + walk.other

@@ -6,6 +6,7 @@ from pyx.headers cimport Kernels, Tuning
 cdef extern void choose_instruction_set() noexcept nogil
 cdef extern int check_instruction_set() noexcept nogil
 cdef extern const Kernels *kernels_for(int dtype) noexcept nogil
+cdef extern const Kernels *kernels_for_pairs() noexcept nogil
 cdef extern Tuning *tuning "gradops_private_tuning"() noexcept nogil
 
 

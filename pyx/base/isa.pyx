@@ -11,12 +11,13 @@ from pyx.headers cimport InstructionSet, count_usable_sets, fail, instruction_se
 
 
 cdef InstructionSet *chosen
+cdef Kernels paired  # the table of floats, with a product of pairs in place of its own
 cdef int usable_sets
 cdef char complaint[256]
 
 
 cdef void choose_instruction_set() noexcept nogil:
-    global chosen, usable_sets
+    global chosen, paired, usable_sets
     cdef const char *wanted = getenv("GRADOPS_ISA")
     cdef int at, length = 0
     cdef char names[64]
@@ -25,7 +26,11 @@ cdef void choose_instruction_set() noexcept nogil:
         if not wanted or not wanted[0] or strcmp(wanted, instruction_sets[at].name) == 0:
             chosen = &instruction_sets[at]
         length += snprintf(&names[length], sizeof(names) - length, ", %s", available_isa(at))
-    if not chosen:
+    if chosen:
+        paired = chosen.singles[0]
+        paired.multiply = paired.dot_pairs if chosen.dots_pairs else paired.multiply_pairs
+        paired.multiply_sparse = NULL
+    else:
         snprintf(
             complaint, sizeof(complaint),
             "GRADOPS_ISA is '%.100s', expected one that this CPU has: %s", wanted, &names[2],
@@ -39,6 +44,10 @@ cdef int check_instruction_set() noexcept nogil:
 cdef const Kernels *kernels_for(int dtype) noexcept nogil:
     """The kernels in whose precision a float dtype is summed."""
     return chosen.doubles if part_dtype(dtype) == GRADOPS_FLOAT64 else chosen.singles
+
+
+cdef const Kernels *kernels_for_pairs() noexcept nogil:
+    return &paired
 
 
 cdef Tuning *tuning() noexcept nogil:

@@ -63,6 +63,17 @@ cdef void read_planes(
             planes.channels_first = True
 
 
+cdef bint move_batches_to_depth(Planes *planes) noexcept nogil:
+    """Lets a task take several small channels-last planes, if it can. Z has to be unused."""
+    cdef int operand
+    if planes.axes != 2 or planes.channels_first:
+        return False
+    for operand in range(planes.operands):
+        set_axis(&planes.views[operand], Z, planes.batches, planes.strides[operand][1])
+    planes.axes = planes.batches = 1
+    return True
+
+
 cdef void cut_planes(Planes *planes, int operand, int64_t most, int threads) noexcept nogil:
     """Cuts an operand into boxes of at most `most` cells, which are compact in memory."""
     cdef int64_t count = planes.batches * count_of(&planes.views[operand])

@@ -27,13 +27,13 @@ cdef struct View:
     int dtype
     int64_t shape[AXES]
     int64_t strides[AXES]  # bytes
+    int64_t partner  # from an element of BFLOAT16_PAIR to its second half
 
 
 cdef inline View scalar_view(const void *data, int dtype) noexcept nogil:
     cdef View view
     cdef int axis
-    view.data = <char *>data
-    view.dtype = dtype
+    view.data, view.dtype, view.partner = <char *>data, dtype, 0
     for axis in range(AXES):
         view.shape[axis] = 1
         view.strides[axis] = 0

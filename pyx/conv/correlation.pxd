@@ -41,6 +41,8 @@ cdef struct Correlation:
     bint conjugates_source, conjugates_filter
     bint results_are_taps  # it is a weight gradient, so i counts taps and j counts positions
     bint has_group_lanes  # a stencil has restated it to hold groups in the lanes
+    bint is_exchanged  # the exchanged product has restated it
+    bint is_supposed  # its strides are made up, and stand for any with the same adjacent axes
     int64_t origin[AXES]
     int64_t result_step[AXES]
     int64_t filter_step[AXES]
@@ -54,6 +56,7 @@ cdef extern int64_t trim_results(Correlation *, int axis) noexcept nogil
 cdef extern bint trim(Correlation *) noexcept nogil
 cdef extern int64_t last_source_cell(const Correlation *, int axis) noexcept nogil
 cdef extern int64_t last_cell_read(const Correlation *, int axis) noexcept nogil
+cdef extern void drop_unread_cells(Correlation *, int axis) noexcept nogil
 cdef extern int64_t count_phases(const Correlation *, int axis) noexcept nogil
 cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nogil
 cdef extern void take_real_product(Correlation *, int part, int turn) noexcept nogil

@@ -1,6 +1,7 @@
 # The ways to take a part of a correlation, or to restate it. Each changes it in place.
 
 from pyx.base.boxes cimport crop_to_box
+from pyx.base.dtypes cimport itemsize_of, part_dtype
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport ceil_div, gcd
 from pyx.base.view cimport (
@@ -14,7 +15,7 @@ cdef Correlation correlation_of(View source, View filter, View result) noexcept 
     c.kernels = kernels_for(filter.dtype)
     c.source, c.filter, c.result, c.addend = source, filter, result, result
     c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
-    c.accumulates = c.is_inference = c.has_group_lanes = False
+    c.accumulates = c.is_inference = c.has_group_lanes = c.is_exchanged = c.is_supposed = False
     c.bounds, c.prepared, c.filter_part = NULL, NULL, 0
     for axis in range(AXES):
         c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
@@ -100,6 +101,17 @@ cdef int64_t last_cell_read(const Correlation *c, int axis) noexcept nogil:
     )
 
 
+cdef void drop_unread_cells(Correlation *c, int axis) noexcept nogil:
+    """If the stride and the dilation have a common factor, only every so many cells are read."""
+    cdef int64_t step = gcd(c.result_step[axis], c.filter_step[axis])
+    cdef int64_t first = c.origin[axis] % step + (step if c.origin[axis] % step < 0 else 0)
+    if step > 1 and first < c.source.shape[axis]:
+        subsample(&c.source, axis, first, ceil_div(c.source.shape[axis] - first, step), step)
+        c.origin[axis] = (c.origin[axis] - first) // step
+        c.result_step[axis] //= step
+        c.filter_step[axis] //= step
+
+
 cdef inline int64_t tap_period(const Correlation *c, int axis) noexcept nogil:
     return c.source_step[axis] // gcd(c.source_step[axis], c.filter_step[axis])
 
@@ -145,11 +157,13 @@ cdef void take_real_product(Correlation *c, int part, int turn) noexcept nogil:
 
 cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
     """Pretends that only this axis has adjacent elements, to plan from the shapes alone."""
-    cdef int axis
+    cdef int axis, step
+    c.is_supposed = True
     for axis in range(AXES):
-        c.source.strides[axis] = c.filter.strides[axis] = c.result.strides[axis] = (
-            c.kernels.itemsize if adjacent in (axis, EVERY_AXIS) else 0
-        )
+        step = adjacent in (axis, EVERY_AXIS)
+        c.source.strides[axis] = step * itemsize_of(part_dtype(c.source.dtype))
+        c.filter.strides[axis] = step * itemsize_of(part_dtype(c.filter.dtype))
+        c.result.strides[axis] = step * itemsize_of(part_dtype(c.result.dtype))
 
 
 cdef void swap_channel_axes(Correlation *c, int a, int b) noexcept nogil:

@@ -39,11 +39,16 @@ cdef struct Layout:
     Tiling shares
     int64_t room[METHOD_WORDS]  # for the method's own struct; see room_for
 
+# How to redo the sums that a transform has spoiled.
+cdef struct Fallback:
+    const Method *method
+    Layout layout
+
 cdef struct Job:
     const Method *method
     Correlation whole
     Layout layout
-    const Layout *fallback  # for redoing spoiled sums directly, or NULL if the method is direct
+    const Fallback *fallback  # NULL if the method is direct
     int64_t start[AXES]  # where the first block lies in the result
 
 cdef struct Block:
@@ -56,7 +61,8 @@ cdef public struct Method:
     const char *name
     int algorithm
     bint takes_phases  # one at a time; a method that does not has to handle any source_step
-    bint takes_prepared  # it can read a prepared filter; one method of each algorithm can
+    bint takes_prepared  # it can pack a prepared filter, and read it
+    bint mends  # its layout for a correlation also does for any block of that
     # Rewrites a correlation as an equal one, its form, which the other functions then get.
     void (*restate)(Correlation *c) noexcept nogil
     bint (*applies)(const Correlation *c) noexcept nogil

@@ -7,7 +7,7 @@ from gradops.capi cimport (
     GRADOPS_FFT, GRADOPS_FLOAT32, GRADOPS_OK, GRADOPS_WINOGRAD,
 )
 from pyx.base.call cimport ABSENT, place_of, room_for
-from pyx.base.dtypes cimport is_half
+from pyx.base.dtypes cimport is_half, itemsize_of
 from pyx.base.numbers cimport multiply_overflows, trailing_zeros
 from pyx.base.tensor cimport expect_axes, expect_like
 from pyx.base.view cimport X, Z
@@ -138,12 +138,23 @@ cdef int plan_main_pass(const Call *call, ConvPlan *own, const Conv *conv) noexc
     cdef Correlation c = pass_of(conv)
     cdef bint for_weights = conv.weight.is_written
     cdef MethodSet methods = methods_of(desc.algorithm) if for_weights else data_methods(desc, &c)
+    cdef MethodSet asked = methods
     cdef int status = resolve_algorithm(&c, conv.geometry, &methods)
     if status:
         return status
+    # That choice is for planes. Other strides may favour another of the algorithms asked for, and a
+    # workspace that is kept has to do for them too.
+    cdef double size = 0
+    if asked != methods and not forced_methods():
+        if not 0 <= c.source.strides[X] <= itemsize_of(conv.input.dtype):
+            methods = asked
+        elif call.reusable:
+            make_schedule(&own.asked, &c, asked, call)
+            size = own.asked.workspace_bytes
     make_schedule(&own.asked, &c, methods, call)
-    if not for_weights and desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL:
-        own.judges_weights = own.asked.method != NULL and methods == methods_of(GRADOPS_WINOGRAD)
+    own.asked.workspace_bytes = max(own.asked.workspace_bytes, size)
+    if not for_weights and desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL and own.asked.method:
+        own.judges_weights = own.asked.method.algorithm != GRADOPS_DIRECT
     if own.judges_weights:
         make_schedule(&own.direct, &c, methods_of(GRADOPS_DIRECT), call)
     return GRADOPS_OK

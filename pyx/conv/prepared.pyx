@@ -112,6 +112,8 @@ cdef int pack_weights(Prepared *layer, const Schedule *schedule) noexcept nogil:
         return GRADOPS_ERROR_MEMORY
     job.whole = correlation_for(layer, &layer.input, &layer.output)
     trim(&job.whole)
+    if job.method.restate:
+        job.method.restate(&job.whole)
     cdef Block group
     cdef Correlation chunk
     cdef int64_t at, number

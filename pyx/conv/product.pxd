@@ -76,7 +76,6 @@ cdef inline Strip new_strip() noexcept nogil:
 
 cdef inline void skip_rows(Strip *strip, int64_t count) noexcept nogil:
     strip.rows += count
+    strip.sums += count * strip.sums_stride
     if strip.targets:
         strip.targets += count
-    else:
-        strip.sums += count * strip.sums_stride

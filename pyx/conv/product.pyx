@@ -7,14 +7,16 @@ from libc.string cimport memcmp, memcpy
 from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div
-from pyx.base.view cimport COLUMN, ROW, X, count_of, scalar_view, set_axis
+from pyx.base.view cimport COLUMN, ROW, SPARE, X, count_of, scalar_view, set_axis
 from pyx.headers cimport Costs
 
 
 cdef void list_lines(Lines *lines, const View *view) noexcept nogil:
     """Lists as many lines as there is room for, unless the view's elements lie far apart."""
     cdef Loops loops
-    nest_loops(&loops, view, view)
+    cdef View halves = view[0]
+    set_axis(&halves, SPARE, 1 + (view.partner != 0), view.partner)
+    nest_loops(&loops, &halves, &halves)
     cdef int last = loops.count - 1
     cdef int64_t at, run = (loops.shape[last] - 1) * loops.lead[last]
     cdef Walk walk = start_walk()

@@ -1,13 +1,14 @@
 from pyx.base.call cimport Call, Summary
 from pyx.conv.correlation cimport Correlation
-from pyx.conv.method cimport Layout, Method
+from pyx.conv.method cimport Fallback, Layout, Method
 from pyx.conv.methods.table cimport MethodSet
 
 
 # How a correlation is to be summed.
 cdef struct Schedule:
     const Method *method  # NULL if there is nothing to sum
-    Layout layout, fallback
+    Layout layout
+    Fallback fallback
     int threads
     double cycles, workspace_bytes
 

@@ -6,6 +6,7 @@
 
 from libc.math cimport INFINITY, ceil
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes
@@ -27,6 +28,7 @@ from pyx.conv.tasks cimport run_job
 
 cdef enum:
     BRIEF_CYCLES = 10000000  # for each thread; a prepared layer that takes fewer runs in shares
+    MENDING_BYTES = 768 * 1024
 
 cdef struct Choice:
     int index  # of a method
@@ -122,11 +124,31 @@ cdef void lay_out_method(
     layout.reduction.scratch_bytes += layout.reduction.sums_bytes  # for one spare block of sums
 
 
+cdef int64_t plan_fallback(Fallback *fallback, Correlation c) noexcept nogil:
+    """Returns its bytes. Those are the product's, or at least MENDING_BYTES, so they do not depend
+    on which method the strides allow."""
+    c.prepared = NULL
+    memset(c.result.strides, 0, sizeof(c.result.strides))  # it writes to a buffer instead
+    fallback.method = method_at(0)
+    lay_out_method(&fallback.layout, fallback.method, &c, 0, 1)
+    cdef double size = max(reduction_bytes(&fallback.layout.reduction, 1), MENDING_BYTES)
+    cdef int index, menders = 0
+    for index in range(METHODS):
+        menders |= method_at(index).mends << index
+    cdef Fallback fastest
+    fastest.method = method_at(cheapest(&c, menders).index)
+    lay_out_method(&fastest.layout, fastest.method, &c, 0, 1)
+    if reduction_bytes(&fastest.layout.reduction, 1) <= size:
+        fallback[0] = fastest
+    return <int64_t>size
+
+
 cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noexcept nogil:
     """Blocks are cut for a power of two of threads, so that most_bytes has few layouts to try."""
     cdef Layout *layout = &schedule.layout
     cdef Reduction *reduction = &layout.reduction
-    cdef Correlation ideal = form[0], unprepared = form[0]
+    cdef Correlation ideal = form[0]
+    cdef int64_t mending_bytes
     cdef int cut_for = 1
     suppose_adjacent(&ideal, EVERY_AXIS)
     cdef double cycles = schedule.method.estimate(&ideal)
@@ -140,13 +162,8 @@ cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noex
     if not has_shares:
         lay_out_method(layout, schedule.method, form, cycles, cut_for)
     if schedule.method.algorithm != GRADOPS_DIRECT:
-        unprepared.prepared = NULL
-        lay_out_method(&schedule.fallback, method_at(0), &unprepared, 0, 1)
-        schedule.fallback.sums_in_place = False  # it will write to a buffer with other strides
-        reduction.scratch_bytes = max(
-            reduction.scratch_bytes,
-            <int64_t>reduction_bytes(&schedule.fallback.reduction, 1) + reduction.sums_bytes,
-        )
+        mending_bytes = plan_fallback(&schedule.fallback, form[0]) + reduction.sums_bytes
+        reduction.scratch_bytes = max(reduction.scratch_bytes, mending_bytes)
     schedule.workspace_bytes = reduction_bytes(reduction, schedule.threads)
 
 
@@ -168,7 +185,7 @@ cdef double most_bytes(const Correlation *real, MethodSet allowed, int threads) 
             allowed >> index & 1 == 0 or estimate(schedule.method, &best_case) > worst.cycles
         ):
             continue
-        form = form_for(schedule.method, real, False)
+        form = form_for(schedule.method, &best_case, False)
         for adjacent in range(EVERY_AXIS, NO_AXIS + 1):
             suppose_adjacent(&form, adjacent)
             fewer = 0

@@ -21,12 +21,13 @@ cdef enum:
     GROUP_ROWS = 128  # whose partial sums are kept between passes
     FEWEST_CHANNELS = 16
     FEWEST_ROWS = 16
-    FEWEST_TERMS = 32  # that are adjacent, so that each pass has a vector of them
 
 
 cdef bint may_skip_zeros(const Correlation *c) noexcept nogil:
     """The tile needs enough vectors of columns to hide its latency. A layer with few input channels
     is taken for a network's first, which follows no ReLU."""
+    if not c.kernels.multiply_sparse:
+        return False
     return 2 * c.result.shape[COLUMN] >= SPARSE_VECTORS * c.kernels.lanes and (
         c.source.shape[ROW if c.results_are_taps else TERM] >= FEWEST_CHANNELS
     )
@@ -163,6 +164,7 @@ cdef bint multiply_sparse(
             tile.vectors = min(whole.vectors - vector, <int64_t>SPARSE_VECTORS)
             tile.filter += vector // kernels.tile_vectors * whole.panel_stride
             tile.sums += vector * vector_bytes
+            tile.results += vector * vector_bytes >> tile.narrows
             if tile.epilogue.bias:
                 tile.epilogue.bias += vector * vector_bytes
             run_passes(kernels, &tile, run, passes, ahead, scratch)

@@ -18,7 +18,6 @@ from pyx.base.threads cimport team_for
 from pyx.base.view cimport AXES, SAMPLE, TERM, View
 from pyx.conv.finish cimport finish_sums
 from pyx.conv.method cimport Block, Layout, take_block
-from pyx.conv.methods.table cimport method_at
 from pyx.conv.shares cimport take_share
 
 
@@ -42,7 +41,7 @@ cdef void mend_sums(
         return
     cdef char *direct = spare_in(job, scratch)
     cdef Job again
-    again.method, again.layout, again.fallback = method_at(0), job.fallback[0], NULL
+    again.method, again.layout, again.fallback = job.fallback.method, job.fallback.layout, NULL
     again.whole = block.part
     again.whole.result = results[0]
     again.whole.result.data = direct + (results.data - <char *>&sums[0])

@@ -18,7 +18,9 @@ from pyx.base.boxes cimport Box, crop_to_box
 from pyx.base.call cimport Call, Plan, place_of, room_for
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.numbers cimport KIB, add_overflows, clip
-from pyx.base.planes cimport Planes, cut_planes, expect_planes, read_planes, take_task
+from pyx.base.planes cimport (
+    Planes, cut_planes, expect_planes, move_batches_to_depth, read_planes, take_task,
+)
 from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape, tuple_text
 from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport AXES, CHANNEL, View, X, Z, crop, set_axis
@@ -176,10 +178,8 @@ cdef void read_padded_planes(
                 t.shape[axis], t.shape[axis + 1] = t.shape[axis + 1], t.shape[axis]
                 t.strides[axis], t.strides[axis + 1] = t.strides[axis + 1], t.strides[axis]
     read_planes(planes, <int>padding.count, moved, 2, RESULT)
-    if padding.count < 3 and planes.axes == 2 and not planes.channels_first:
-        for operand in range(2):
-            set_axis(&planes.views[operand], Z, planes.batches, planes.strides[operand][1])
-        planes.axes = planes.batches = 1
+    if padding.count < 3:
+        move_batches_to_depth(planes)
 
 
 cdef int plan_padding(const Call *call, Plan *plan, const gradops_padding *padding) noexcept nogil:

@@ -1,13 +1,9 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from pyx.base.call cimport Call
-from pyx.base.numbers cimport KIB
 from pyx.base.planes cimport Planes
 from pyx.base.view cimport View
 
-
-cdef enum:
-    MOST_TABLE_CELLS = 256 * KIB
 
 # The tensors of a call that scatters. A gather has them in reverse.
 cdef enum:
@@ -37,7 +33,7 @@ cdef struct Visit:
     int64_t z, y, x, length
 
 
-cdef extern void cut_bands(Bands *, bint any_strides) noexcept nogil
+cdef extern void cut_bands(Bands *, int64_t most_cells, bint any_strides) noexcept nogil
 cdef extern void take_unit(View *views, const Call *, const Bands *, int64_t unit) noexcept nogil
 cdef extern bint sort_positions(const Call *, const Bands *) noexcept nogil
 cdef extern Visit start_visit(

@@ -11,7 +11,7 @@ from gradops.capi cimport GRADOPS_INT32
 from pyx.base.borrow cimport borrow_grid
 from pyx.base.dtypes cimport index
 from pyx.base.numbers cimport (
-    LINE, ceil_div, claim, clip, count_ones, even_step, leading_zeros, log2_of, part_start,
+    KIB, LINE, ceil_div, claim, clip, count_ones, even_step, leading_zeros, log2_of, part_start,
     round_up, trailing_zeros,
 )
 from pyx.base.planes cimport order_for_loops, take_batch
@@ -37,8 +37,9 @@ cdef struct Sorter:
     int64_t *items  # NULL while they are only counted
 
 
-cdef void cut_bands(Bands *b, bint any_strides) noexcept nogil:
-    """For any strides, the size is a bound: an item for each index, and a little for the rest."""
+cdef void cut_bands(Bands *b, int64_t most_cells, bint any_strides) noexcept nogil:
+    """A task gets at most `most_cells`. For any strides, the size is a bound: an item for each
+    index, and a little for the rest."""
     cdef const View *unpooled = &b.planes.views[POOLED if b.gathers else UNPOOLED]
     cdef const View *indices = &b.planes.views[INDEX]
     cdef int64_t most = UNIT_CHANNELS
@@ -46,7 +47,7 @@ cdef void cut_bands(Bands *b, bint any_strides) noexcept nogil:
     if b.planes.channels_first:
         most = clip(unpooled.shape[CHANNEL] // b.planes.threads, 1, UNIT_CELLS // b.plane_cells)
     elif b.planes.batches >= b.planes.threads:
-        if unpooled.shape[CHANNEL] <= MOST_TABLE_CELLS // b.plane_cells:
+        if unpooled.shape[CHANNEL] <= most_cells // b.plane_cells:
             most = unpooled.shape[CHANNEL]
     b.channels = even_step(unpooled.shape[CHANNEL], most)
     b.groups = ceil_div(unpooled.shape[CHANNEL], b.channels)
@@ -56,14 +57,14 @@ cdef void cut_bands(Bands *b, bint any_strides) noexcept nogil:
         b.size = <int64_t>1 << 53
         return
     if b.channels * b.plane_cells > (
-        MOST_TABLE_CELLS if b.units >= b.planes.threads else 2 * BAND_CELLS
+        most_cells if b.units >= b.planes.threads else 2 * BAND_CELLS
     ):
         # A window spans a few rows or slices, and should mostly lie in one band.
         most = unpooled.shape[X] * (unpooled.shape[Y] if unpooled.shape[Z] > 1 else 1)
         most = 4 * most if most < b.plane_cells else 1
         b.shift = min(
             log2_of(max(most, BAND_CELLS // b.channels)),
-            log2_of(MOST_TABLE_CELLS // b.channels + 1) - 1,
+            log2_of(most_cells // b.channels + 1) - 1,
         )
         b.cells = min(<int64_t>1 << b.shift, b.plane_cells)
         b.count = ceil_div(b.plane_cells, b.cells)

@@ -1,168 +1,120 @@
-# Max pooling. A vector of neighbouring windows meets one tap at a time. That has no branch, so
-# random data costs no mispredictions.
+# Max pooling. maxima.pyx pools one box.
 #
-# Padding gives the windows near a border fewer taps. So a task cuts its box into regions, whose
-# windows all have the same taps. For each region it picks the axis that fills the lanes best. Wide
-# windows may be scanned instead, one at a time and with their taps in the lanes.
+# Large windows that overlap are pooled in two steps, first along the rows and then across them, so
+# the time follows their sides and not their area. The first of tied maxima still wins. The second
+# step's indices name cells of the first step's result, and a gather turns them into the input's.
 
-from libc.stdint cimport INT32_MAX, int64_t, uint64_t
+from libc.stdint cimport INT32_MAX, int64_t
+from libc.string cimport memcpy
 
 from gradops.capi cimport (
     GRADOPS_FLOAT32, GRADOPS_FLOAT64, GRADOPS_INT64, GRADOPS_MAX_DIMS, GRADOPS_OK,
     gradops_pool_desc,
 )
-from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box, pack_box
 from pyx.base.call cimport Call, Plan, room_for
-from pyx.base.copy cimport Order, outer_boxes, side_at
-from pyx.base.dtypes cimport BFLOAT, FLOAT, SIGNED, itemsize_of
+from pyx.base.dtypes cimport itemsize_of
+from pyx.base.gather cimport plan_gather, run_gather
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport KIB, ceil_div
-from pyx.base.planes cimport Planes, cut_planes, read_planes, take_task
+from pyx.base.numbers cimport KIB, LINE, round_up
+from pyx.base.planes cimport Planes, cut_planes, move_batches_to_depth, read_planes
 from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape
 from pyx.base.threads cimport run_tasks, threads_for
-from pyx.base.view cimport (
-    AXES, CHANNEL, ROW, SAMPLE, SPARE, View, X, Z, cells_of, crop, scalar_view, sort_axes,
-    subsample,
-)
-from pyx.headers cimport Kernels, Maxima
-from pyx.pool.pool_windows cimport PoolAxis, Taps, read_axes, taps_inside
+from pyx.base.view cimport AXES, X, Y, Z, cells_of, sort_axes
+from pyx.pool.maxima cimport INDICES, INPUT, OUTPUT, Pool, pool_box
+from pyx.pool.pool_windows cimport PoolAxis, read_axes, unpooled_axis
 
-
-cdef enum:
-    INPUT  # the tensors
-    OUTPUT
-    INDICES
-    CELLS  # a fourth view, whose addresses are the numbers of the input's cells
 
 cdef enum:
     TASK_CELLS = 32 * KIB  # of the input
     FEWEST_WINDOWS = 128  # in a task
 
+cdef enum:
+    ALONG  # the steps
+    ACROSS
+    GATHER
+
 cdef struct PoolPlan:
-    Planes planes
-    PoolAxis axes[AXES]
-    const Kernels *kernels
-
-# Each cell of the views is one window. In the input and the cells, it is the window's first tap.
-cdef struct Region:
-    View views[4]
-    Maxima maxima  # with the windows' taps
+    bint has_steps
+    Pool pools[2]  # for ALONG and ACROSS; without steps, the first does it all
+    Planes gather
 
 
-cdef uint64_t special_bits(int dtype) noexcept nogil:
-    """Returns a float's infinity, or the bit that has to flip for an integer to be signed."""
-    cdef int bits = dtype % 256
-    cdef int exponent = 8 if dtype // 256 == BFLOAT or bits == 32 else 5 if bits == 16 else 11
-    if dtype // 256 in (FLOAT, BFLOAT):
-        return (<uint64_t>1 << exponent) - 1 << bits - 1 - exponent
-    return <uint64_t>(dtype // 256 != SIGNED) << bits - 1
+cdef Tensor between_steps(const Call *call, int dtype, char *data) noexcept nogil:
+    """Returns a result of the first step. It has the input's rows, and its memory order."""
+    cdef Tensor t = call.tensors[INPUT]
+    cdef int order[GRADOPS_MAX_DIMS]
+    cdef int at, last = t.ndim - 1
+    t.data, t.dtype, t.count = data, dtype, 1
+    t.shape[last], t.strides[last] = call.tensors[OUTPUT].shape[last], 0
+    for at in range(sort_axes(order, t.shape, call.tensors[INPUT].strides, t.ndim)):
+        t.strides[order[at]] = t.count * itemsize_of(dtype)
+        t.count *= t.shape[order[at]]
+    return t
 
 
-cdef int vector_step(const Kernels *kernels, const View *input, int axis) noexcept nogil:
-    """Returns 1 or 2 if vectors can load this axis, whose elements lie that far apart. Else 0."""
-    cdef int64_t size = itemsize_of(input.dtype)
-    if input.shape[axis] < kernels.lanes and size < kernels.itemsize:  # masks cover whole lanes
-        return 0
-    return input.strides[axis] // size if input.strides[axis] in (size, 2 * size) else 0
+cdef Call call_for(const Call *whole, int step) noexcept nogil:
+    cdef Call call = whole[0]
+    cdef Tensor indices = between_steps(whole, GRADOPS_INT64, whole.workspace)
+    cdef char *after = whole.workspace + round_up(indices.count * sizeof(int64_t), LINE)
+    cdef Tensor values = between_steps(whole, whole.tensors[INPUT].dtype, after)
+    if step == ALONG:
+        call.tensors[OUTPUT], call.tensors[INDICES] = values, indices
+    elif step == ACROSS:
+        call.tensors[INPUT] = values
+    else:
+        call.tensors[0], call.tensors[1] = indices, whole.tensors[INDICES]
+        call.disposable_output = True
+    return call
 
 
-cdef double window_cycles(const Kernels *kernels, const Region *r, int axis) noexcept nogil:
-    """Estimates one window, if the lanes lie along this axis."""
-    cdef int64_t count = r.views[INPUT].shape[axis]
-    cdef double taps = r.maxima.taps[0] * r.maxima.taps[1] * r.maxima.taps[2]
-    cdef double tap = 3 if vector_step(kernels, &r.views[INPUT], axis) else 3 + kernels.lanes
-    cdef bint stores_vectors = count >= kernels.lanes and r.views[INDICES].strides[axis] == 8
-    return taps * tap * ceil_div(count, kernels.lanes) / count + (0 if stores_vectors else 3)
-
-
-cdef void pool_region(const Kernels *kernels, Region *r) noexcept nogil:
-    """The kernel takes two axes of windows: one in the lanes, and the densest of the others."""
-    cdef const View *input = &r.views[INPUT]
-    cdef Maxima m = r.maxima
-    cdef int axis, lanes = X, rows = SPARE  # which has one cell, and stands for no axis
-    for axis in range(CHANNEL, X):
-        if window_cycles(kernels, r, axis) < window_cycles(kernels, r, lanes):
-            lanes = axis
-    if m.tap_strides[1] == m.taps[2] * m.tap_strides[2]:
-        if m.tap_cells[1] == m.taps[2] * m.tap_cells[2]:  # the rows of a window are one run
-            m.taps[1], m.taps[2] = 1, m.taps[1] * m.taps[2]
-    cdef double scan = 3.0 * m.taps[0] * m.taps[1] * ceil_div(m.taps[2], kernels.lanes) + 30
-    m.scans = m.taps[2] >= kernels.lanes and m.tap_strides[2] == m.itemsize and (
-        scan < window_cycles(kernels, r, lanes)
-    )
-    m.step = vector_step(kernels, input, lanes)
-    if m.scans:
-        lanes, m.step = SPARE, 1
-    cdef int axes[AXES]
-    for axis in reversed(range(sort_axes(axes, input.shape, input.strides, AXES))):
-        rows = rows if axes[axis] == lanes else axes[axis]
-    cdef Order order = Order(SPARE, rows, lanes)
-    cdef Tiling calls = outer_boxes(input, order)
-    cdef int64_t number
-    cdef Box box
-    m.rows, m.columns = input.shape[rows], input.shape[lanes]
-    for number in range(count_boxes(&calls, SAMPLE)):
-        box = box_at(&calls, number)
-        m.input, m.cells = side_at(input, &box, order), side_at(&r.views[CELLS], &box, order)
-        m.output = side_at(&r.views[OUTPUT], &box, order)
-        m.indices = side_at(&r.views[INDICES], &box, order)
-        kernels.find_maxima(&m)
-
-
-cdef void cut_regions(const PoolPlan *pool, const Box *box, Region *whole, int axis) noexcept nogil:
-    """Cuts this axis and the following ones into runs of windows that have the same taps."""
-    if axis > X:
-        pool_region(pool.kernels, whole)
-        return
-    cdef const PoolAxis *along = &pool.axes[axis]
-    cdef int64_t count, gap, window = box.start[axis], end = window + box.size[axis]
-    cdef Region r
-    cdef Taps taps
-    while window < end:
-        r, taps, count = whole[0], taps_inside(along, window), 1
-        gap = along.dilation if taps.count > 1 else 0
-        if taps.count == along.kernel:  # as it is for the next windows, up to the far border
-            count = ceil_div(along.size - taps.first_cell - (taps.count - 1) * gap, along.stride)
-            count = min(count, end - window)
-        r.maxima.taps[axis - Z] = taps.count
-        r.maxima.tap_strides[axis - Z] = r.views[INPUT].strides[axis] * gap
-        r.maxima.tap_cells[axis - Z] = r.views[CELLS].strides[axis] * gap
-        subsample(&r.views[INPUT], axis, taps.first_cell, count, along.stride)
-        subsample(&r.views[CELLS], axis, taps.first_cell, count, along.stride)
-        crop(&r.views[OUTPUT], axis, window, count)
-        crop(&r.views[INDICES], axis, window, count)
-        cut_regions(pool, box, &r, axis + 1)
-        window += count
-
-
-cdef int pool_box(const Call *call, const void *plan, int64_t task, int _seat) noexcept nogil:
-    cdef const PoolPlan *pool = <const PoolPlan *>plan
-    cdef Region r
-    cdef Box box = take_task(r.views, &pool.planes, call.tensors, task)
-    cdef int operand, dtype = r.views[INPUT].dtype
-    r.views[CELLS] = scalar_view(NULL, 0)
-    pack_box(&r.views[CELLS], r.views[INPUT].shape, ROW, 1)
-    for operand in range(4):
-        crop_to_box(&r.views[operand], &box, CHANNEL, CHANNEL)
-    r.maxima.itemsize, r.maxima.special = itemsize_of(dtype), special_bits(dtype)
-    r.maxima.is_float = dtype // 256 in (FLOAT, BFLOAT)
-    cut_regions(pool, &box, &r, Z)
-    return 0
+cdef inline int run_step(Call call, const Pool *pool) noexcept nogil:
+    return run_tasks(pool_box, &call, pool, pool.planes.tasks, pool.planes.threads)
 
 
 cdef public int run_pool(const Call *call, const Plan *plan) noexcept nogil:
-    cdef const PoolPlan *pool = <const PoolPlan *>plan.room
-    return run_tasks(pool_box, call, pool, pool.planes.tasks, pool.planes.threads)
+    cdef const PoolPlan *own = <const PoolPlan *>plan.room
+    if not own.has_steps:
+        return run_step(call[0], &own.pools[0])
+    run_step(call_for(call, ALONG), &own.pools[ALONG])
+    run_step(call_for(call, ACROSS), &own.pools[ACROSS])
+    cdef Call gather = call_for(call, GATHER)
+    return run_gather(&gather, &own.gather)
+
+
+cdef double count_taps(const PoolAxis *axes, int first, int last) noexcept nogil:
+    cdef double taps = 1
+    cdef int axis
+    for axis in range(first, last + 1):
+        taps *= min(axes[axis].kernel, axes[axis].size)
+    return taps
+
+
+cdef void plan_step(Pool *pool, Call call, int spatial_dims) noexcept nogil:
+    """Completes a pool that has its axes."""
+    cdef const Tensor *input = &call.tensors[INPUT]
+    cdef int64_t windows = call.tensors[OUTPUT].count
+    read_planes(&pool.planes, spatial_dims, call.tensors, 3, INPUT)
+    # A lane has to hold an element, and also the number of a cell.
+    cdef bint is_wide = itemsize_of(input.dtype) == 8 or cells_of(pool.planes.views) > INT32_MAX
+    pool.kernels = kernels_for(GRADOPS_FLOAT64 if is_wide else GRADOPS_FLOAT32)
+    pool.has_batches_in_depth = spatial_dims < 3 and move_batches_to_depth(&pool.planes)
+    if pool.has_batches_in_depth:
+        pool.axes[Z] = unpooled_axis(pool.planes.views[INPUT].shape[Z])
+    cdef double cycles = input.count + windows * (4 + count_taps(pool.axes, Z, X) / 4)
+    cdef int64_t most = TASK_CELLS // max(input.count // max(windows, 1), 1)
+    most = max(most, <int64_t>FEWEST_WINDOWS)
+    cut_planes(&pool.planes, OUTPUT, most, threads_for(call.threads, cycles))
 
 
 cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     cdef const gradops_pool_desc *desc = <const gradops_pool_desc *>call.parameters
-    cdef PoolPlan *pool = <PoolPlan *>room_for(plan.room, sizeof(PoolPlan))
+    cdef PoolPlan *own = <PoolPlan *>room_for(plan.room, sizeof(PoolPlan))
     cdef const Tensor *input = &call.tensors[INPUT]
     cdef const Tensor *output = &call.tensors[OUTPUT]
+    cdef PoolAxis axes[AXES]
     cdef int64_t shape[GRADOPS_MAX_DIMS]
-    cdef int status = (
-        read_axes(pool.axes, shape, desc, input)
+    cdef int axis, status = (
+        read_axes(axes, shape, desc, input)
         or expect_shape(output, input.ndim, shape)
         or expect_shape(&call.tensors[INDICES], input.ndim, shape)
         or expect_dtype(output, input.dtype)
@@ -170,11 +122,23 @@ cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     )
     if status:
         return status
-    read_planes(&pool.planes, desc.spatial_dims, call.tensors, 3, INPUT)
-    # A lane has to hold an element, and also the number of a cell.
-    cdef bint is_wide = itemsize_of(input.dtype) == 8 or cells_of(pool.planes.views) > INT32_MAX
-    pool.kernels = kernels_for(GRADOPS_FLOAT64 if is_wide else GRADOPS_FLOAT32)
-    cdef int64_t windows = TASK_CELLS // max(input.count // max(output.count, 1), 1)
-    cdef int threads = threads_for(call.threads, input.count + 4.0 * output.count)
-    cut_planes(&pool.planes, OUTPUT, max(windows, <int64_t>FEWEST_WINDOWS), threads)
+    # Both sides count taps. Storing a step's results, and the gather, are each worth a few.
+    cdef double between = <double>(input.count // axes[X].size) * axes[X].out
+    own.has_steps = output.count * count_taps(axes, Z, X) > (
+        between * (count_taps(axes, X, X) + 8) + output.count * (count_taps(axes, Z, Y) + 24)
+    )
+    memcpy(own.pools[ALONG].axes, axes, sizeof(axes))
+    memcpy(own.pools[ACROSS].axes, axes, sizeof(axes))
+    if not own.has_steps:
+        plan_step(&own.pools[0], call[0], desc.spatial_dims)
+        return GRADOPS_OK
+    for axis in range(Z, X):
+        own.pools[ALONG].axes[axis] = unpooled_axis(axes[axis].size)
+    own.pools[ACROSS].axes[X] = unpooled_axis(axes[X].out)
+    plan_step(&own.pools[ALONG], call_for(call, ALONG), desc.spatial_dims)
+    plan_step(&own.pools[ACROSS], call_for(call, ACROSS), desc.spatial_dims)
+    cdef Call gather = call_for(call, GATHER)
+    read_planes(&own.gather, desc.spatial_dims, gather.tensors, 3, INDICES)
+    plan_gather(&own.gather, own.pools[ACROSS].planes.threads)
+    plan.workspace_bytes = between * (sizeof(int64_t) + itemsize_of(input.dtype)) + LINE
     return GRADOPS_OK

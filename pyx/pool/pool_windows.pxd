@@ -18,6 +18,10 @@ cdef extern int read_axes(
 ) noexcept nogil
 
 
+cdef inline PoolAxis unpooled_axis(int64_t size) noexcept nogil:
+    return PoolAxis(size, kernel=1, stride=1, dilation=1, padding=0, out=size)
+
+
 cdef inline Taps taps_inside(const PoolAxis *axis, int64_t window) noexcept nogil:
     cdef int64_t start = window * axis.stride - axis.padding
     if start >= 0 and start + (axis.kernel - 1) * axis.dilation < axis.size:

@@ -65,7 +65,7 @@ cdef int read_axes(
     cdef int axis, given, leading = input.ndim - desc.spatial_dims
     for axis in range(Z, X + 1):
         given = axis - X - 1 + desc.spatial_dims
-        axes[axis] = PoolAxis(1, 1, 1, 1, 0, 1)
+        axes[axis] = unpooled_axis(1)
         if given >= 0:
             axes[axis] = PoolAxis(
                 input.shape[leading + given], desc.kernel[given], desc.stride[given],

@@ -2,7 +2,8 @@
 #
 # A task owns a band of unpooled cells, and visits the indices that may name it, in order. Any
 # number of them may name one cell. So the gradient counts them as it adds, and if a cell gets so
-# many that float32 would drift, it starts again with tables of float64.
+# many that float32 would drift, it starts again with tables of float64. A caller who knows the
+# pool's windows can say how often an index may repeat, which saves the counting.
 #
 # The loops report a bad index when they meet one. So indices need a pass of their own only where
 # the output has to survive a failure.
@@ -19,18 +20,20 @@ from pyx.base.borrow cimport borrow_grid, borrow_rows
 from pyx.base.boxes cimport box_from, pack_box
 from pyx.base.call cimport Call, LookupParameters, Plan, room_for
 from pyx.base.copy cimport clear_view, load_view, store_view
-from pyx.base.dtypes cimport Bfloat, Bits128, Half, index, is_complex, itemsize_of, widen
+from pyx.base.dtypes cimport (
+    Bfloat, Bits128, Half, index, is_complex, is_half, itemsize_of, narrow, stored, widen,
+)
 from pyx.base.gather cimport plan_gather, run_gather
 from pyx.base.indices cimport Cells, cell_offset, cells_in, check_early, check_indices
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport KIB, LINE, is_rare, prefetch, prefetch_far, round_up
+from pyx.base.numbers cimport KIB, LINE, MIB, clip, is_rare, prefetch, prefetch_far, round_up
 from pyx.base.planes cimport expect_planes, read_planes
 from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape
 from pyx.base.threads cimport team_for, threads_for
 from pyx.base.view cimport CHANNEL, View, X, cells_of, part_of, scalar_view
-from pyx.headers cimport fail
+from pyx.headers cimport Kernels, fail
 from pyx.pool.bands cimport (
-    INDEX, MOST_TABLE_CELLS, POOLED, UNPOOLED, Bands, Visit, cut_bands, next_run, sort_positions,
+    INDEX, POOLED, UNPOOLED, Bands, Visit, cut_bands, next_run, sort_positions,
     start_visit, take_unit,
 )
 
@@ -48,7 +51,8 @@ ctypedef fused pooled_value:
 
 cdef enum Action:
     ADD_IN_PLACE
-    ADD  # in a table
+    ADD_SINGLES  # halves, in a table of float32
+    ADD  # in a table of float64
     STORE
     DROP_REPEATS  # zeroes what was gathered through all but the last repeat of an index
     NOTHING
@@ -63,11 +67,13 @@ cdef enum:
     ITEMS_AHEAD = 12
     FEW_TERMS = 255  # what a counter holds
     BYTES_AHEAD = 16 * KIB
+    TABLE_BYTES = 4 * MIB  # at most; half of it for a table of words
 
 cdef struct UnpoolPlan:
     Action action
-    Bands bands
-    int64_t table_size  # of a thread
+    bint counts
+    Bands bands, wide_bands  # the latter are for starting again
+    int64_t table_size  # of a thread, in words
 
 # A task's cells, and a table with a word for each: its count, its sum or its last value.
 cdef struct Band:
@@ -78,6 +84,7 @@ cdef struct Band:
     char *data
     int64_t channel_stride
     double *table
+    uint8_t *counters
     int64_t channel_words, cell_words
 
 
@@ -92,17 +99,20 @@ cdef inline int follow(
     cdef pooled_value *target = <pooled_value *>(
         band.data + channel * band.channel_stride + cell_offset(&band.cells, number)
     )
-    if pooled_value is Half or pooled_value is Bfloat:
-        band.table[word] += widen(value[0])
-    elif pooled_value is float or pooled_value is double:
+    if pooled_value in stored:
         if band.action == ADD:
-            band.table[word] += value[0]
+            band.table[word] += widen(value[0])
             return 0
-        prefetch_far(<char *>target + BYTES_AHEAD)
-        target[0] += value[0]
+        if band.action == ADD_SINGLES:
+            (<float *>band.table)[word] += <float>widen(value[0])
+        elif pooled_value is Half or pooled_value is Bfloat:
+            narrow(target, <float>widen(target[0]) + <float>widen(value[0]))
+        else:
+            prefetch_far(<char *>target + BYTES_AHEAD)
+            target[0] += value[0]
         if band.counts:
-            (<uint8_t *>band.table)[word] += 1
-            if is_rare(not (<uint8_t *>band.table)[word]):
+            band.counters[word] += 1
+            if is_rare(not band.counters[word]):
                 return CROWDED_CELL
     elif band.action == STORE:
         prefetch_far(<char *>target + BYTES_AHEAD)
@@ -178,12 +188,14 @@ cdef int follow_indices(
     cdef pooled_value[:, :, :, :] values = borrow_grid(like, &views[POOLED])
     cdef index[:, :, :, :] indices = borrow_grid(index_like, &views[INDEX])
     cdef int inner = X if band.is_planar else CHANNEL
-    if band.action in (ADD_IN_PLACE, STORE) and band.cells.flat and (
+    if band.action in (ADD_IN_PLACE, ADD_SINGLES, STORE) and band.cells.flat and (
         views[POOLED].strides[inner] == views[UNPOOLED].strides[inner] == sizeof(pooled_value)
         and views[INDEX].strides[inner] == sizeof(index)
         and band.cells.strides[2] == band.cell_words * sizeof(pooled_value)
     ):
-        band.action = ADD_IN_PLACE if pooled_value is float or pooled_value is double else STORE
+        if (pooled_value is Half or pooled_value is Bfloat) and band.action == ADD_SINGLES:
+            return follow_dense(band, visit, values, indices)
+        band.action = ADD_IN_PLACE if pooled_value in stored else STORE
         if pooled_value is float and band.counts:
             return follow_dense(band, visit, values, indices)
         band.counts = False
@@ -222,83 +234,93 @@ cdef int move_values(Band band, Visit visit, const View *views) noexcept nogil:
     return follow_as(<Bits128 *>NULL, band, visit, views)
 
 
+cdef inline int word_bytes(Action action) noexcept nogil:
+    return 8 if action in (ADD, DROP_REPEATS) else 4 if action == ADD_SINGLES else 0
+
+
 cdef void move_band(const Band *band, const View *unpooled, bint loads) noexcept nogil:
-    """Between the cells and the table. For an action in place, it clears the cells."""
-    cdef View box, table = scalar_view(band.table, GRADOPS_FLOAT64)
+    """Copies between the cells and the table. For an action in place, it clears the cells."""
+    cdef int dtype = GRADOPS_FLOAT64 if band.action == ADD else GRADOPS_FLOAT32
+    cdef const Kernels *kernels = kernels_for(dtype)
+    cdef View box, table = scalar_view(band.table, dtype)
     cdef int64_t done = 0
     while done < <int64_t>band.count:
         box = box_from(unpooled, band.first + done, band.count - done)
-        pack_box(&table, box.shape, CHANNEL, band.cell_words * sizeof(double))
-        table.strides[CHANNEL] = band.channel_words * sizeof(double)
-        if band.action != ADD:
-            clear_view(&box)
-        elif loads:
-            load_view(kernels_for(GRADOPS_FLOAT64), &table, &box)
-        else:
-            store_view(kernels_for(GRADOPS_FLOAT64), &box, &table)
         done += cells_of(&box)
-        table.data += cells_of(&box) * table.strides[X] * (band.action == ADD)
+        if band.action in (ADD_IN_PLACE, STORE):
+            clear_view(&box)
+            continue
+        pack_box(&table, box.shape, CHANNEL, band.cell_words * kernels.itemsize)
+        table.strides[CHANNEL] = band.channel_words * kernels.itemsize
+        if loads:
+            load_view(kernels, &table, &box)
+        else:
+            store_view(kernels, &box, &table)
+        table.data += cells_of(&box) * table.strides[X]
 
 
 cdef int run_band(
-    const Call *call, const UnpoolPlan *own, Action action, int64_t task, double[::1] table
+    const Call *call, const Bands *bands, Action action, bint counts, int64_t task,
+    double[::1] table,
 ) noexcept nogil:
     cdef View views[3]
-    take_unit(views, call, &own.bands, task // own.bands.count)
+    take_unit(views, call, bands, task // bands.count)
     cdef View pooled = views[POOLED], unpooled = views[UNPOOLED]
-    cdef Visit visit = start_visit(call.workspace, &own.bands, task, &views[INDEX])
-    cdef int64_t channels = unpooled.shape[CHANNEL]
-    cdef int64_t first = task % own.bands.count * own.bands.cells
-    cdef int64_t count = min(own.bands.cells, own.bands.plane_cells - first)
-    cdef bint is_planar = own.bands.planes.channels_first
-    cdef bint counts = pooled.dtype == GRADOPS_FLOAT32 and own.bands.positions > FEW_TERMS
+    cdef Visit visit = start_visit(call.workspace, bands, task, &views[INDEX])
+    cdef int64_t channels = unpooled.shape[CHANNEL], first = task % bands.count * bands.cells
+    cdef int64_t count = min(bands.cells, bands.plane_cells - first)
+    cdef int64_t table_bytes = channels * count * word_bytes(action)
+    cdef bint is_planar = bands.planes.channels_first
     cdef Band band = Band(
         first, count, action, is_planar, counts, cells_in(&unpooled), unpooled.data,
-        unpooled.strides[CHANNEL], &table[0], channel_words=count if is_planar else 1,
-        cell_words=1 if is_planar else channels,
+        unpooled.strides[CHANNEL], &table[0], <uint8_t *>&table[0] + table_bytes,
+        channel_words=count if is_planar else 1, cell_words=1 if is_planar else channels,
     )
+    if counts:
+        memset(band.counters, 0, channels * count)
     if action == DROP_REPEATS:
-        memset(band.table, 0, channels * count * sizeof(double))
+        memset(band.table, 0, table_bytes)
         return move_values(band, visit, views)
-    if action != ADD:
+    if action in (ADD_IN_PLACE, STORE):
         move_band(&band, &unpooled, False)
-        if action == STORE:
-            return move_values(band, visit, views)
-        memset(band.table, 0, channels * count * counts)
-        return add_values(band, visit, views)
-    cdef int part
+        return (move_values if action == STORE else add_values)(band, visit, views)
+    cdef int part, met
     for part in range(1 + is_complex(pooled.dtype)):
         views[POOLED], views[UNPOOLED] = part_of(&pooled, part), part_of(&unpooled, part)
         if call.accumulate:
             move_band(&band, &views[UNPOOLED], True)
         else:
-            memset(band.table, 0, channels * count * sizeof(double))
-        if add_values(band, visit, views):
-            return BAD_INDEX
+            memset(band.table, 0, table_bytes)
+        met = add_values(band, visit, views)
+        if met:
+            return met
         move_band(&band, &views[UNPOOLED], False)
     return 0
 
 
-cdef int run_bands(const Call *call, const UnpoolPlan *own, Action action) noexcept nogil:
-    cdef int threads = team_for(own.bands.planes.threads)
-    cdef int64_t task, met = 0, tasks = own.bands.units * own.bands.count
+cdef int run_bands(const Call *call, const UnpoolPlan *own, bint again) noexcept nogil:
+    cdef const Bands *bands = &own.wide_bands if again else &own.bands
+    cdef Action action = ADD if again else own.action
+    cdef bint counts = own.counts and not again
+    cdef int threads = team_for(bands.planes.threads)
+    cdef int64_t task, met = 0, tasks = bands.units * bands.count
     cdef double[:, ::1] tables = borrow_rows(
-        <double *>(call.workspace + own.bands.size), threads, own.table_size
+        <double *>(call.workspace + bands.size), threads, own.table_size
     )
+    if sort_positions(call, bands):
+        return BAD_INDEX
     if threads == 1:
         for task in range(tasks):
-            met |= run_band(call, own, action, task, tables[0])
+            met |= run_band(call, bands, action, counts, task, tables[0])
     else:
         for task in prange(tasks, num_threads=threads, schedule="static"):
-            met |= run_band(call, own, action, task, tables[threadid()])
-    return run_bands(call, own, ADD) if met == CROWDED_CELL else met
+            met |= run_band(call, bands, action, counts, task, tables[threadid()])
+    return run_bands(call, own, True) if met == CROWDED_CELL else met
 
 
 cdef bint follow_all(const Call *call, const UnpoolPlan *own) noexcept nogil:
-    """True if it met a bad index."""
-    return own.action != NOTHING and (
-        sort_positions(call, &own.bands) or run_bands(call, own, own.action) != 0
-    )
+    """Returns whether it met a bad index."""
+    return own.action != NOTHING and run_bands(call, own, False) != 0
 
 
 cdef public int run_unpool(const Call *call, const Plan *plan) noexcept nogil:
@@ -342,6 +364,24 @@ cdef int read_lookup(Bands *bands, const Call *call, bint gathers) noexcept nogi
     return GRADOPS_OK
 
 
+cdef int64_t most_repeats(const Call *call) noexcept nogil:
+    """Returns how often an index may stand in a plane."""
+    cdef const LookupParameters *given = <const LookupParameters *>call.parameters
+    cdef const Tensor *indices = &call.tensors[INDEX]
+    cdef int64_t count = 1
+    cdef int axis
+    for axis in range(max(indices.ndim - clip(given.spatial_dims, 0, 3), 0), indices.ndim):
+        count *= indices.shape[axis]
+    return min(count, given.most_repeats or count)
+
+
+cdef int64_t cut_tables(Bands *bands, const Call *call, int64_t cells, int size) noexcept nogil:
+    """Returns the bytes of a thread's table, which takes `size` for each of its cells."""
+    cdef int64_t most = TABLE_BYTES // (2 * size if size == 8 else max(size, 2))
+    cut_bands(bands, most, call.reusable)
+    return size * (min(cells, most) if call.reusable else bands.channels * bands.cells)
+
+
 cdef int plan_action(const Call *call, Plan *plan, Action action, bint gathers) noexcept nogil:
     cdef UnpoolPlan *own = <UnpoolPlan *>room_for(plan.room, sizeof(UnpoolPlan))
     cdef Bands *bands = &own.bands
@@ -350,16 +390,27 @@ cdef int plan_action(const Call *call, Plan *plan, Action action, bint gathers) 
     own.action = action if count and (call.tensors[INDEX].count or not gathers) else NOTHING
     if status or own.action == NOTHING:
         return status
-    cut_bands(bands, call.reusable)
-    count = min(count, <int64_t>MOST_TABLE_CELLS) if call.reusable else bands.channels * bands.cells
-    own.table_size = 0 if action == STORE else round_up(count, LINE // sizeof(double))
-    plan.workspace_bytes = bands.size + 8.0 * bands.planes.threads * own.table_size
+    cdef int64_t repeats = most_repeats(call)
+    own.counts = repeats > FEW_TERMS and action in (ADD_IN_PLACE, ADD_SINGLES) and (
+        call.tensors[POOLED].dtype != GRADOPS_FLOAT64
+    )
+    own.wide_bands = bands[0]
+    cdef int64_t sorting = 0, size = cut_tables(bands, call, count, word_bytes(action) + own.counts)
+    if own.counts:
+        size = max(size, cut_tables(&own.wide_bands, call, count, word_bytes(ADD)))
+        sorting = own.wide_bands.size
+    own.table_size = round_up(size, LINE) // sizeof(double)
+    plan.workspace_bytes = max(bands.size, sorting) + 8.0 * bands.planes.threads * own.table_size
     return GRADOPS_OK
 
 
 cdef public int plan_pool_backward(const Call *call, Plan *plan) noexcept nogil:
-    cdef bint is_real = call.tensors[POOLED].dtype in (GRADOPS_FLOAT32, GRADOPS_FLOAT64)
-    return plan_action(call, plan, ADD_IN_PLACE if is_real and not call.accumulate else ADD, False)
+    cdef int dtype = call.tensors[POOLED].dtype
+    if call.accumulate or is_complex(dtype):
+        return plan_action(call, plan, ADD, False)
+    # The sum of two halves is still rounded only once.
+    cdef bint needs_table = is_half(dtype) and most_repeats(call) > 2
+    return plan_action(call, plan, ADD_SINGLES if needs_table else ADD_IN_PLACE, False)
 
 
 cdef public int plan_unpool(const Call *call, Plan *plan) noexcept nogil:

@@ -11,13 +11,15 @@ from pyx.headers cimport Strip
 # The layout of the product, and of the lanewise product.
 cdef struct Direct:
     int lane_axis  # COLUMN, or lanewise GROUP
+    int group_width  # the lanes that a group takes, which mostly is one
     bint skips_zeros  # in the chunks that have enough of them
     bint skips_padding  # by taking one tap at a time
     Patch patch
     int64_t pass_terms  # the most that the lanewise product sums in registers
     int64_t panel_lanes, term_stride
     int64_t sums_stride, column_stride  # between the rows of the sums, and between their columns
-    int64_t patch_at, rows_at, terms_at, targets_at, ahead_at, sparse_at  # in a thread's scratch
+    # In a thread's scratch:
+    int64_t patch_at, rows_at, terms_at, targets_at, bias_at, ahead_at, sparse_at
 
 cdef struct DirectState:
     PatchState patch

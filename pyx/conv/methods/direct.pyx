@@ -9,9 +9,9 @@
 from libc.string cimport memset
 
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, pack_box, tiling_of, volume
-from pyx.base.numbers cimport ceil_div, magnitude
+from pyx.base.copy cimport load_view
+from pyx.base.numbers cimport LINE, ceil_div, magnitude
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, count_of, crop, scalar_view
-from pyx.conv.finish cimport epilogue_in_place, part_of_epilogue
 from pyx.conv.method cimport chunk_of, state_in, take_block
 from pyx.conv.packing cimport packed_panels, panels_for
 from pyx.conv.patch cimport keep_inside, lies_inside, load_in_blocks, load_patch, source_span
@@ -20,7 +20,6 @@ from pyx.conv.product cimport (
     look_ahead_to_panels, multiply, new_strip, pace_lookahead, repeat_evenly,
 )
 from pyx.conv.sparse cimport multiply_sparse
-from pyx.headers cimport Epilogue
 
 
 # A chunk's source as a matrix. An element lies at a cell of `rows` plus an offset of `terms`.
@@ -31,12 +30,17 @@ cdef struct Matrix:
 cdef void pack_direct(
     const Job *job, const Correlation *chunk, char *panels, char *_scratch
 ) noexcept nogil:
-    """A panel is [term][lane]. Lanewise, each column has a panel of its own."""
+    """A panel is [term][lane]. Lanewise, each column that is not in the lanes has its own."""
     cdef const Direct *own = <const Direct *>job.layout.room
     cdef View packed = scalar_view(panels, chunk.kernels.dtype)
     pack_box(&packed, chunk.filter.shape, TERM, own.term_stride)
     packed.strides[COLUMN] = job.layout.filter.panel_stride
-    load_in_blocks(chunk.kernels, &packed, &chunk.filter, own.lane_axis, own.panel_lanes)
+    if own.group_width == 1:
+        load_in_blocks(chunk.kernels, &packed, &chunk.filter, own.lane_axis, own.panel_lanes)
+        return
+    packed.strides[COLUMN] = chunk.kernels.itemsize
+    packed.strides[GROUP] = chunk.kernels.itemsize * own.group_width
+    load_view(chunk.kernels, &packed, &chunk.filter)
 
 
 cdef bint reads_source_in_place(const Direct *own, const Correlation *chunk) noexcept nogil:
@@ -46,9 +50,11 @@ cdef bint reads_source_in_place(const Direct *own, const Correlation *chunk) noe
     if source.dtype != chunk.kernels.dtype or not lies_inside(chunk):
         return False
     if own.lane_axis == GROUP:
-        return has_whole_vectors(chunk.kernels, source, GROUP)
+        return own.group_width == 1 and has_whole_vectors(chunk.kernels, source, GROUP)
     if own.patch.view.strides[TERM] == itemsize:
         return magnitude(source.strides[TERM]) <= itemsize
+    if own.patch.view.strides[ROW] == itemsize:  # unless its cells would crowd the first cache
+        return source.strides[ROW] == itemsize and source.strides[X] % (8 * LINE) != 0
     return own.patch.axes[X].cell_step <= 3 * itemsize // max(magnitude(source.strides[X]), 1)
 
 
@@ -77,7 +83,9 @@ cdef Strip strip_of(const Job *job, const Block *block, char *sums, char *scratc
     product.rows = <int64_t *>(scratch + own.rows_at)
     product.terms = <int64_t *>(scratch + own.terms_at)
     product.row_count = volume(block.part.result.shape, ROW)
-    product.vectors = ceil_div(block.part.result.shape[own.lane_axis], job.whole.kernels.lanes)
+    product.vectors = ceil_div(
+        block.part.result.shape[own.lane_axis] * own.group_width, job.whole.kernels.lanes
+    )
     product.term_stride, product.panel_stride = own.term_stride, job.layout.filter.panel_stride
     product.sums, product.sums_stride = sums, own.sums_stride
     product.unsigned_zeros = own.skips_zeros
@@ -148,40 +156,64 @@ cdef void sum_by_taps(
         if count_of(&cells):
             fill_offsets(product.rows, cells.shape, rows.strides)
             fill_offsets(product.targets, cells.shape, targets.strides)
-            product.source, product.sums = rows.data, targets.data
+            product.source, product.results = rows.data, targets.data
             product.filter, product.row_count = panels + at * tap_stride, volume(cells.shape, ROW)
             multiply(chunk.kernels, &product, NULL)
 
 
-cdef inline bint reads_filter_in_place(const Correlation *c, int64_t rows) noexcept nogil:
-    """With one strip of rows each weight is used once, so packing it would be a waste."""
-    return rows <= c.kernels.tile_rows and cells_of(&c.filter) == 1 and not c.prepared and (
-        has_whole_vectors(c.kernels, &c.filter, COLUMN)
-    )
+cdef int64_t stride_in_place(const Direct *own, const Correlation *c, int64_t rows) noexcept nogil:
+    """Returns the stride of a filter's terms if packing it would be a waste, and else 0. That is so
+    if one strip uses each weight just once, or if the filter is a narrow panel as it lies."""
+    if c.prepared != NULL or not has_whole_vectors(c.kernels, &c.filter, COLUMN):
+        return 0
+    cdef int64_t stride = 0, count = 1
+    cdef int axis
+    for axis in range(X, TERM - 1, -1):
+        stride = stride if count > 1 else c.filter.strides[axis]
+        if c.filter.shape[axis] > 1 and c.filter.strides[axis] != count * stride:
+            return 0
+        count *= c.filter.shape[axis]
+    if rows <= c.kernels.tile_rows and cells_of(&c.filter) == 1:
+        return stride
+    return stride if not own.skips_zeros and 0 < stride <= 4 * LINE else 0
+
+
+cdef void aim_at_result(
+    Strip *product, const Direct *own, const Correlation *c, char *scratch
+) noexcept nogil:
+    """Lets a block's last chunk finish the results, so that storing them overlaps the products."""
+    cdef View bias = c.addend, reals = scalar_view(scratch + own.bias_at, c.kernels.dtype)
+    cdef int axis
+    product.targets, product.results = <int64_t *>(scratch + own.targets_at), c.result.data
+    fill_offsets(product.targets, c.result.shape, c.result.strides)
+    product.continues = not product.epilogue.overwrite
+    product.narrows = c.result.dtype != c.kernels.dtype
+    product.epilogue.bounds, product.epilogue.overwrite = c.bounds, not c.adds
+    if c.adds and c.addend.data != c.result.data:
+        for axis in range(ROW, X + 1):
+            bias.shape[axis] = 1
+        reals.strides[COLUMN] = c.kernels.itemsize
+        load_view(c.kernels, &reals, &bias)
+        product.epilogue.bias, product.epilogue.overwrite = reals.data, not c.accumulates
 
 
 cdef void sum_product(
     const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil:
     cdef const Direct *own = <const Direct *>job.layout.room
-    cdef const View *result = &block.part.result
     cdef Strip product = strip_of(job, block, sums, scratch)
     cdef int64_t number
-    if own.skips_padding or job.layout.sums_in_place:
-        product.targets = <int64_t *>(scratch + own.targets_at)
     if own.skips_padding:
+        product.targets = <int64_t *>(scratch + own.targets_at)
         memset(sums, 0, job.layout.reduction.sums_bytes)
         for number in range(first, end):
             sum_by_taps(job, block, number, product, view_direct(job, block, sums), scratch)
         return
 
-    cdef Epilogue epilogue = Epilogue(bias=NULL, bounds=NULL, overwrite=True)
-    if job.layout.sums_in_place:
-        product.sums, epilogue = result.data, epilogue_in_place(&block.part, COLUMN)
-        fill_offsets(product.targets, result.shape, result.strides)
-    cdef bint packs = not reads_filter_in_place(&job.whole, product.row_count)
+    cdef int64_t stride = stride_in_place(own, &job.whole, product.row_count)
+    cdef bint packs = stride == 0
     if not packs:
-        product.term_stride, product.panel_stride = job.whole.filter.strides[TERM], own.term_stride
+        product.term_stride, product.panel_stride = stride, own.term_stride
     cdef Lookahead *ahead = &(<DirectState *>state_in(scratch)).ahead
     ahead.source.offsets = <int64_t *>(scratch + own.ahead_at)
     ahead.filter.offsets = ahead.source.offsets + MOST_LINES
@@ -189,7 +221,9 @@ cdef void sum_product(
     for number in range(first, end):
         chunk = chunk_of(job, block, number)
         product.filter = panels_for(job, block, number, scratch) if packs else chunk.filter.data
-        product.epilogue = part_of_epilogue(epilogue, number == first, number + 1 == end)
+        product.epilogue.overwrite = number == first
+        if job.layout.sums_in_place and number + 1 == end:
+            aim_at_result(&product, own, &block.part, scratch)
         give_source(&product, job, &chunk, scratch)
         look_ahead_from(ahead, job, block, number, first, end, scratch)
         if own.skips_zeros and multiply_sparse(&chunk, &product, ahead, scratch + own.sparse_at):
@@ -203,5 +237,6 @@ cdef View view_direct(const Job *job, const Block *block, char *sums) noexcept n
     cdef const Direct *own = <const Direct *>job.layout.room
     cdef View view = scalar_view(sums, job.whole.kernels.dtype)
     pack_box(&view, block.part.result.shape, ROW, own.sums_stride)
-    view.strides[GROUP], view.strides[COLUMN] = job.whole.kernels.itemsize, own.column_stride
+    view.strides[GROUP] = job.whole.kernels.itemsize * own.group_width
+    view.strides[COLUMN] = own.column_stride
     return view

@@ -24,7 +24,6 @@ cdef extern void cut_blocks(
 cdef extern void cut_direct_slabs(Layout *, double cycles) noexcept nogil
 cdef extern void lay_out_scratch(Layout *, const Correlation *, int64_t columns) noexcept nogil
 cdef extern double overhead_cycles(const Layout *, const Correlation *) noexcept nogil
-cdef extern void exchange_operands(Correlation *) noexcept nogil
 
 
 cdef inline bint is_wide(const Correlation *c) noexcept nogil:

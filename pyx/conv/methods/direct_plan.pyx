@@ -2,21 +2,21 @@
 #
 # Blocks are as large as the cache allows, as long as each thread still gets a few.
 
-from gradops.capi cimport GRADOPS_DIRECT
+from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
-from pyx.base.isa cimport piece_lanes, tuning
-from pyx.base.numbers cimport KIB, ceil_div, clip, even_step, round_up
-from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Z, count_of, subsample
-from pyx.conv.correlation cimport swap_channel_axes
+from pyx.base.dtypes cimport itemsize_of
+from pyx.base.isa cimport kernels_for_pairs, piece_lanes, tuning
+from pyx.base.numbers cimport ceil_div, clip, even_step, round_up
+from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Z, count_of
 from pyx.conv.method cimport (
     USUAL_SPAN, Method, count_all_chunks, count_tasks, cut_slabs, move_cycles, reserve,
     start_scratch, uncut_layout, with_fetching,
 )
 from pyx.conv.methods.direct cimport Direct, DirectState, pack_direct, sum_product, view_direct
 from pyx.conv.packing cimport count_packings, lay_out_filter
-from pyx.conv.patch cimport Patch, keep_inside, lies_inside, shape_patch
-from pyx.conv.product cimport LINES_BYTES, has_whole_vectors, panel_lanes, product_cycles
+from pyx.conv.patch cimport Patch, keep_inside, shape_patch
+from pyx.conv.product cimport LINES_BYTES, panel_lanes, product_cycles
 from pyx.conv.sparse cimport may_skip_zeros, sparse_scratch_bytes
 from pyx.headers cimport Budgets, Kernels
 
@@ -29,6 +29,7 @@ cdef enum:
     WIDE_ROWS = 224
     FEWEST_TERMS = 128
     PREPARED_TERMS = 576  # 64 channels of a 3x3 filter
+    THIN_WEIGHTS = 3 * 1024
     SLAB_TERMS = 1024  # the fewest that are worth sums of their own
     TASKS_PER_THREAD = 4
 
@@ -59,7 +60,7 @@ cdef double share_multiplied(const Correlation *c) noexcept nogil:
 
 cdef inline bint has_adjacent_rows(const Correlation *c) noexcept nogil:
     """That is so in the weight gradient of channels-last memory."""
-    return c.source.strides[ROW] == c.kernels.itemsize and not c.prepared
+    return 0 < c.source.strides[ROW] <= c.kernels.itemsize and not c.prepared
 
 
 cdef int64_t most_terms(const Direct *own, const Correlation *c) noexcept nogil:
@@ -71,7 +72,8 @@ cdef int64_t most_terms(const Direct *own, const Correlation *c) noexcept nogil:
     if c.prepared:
         return PREPARED_TERMS
     if has_adjacent_rows(c) and cells_of(&c.result) == 1:
-        return budget.strip // LINE
+        # A strip touches a cache line for each term. Thin layers need long chunks even more.
+        return budget.strip // LINE * (3 if volume(c.result.shape, COLUMN) <= THIN_WEIGHTS else 1)
     cdef int64_t width = WIDE_COLUMN_BYTES if is_wide(c) else COLUMN_BYTES
     cdef int64_t terms = clip(
         budget.panel // min(c.result.shape[COLUMN] * itemsize, width), FEWEST_TERMS, CHUNK_TERMS
@@ -87,6 +89,9 @@ cdef BlockSize largest_block(const Direct *own, const Correlation *c) noexcept n
     cdef int64_t itemsize = c.kernels.itemsize
     if own.skips_padding:
         return BlockSize(MOST_ROWS, FEWEST_COLUMN_BYTES // itemsize)
+    cdef int64_t width = tuning().bytes.panel // volume(c.filter.shape, TERM)
+    if c.is_exchanged and not c.results_are_taps:  # with few terms, a narrow block is over too soon
+        return BlockSize(MOST_ROWS, clip(width, COLUMN_BYTES, WIDE_COLUMN_BYTES) // itemsize)
     if c.prepared != NULL or not is_wide(c) and c.filter_step[X] == 1:
         return BlockSize(MOST_ROWS, COLUMN_BYTES // itemsize)
     return BlockSize(WIDE_ROWS if is_wide(c) else MOST_ROWS, WIDE_COLUMN_BYTES // itemsize)
@@ -174,13 +179,18 @@ cdef void lay_out_scratch(Layout *layout, const Correlation *c, int64_t columns)
     layout.filter.has_spare_lanes = c.result.shape[own.lane_axis] % c.kernels.lanes != 0
 
 
+cdef inline bint has_bias_for_rows(const Correlation *c) noexcept nogil:
+    """An exchanged product has that, and the kernel adds only a bias for each column."""
+    return c.adds and c.addend.strides[COLUMN] == 0 and c.addend.strides[ROW] != 0
+
+
 cdef void lay_out_product(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
     cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
     cdef const Kernels *kernels = c.kernels
     cdef int64_t fewest_lanes = FEWEST_COLUMN_BYTES // kernels.itemsize
-    own.lane_axis, own.column_stride = COLUMN, kernels.itemsize
+    own.lane_axis, own.group_width, own.column_stride = COLUMN, 1, kernels.itemsize
     own.skips_padding = share_multiplied(c) < 1
     own.skips_zeros = may_skip_zeros(c) and not own.skips_padding
     fit_boxes(&layout.chunks, TERM, most_terms(own, c))
@@ -198,14 +208,15 @@ cdef void lay_out_product(
     layout.span = USUAL_SPAN // ceil_div(terms, CHUNK_TERMS)
     lay_out_scratch(layout, c, own.panel_lanes)
     own.targets_at = reserve(layout, rows * sizeof(int64_t))
+    own.bias_at = reserve(layout, layout.blocks.step[COLUMN] * kernels.itemsize)
     own.ahead_at = reserve(layout, 2 * LINES_BYTES)
     if own.skips_zeros:
         own.sparse_at = reserve(layout, sparse_scratch_bytes(kernels, rows, terms))
-    # A channels-last result is as good as a buffer, unless its rows are long enough to crowd a few
-    # sets of the cache, or its sums take more than one go.
+    # The kernel can store a channels-last result itself, if its sums take only one go.
     layout.sums_in_place = (
-        has_whole_vectors(kernels, &c.result, COLUMN) and not own.skips_padding
-        and c.result.shape[COLUMN] * kernels.itemsize <= 2 * KIB
+        c.result.dtype in (kernels.dtype, GRADOPS_BFLOAT16) and not own.skips_padding
+        and c.result.strides[COLUMN] == itemsize_of(c.result.dtype)
+        and c.result.shape[COLUMN] % kernels.lanes == 0 and not has_bias_for_rows(c)
         and layout.reduction.slabs == 1 and count_boxes(&layout.chunks, TERM) <= layout.span
     )
 
@@ -234,47 +245,17 @@ cdef double estimate_product(const Correlation *given) noexcept nogil:
             ceil_div(c.result.shape[COLUMN], c.kernels.lanes), volume(c.filter.shape, TERM), chunks,
         )
     )
+    if c.kernels == kernels_for_pairs():
+        products *= tuning().cycles.pair_product
     cdef double patches = count_all_chunks(&layout)
     return with_fetching(&c, products, count_of(&c.filter)) + overhead_cycles(&layout, &c) + (
         patches * (<const Direct *>layout.room).patch.size * tuning().cycles.copied_byte
     )
 
 
-cdef bint is_plain_product(const Correlation *c) noexcept nogil:
-    """Whether it has one result for each row and column, and no padding."""
-    return cells_of(&c.result) == 1 and lies_inside(c)
-
-
-cdef void exchange_operands(Correlation *c) noexcept nogil:
-    """Makes the source of a plain product its filter, and the reverse. It leaves any other."""
-    cdef int axis
-    if not is_plain_product(c):
-        return
-    for axis in range(Z, X + 1):
-        subsample(&c.source, axis, c.origin[axis], c.filter.shape[axis], c.filter_step[axis])
-        c.origin[axis], c.filter_step[axis] = 0, 1
-    c.source, c.filter = c.filter, c.source
-    swap_channel_axes(c, COLUMN, ROW)
-
-
-cdef bint takes_exchanged(const Correlation *c) noexcept nogil:
-    """A weight gradient that can skip the zeros of its input has to keep that as its source."""
-    cdef Correlation original = c[0]
-    exchange_operands(&original)
-    return is_plain_product(c) and not (c.results_are_taps and may_skip_zeros(&original))
-
-
 cdef public Method product_row() noexcept nogil:
     return Method(
         name="product", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=True,
         restate=NULL, applies=NULL, estimate=estimate_product, lay_out=lay_out_product,
-        pack=pack_direct, sum_chunks=sum_product, view_sums=view_direct,
+        pack=pack_direct, sum_chunks=sum_product, view_sums=view_direct, mends=True,
     )
-
-
-cdef public Method exchanged_product_row() noexcept nogil:
-    """For a product whose rows fill the lanes better than its columns, or cost less to pack."""
-    cdef Method row = product_row()
-    row.name, row.takes_prepared = "exchanged product", False
-    row.restate, row.applies = exchange_operands, takes_exchanged
-    return row

@@ -9,6 +9,7 @@ from libc.string cimport memset
 from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
+from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, count_of, scalar_view, subsample
@@ -16,7 +17,7 @@ from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
     Block, Job, Layout, Method, chunk_of, cut_slabs, move_cycles, reserve, state_in,
 )
-from pyx.conv.methods.direct_plan cimport exchange_operands
+from pyx.conv.methods.exchanged cimport exchange_operands
 from pyx.conv.patch cimport lies_inside
 from pyx.conv.product cimport fill_offsets
 from pyx.headers cimport DOT_ROWS, Dots
@@ -27,24 +28,24 @@ cdef enum:
 
 
 cdef void make_larger_the_source(Correlation *c) noexcept nogil:
-    if c.result.shape[COLUMN] > c.result.shape[ROW]:
+    """The bias's ones, which may have another dtype, always become the filter."""
+    if c.result.shape[COLUMN] > c.result.shape[ROW] or c.source.dtype != c.filter.dtype:
         exchange_operands(c)
 
 
 cdef int64_t run_length(const Correlation *c) noexcept nogil:
     """Returns how many terms are adjacent in the source, and adjacent or the same in the filter."""
-    cdef int64_t length = 0, size = c.kernels.itemsize
+    cdef int64_t length = 0, size = itemsize_of(c.source.dtype)
+    cdef int64_t filter_size = itemsize_of(c.filter.dtype)
     cdef int axis
     for axis in range(TERM, X + 1):
-        if c.source.strides[axis] == size and c.filter.strides[axis] in (0, size):
+        if c.source.strides[axis] == size and c.filter.strides[axis] in (0, filter_size):
             length = max(length, c.filter.shape[axis] if c.filter_step[axis] == 1 else 1)
     return length
 
 
 cdef bint takes_dots(const Correlation *c) noexcept nogil:
-    return c.source.dtype == c.filter.dtype == c.kernels.dtype and lies_inside(c) and (
-        run_length(c) >= c.kernels.lanes
-    )
+    return lies_inside(c) and run_length(c) >= c.kernels.lanes
 
 
 cdef double estimate_dots(const Correlation *c) noexcept nogil:
@@ -74,6 +75,7 @@ cdef void sum_dots(
     const Job *job, const Block *block, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil:
     cdef int64_t number, column, itemsize = job.whole.kernels.itemsize
+    cdef int64_t size = itemsize_of(job.whole.source.dtype)
     cdef Correlation chunk
     cdef Loops loops
     cdef Walk walk
@@ -84,6 +86,7 @@ cdef void sum_dots(
         subsample(&rows, axis, 0, block.part.result.shape[axis], block.part.result_step[axis])
     fill_offsets(<int64_t *>state_in(scratch), block.part.result.shape, rows.strides)
     dots.rows, dots.count = <int64_t *>state_in(scratch), volume(block.part.result.shape, ROW)
+    dots.dtype, dots.filter_dtype = job.whole.source.dtype, job.whole.filter.dtype
     memset(sums, 0, job.layout.reduction.sums_bytes)
     for number in range(first, end):
         chunk = chunk_of(job, block, number)
@@ -95,9 +98,7 @@ cdef void sum_dots(
         chunk.source.shape[ROW] = 1
         nest_loops(&loops, &chunk.source, &chunk.filter)
         dots.length, dots.repeats = 1, loops.other[loops.count - 1] == 0
-        if loops.lead[loops.count - 1] == itemsize and loops.other[loops.count - 1] in (
-            0, itemsize
-        ):
+        if loops.lead[loops.count - 1] == size and loops.other[loops.count - 1] in (0, size):
             loops.count -= 1
             dots.length = loops.shape[loops.count]
         walk = start_walk()
@@ -120,5 +121,5 @@ cdef public Method dots_row() noexcept nogil:
     return Method(
         name="dots", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=make_larger_the_source, applies=takes_dots, estimate=estimate_dots,
-        lay_out=lay_out_dots, pack=NULL, sum_chunks=sum_dots, view_sums=view_dots,
+        lay_out=lay_out_dots, pack=NULL, sum_chunks=sum_dots, view_sums=view_dots, mends=False,
     )

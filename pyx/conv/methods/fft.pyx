@@ -247,5 +247,5 @@ cdef public Method fft_row() noexcept nogil:
     return Method(
         name="fft", algorithm=GRADOPS_FFT, takes_phases=False, takes_prepared=True, restate=NULL,
         applies=takes_fft, estimate=estimate_fft, lay_out=lay_out_fft, pack=pack_fft,
-        sum_chunks=sum_fft, view_sums=view_fft,
+        sum_chunks=sum_fft, view_sums=view_fft, mends=False,
     )

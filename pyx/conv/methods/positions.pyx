@@ -30,6 +30,7 @@ cdef enum:
     CHUNK_COPIES = 64  # of the patch, for its terms and taps
     COLUMNS = 48  # in a block
     FEWEST_ROWS = 256
+    MOST_BORDER = 4096  # cells
     TASKS_PER_THREAD = 4
 
 cdef struct Positions:
@@ -39,9 +40,11 @@ cdef struct Positions:
 
 
 cdef inline bint needs_copies(const Correlation *c, int axis, int64_t taps) noexcept nogil:
-    return c.result_step[axis] > 1 or (taps - 1) * c.filter_step[axis] > c.result.shape[axis] or (
-        c.filter_step[axis] > FEWEST_ROWS
-    )
+    cdef int64_t reach = (taps - 1) * c.filter_step[axis]
+    if c.result_step[axis] > 1 or reach > c.result.shape[axis] or c.filter_step[axis] > FEWEST_ROWS:
+        return True
+    # A dilation across long rows would fill the cache with cells between the taps.
+    return c.filter_step[axis] > 1 and axis < X and reach * c.result.shape[X] > MOST_BORDER
 
 
 cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
@@ -190,5 +193,5 @@ cdef public Method positions_row() noexcept nogil:
     return Method(
         name="positions", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=NULL, applies=NULL, estimate=estimate_positions, lay_out=lay_out_positions,
-        pack=NULL, sum_chunks=sum_positions, view_sums=view_positions,
+        pack=NULL, sum_chunks=sum_positions, view_sums=view_positions, mends=True,
     )

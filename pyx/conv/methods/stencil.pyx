@@ -7,7 +7,7 @@
 #
 # stencil_plan.pyx chooses the sizes.
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint16_t
 from libc.string cimport memset
 
 from pyx.base.borrow cimport borrow_rows
@@ -18,6 +18,7 @@ from pyx.base.numbers cimport KIB, ceil_div, clip, part_start, round_up
 from pyx.base.view cimport COLUMN, GROUP, TERM, Y, Z, count_of
 from pyx.conv.finish cimport epilogue_in_place, part_of_epilogue
 from pyx.conv.method cimport chunk_of
+from pyx.conv.methods.whole_planes cimport has_whole_planes, sum_whole_planes
 from pyx.headers cimport MOST_STENCIL_SIDE, Epilogue, Stencil, StencilColumn, StencilSide
 
 
@@ -249,10 +250,14 @@ cdef void sum_stencil(
     memset(sums, 0, job.layout.reduction.sums_bytes)
     if not c.has_group_lanes:
         memset(taps, 0, count * lanes * c.kernels.itemsize)
-    for number in range(first, end):
-        chunk = chunk_of(job, block, number)
-        operands = Operands(chunk.source, chunk.filter, taps_as_vectors(c, &c.result, taps))
-        sum_chunk(job, &chunk, &operands, columns)
+    operands.taps = taps_as_vectors(c, &c.result, taps)
+    if has_whole_planes(&job.whole, job.layout.chunks.step):
+        sum_whole_planes(c, first, end, &operands.taps, <uint16_t *>columns)
+    else:
+        for number in range(first, end):
+            chunk = chunk_of(job, block, number)
+            operands.source, operands.positions = chunk.source, chunk.filter
+            sum_chunk(job, &chunk, &operands, columns)
     if not c.has_group_lanes and c.kernels.itemsize == 4:
         add_lanes(<float *>sums, borrow_rows(<float *>taps, count, lanes))
     elif not c.has_group_lanes:

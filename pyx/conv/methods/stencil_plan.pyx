@@ -11,11 +11,12 @@ from pyx.base.call cimport room_for
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport KIB, LINE, ceil_div, clip, round_up
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, View, X, Y, Z, cells_of, count_of
-from pyx.conv.correlation cimport Correlation, swap_spatial
+from pyx.conv.correlation cimport Correlation, drop_unread_cells, swap_spatial
 from pyx.conv.method cimport Layout, Method, count_tasks, cut_slabs, reserve
 from pyx.conv.methods.stencil cimport (
     StencilAxis, StencilPlan, axis_of, positions_per_column, sum_stencil, view_stencil,
 )
+from pyx.conv.methods.whole_planes cimport PLANE_MASKS_BYTES
 from pyx.headers cimport Costs, Kernels, StencilColumn
 
 
@@ -60,6 +61,8 @@ cdef void put_groups_in_lanes(Correlation *c) noexcept nogil:
     """If the source is in the cache, the tiles slide along the rows instead of down the plane. That
     is faster there, and keeps each thread off the others' rows."""
     c.has_group_lanes = True
+    drop_unread_cells(c, Y)
+    drop_unread_cells(c, X)
     if is_cached(c) and c.result.shape[X] > 1:
         swap_spatial(c, Y, X)
 
@@ -191,7 +194,7 @@ cdef void lay_out_stencil(
 
     cdef StencilPlan *own = <StencilPlan *>room_for(layout.room, sizeof(StencilPlan))
     columns = columns * (layout.blocks.step[GROUP] // kernels.lanes) if lanewise else columns + 1
-    own.columns_at = reserve(layout, columns * sizeof(StencilColumn))
+    own.columns_at = reserve(layout, columns * sizeof(StencilColumn) + PLANE_MASKS_BYTES)
     own.taps_at = reserve(layout, taps_bytes)
     layout.units[GROUP], layout.units[Y], layout.units[X] = fewest, 1, positions_per_column(c)
 
@@ -200,12 +203,12 @@ cdef public Method stencil_row() noexcept nogil:
     return Method(
         name="stencil", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
         restate=NULL, applies=takes_rows, estimate=estimate_stencil, lay_out=lay_out_stencil,
-        pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil,
+        pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil, mends=True,
     )
 
 
 cdef public Method lanewise_stencil_row() noexcept nogil:
     cdef Method row = stencil_row()
-    row.name, row.takes_phases = "lanewise stencil", True
+    row.name, row.takes_phases, row.mends = "lanewise stencil", True, False
     row.restate, row.applies = put_groups_in_lanes, takes_any_stencil
     return row

@@ -315,5 +315,5 @@ cdef public Method winograd_row() noexcept nogil:
     return Method(
         name="winograd", algorithm=GRADOPS_WINOGRAD, takes_phases=True, takes_prepared=True,
         restate=NULL, applies=takes_winograd, estimate=estimate_winograd, lay_out=lay_out_winograd,
-        pack=pack_winograd, sum_chunks=sum_winograd, view_sums=view_winograd,
+        pack=pack_winograd, sum_chunks=sum_winograd, view_sums=view_winograd, mends=False,
     )

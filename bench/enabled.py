@@ -1,0 +1,45 @@
+"""Single operators through PyTorch, forward and backward, with `enable()` and without."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from bench.layers import Layer, Sizes
+from bench.workloads import Run, data, functional, layer_data, tensors
+
+
+def both_passes(library: str, function: Callable[..., Any], *inputs: Any) -> Run:
+    import torch
+
+    if library == "gradops":
+        import_module("gradops.torch").enable()
+    inputs = tuple(tensor.clone().requires_grad_() for tensor in inputs)
+    gradient = function(*inputs).detach()
+    gradient.copy_(*tensors("", data(tuple(gradient.shape), "bfloat16")))
+
+    def run() -> Any:
+        output = function(*inputs)
+        return output, torch.autograd.grad(output, inputs, gradient)
+
+    return run
+
+
+def layer(library: str, layer: Layer, dtype: str = "float32", last: bool = False) -> Run:
+    convolve = functional(f"conv{len(layer.size)}d")
+    _, input, weight = tensors(library, *layer_data(layer, dtype, last))
+    return both_passes(library, lambda x, w: convolve(x, w, **layer.geometry), input, weight)
+
+
+def pool(
+    library: str, shape: Sizes, window: tuple[Any, ...], dtype: str = "float32", last: bool = False
+) -> Run:
+    """The window is the kernel, the stride and the padding."""
+    function = functional(f"max_pool{len(shape) - 2}d")
+    input = tensors(library, data(shape, dtype, last))
+    return both_passes(library, lambda x: function(x, *window), *input)
+
+
+def pad(library: str, shape: Sizes, mode: str, dtype: str = "float32", last: bool = False) -> Run:
+    function = functional("pad")
+    input = tensors(library, data(shape, dtype, last))
+    return both_passes(library, lambda x: function(x, [1] * 4, mode), *input)

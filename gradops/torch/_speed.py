@@ -1,0 +1,103 @@
+"""The kinds of convolution that oneDNN runs faster than gradops does.
+
+The rules come from `./dev bench random`. They look only at the CPU's features and the layer, never
+at a clock, so a program takes the same kernels on every run.
+"""
+
+import os
+from typing import NamedTuple
+
+import torch
+
+from gradops._geometry import Geometry
+from gradops._runtime import info
+from gradops.torch import _internals
+
+
+class Kind(NamedTuple):
+    dtype: torch.dtype
+    geometry: Geometry
+    size: tuple[int, ...]  # of the input's spatial axes
+    inputs: int  # channels in a group
+    outputs: int
+    channels_last: bool
+    transposed: bool
+
+    @property
+    def width(self) -> int:
+        return min(self.inputs, self.outputs)
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.geometry.groups > 1 and self.inputs > 1
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.geometry.groups > 1 and self.inputs == 1
+
+    @property
+    def is_dilated(self) -> bool:
+        return max(self.geometry.dilation) > 1
+
+    @property
+    def has_large_kernel(self) -> bool:
+        return max(self.geometry.kernel) > 3
+
+    @property
+    def is_mostly_padding(self) -> bool:
+        """oneDNN skips the products with padding, and gradops does only for small kernels."""
+        g = self.geometry
+        spans_plane = all(
+            2 * pad + 1 >= size for size, pad in zip(self.size, g.pad_low, strict=True)
+        )
+        return spans_plane and g.stride == (1, 1) and self.has_large_kernel and self.width >= 8
+
+
+def _is_capped_below(*names: str) -> bool:
+    """Whether the environment keeps oneDNN from the instruction sets with such names."""
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
+    return not any(name in cap for name in (*names, "AMX", "AVX10", "ALL", "DEFAULT"))
+
+
+def _multiplies_halves(dtype: torch.dtype) -> bool:
+    """Any CPU with AVX-512 gets oneDNN's bfloat16 kernels, but most of those only emulate it."""
+    if dtype != torch.bfloat16 or not _internals.has_avx512():
+        return dtype in (torch.bfloat16, torch.float16)
+    return _internals.has_bfloat16_dot() and not _is_capped_below("BF16", "FP16")
+
+
+def _has_better_arithmetic(dtype: torch.dtype) -> bool:
+    has_tiles = _internals.has_amx() and not _is_capped_below()
+    return has_tiles or dtype == torch.float16 or info().isa != "avx512_bf16"
+
+
+def loses_forward(kind: Kind) -> bool:
+    if kind.transposed:  # it is the input gradient of a convolution
+        return loses_backward(kind)
+    last, large = kind.channels_last, kind.has_large_kernel
+    if _multiplies_halves(kind.dtype):
+        if kind.is_depthwise:
+            return last and not (kind.is_dilated and large)
+        if kind.is_grouped:
+            return kind.width >= 8
+        is_thin = kind.inputs % 2 == 1 or (last and kind.width < 64)
+        return is_thin or kind.is_mostly_padding or _has_better_arithmetic(kind.dtype)
+    if kind.dtype != torch.float32:
+        return False
+    if kind.is_depthwise:
+        return last and not kind.is_dilated and (large or len(kind.size) == 3)
+    if kind.is_grouped and kind.width >= 8:
+        return (last + large + (kind.width == 8)) >= 2 or kind.is_mostly_padding
+    return kind.is_mostly_padding
+
+
+def loses_backward(kind: Kind) -> bool:
+    """oneDNN's gradients of most depthwise layers and narrow groups are many times slower."""
+    if not _multiplies_halves(kind.dtype):
+        return kind.dtype == torch.float32 and kind.is_mostly_padding
+    if kind.is_depthwise:
+        is_plain = max(kind.geometry.stride) == 1 and not (kind.is_dilated or kind.has_large_kernel)
+        return kind.channels_last and len(kind.size) == 2 and is_plain
+    if kind.is_grouped and kind.width < 16:
+        return kind.channels_last and kind.width == 8 and kind.has_large_kernel
+    return kind.is_mostly_padding or _has_better_arithmetic(kind.dtype)

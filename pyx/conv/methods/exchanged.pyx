@@ -1,0 +1,88 @@
+# The product with its source and its filter exchanged, so that the lanes hold what were its rows.
+#
+# That suits a product of few columns. It also suits a 1x1 layer on planes: the lanes then hold
+# positions, which are adjacent in the input and in the output, so neither has to be transposed.
+
+from libc.stdint cimport int64_t
+
+from pyx.base.dtypes cimport itemsize_of
+from pyx.base.view cimport COLUMN, ROW, SAMPLE, TERM, View, X, Z, cells_of, set_axis, subsample
+from pyx.conv.correlation cimport swap_channel_axes
+from pyx.conv.method cimport Method
+from pyx.conv.patch cimport lies_inside
+from pyx.conv.sparse cimport FEWEST_TERMS, may_skip_zeros
+
+
+cdef extern Method product_row() noexcept nogil
+
+
+cdef inline bint is_plain_product(const Correlation *c) noexcept nogil:
+    """Whether it has one result for each row and column, and no padding."""
+    return cells_of(&c.result) == 1 and lies_inside(c)
+
+
+cdef void exchange_operands(Correlation *c) noexcept nogil:
+    """Makes the source of a plain product its filter, and the reverse. It leaves any other."""
+    cdef int axis
+    if not is_plain_product(c):
+        return
+    for axis in range(Z, X + 1):
+        subsample(&c.source, axis, c.origin[axis], c.filter.shape[axis], c.filter_step[axis])
+        c.origin[axis], c.filter_step[axis] = 0, 1
+    c.source, c.filter = c.filter, c.source
+    swap_channel_axes(c, COLUMN, ROW)
+
+
+cdef bint make_cells_rows(View *view) noexcept nogil:
+    """Makes the rows samples, and the cells rows. Returns whether the cells were evenly spaced."""
+    cdef int64_t stride = 0, count = 1
+    cdef bint is_even = True
+    cdef int axis
+    for axis in range(X, Z - 1, -1):
+        stride = stride if count > 1 else view.strides[axis]
+        is_even &= view.shape[axis] == 1 or view.strides[axis] == count * stride
+        count *= view.shape[axis]
+        set_axis(view, axis, 1, 0)
+    set_axis(view, SAMPLE, view.shape[ROW], view.strides[ROW])
+    set_axis(view, ROW, count, stride)
+    return is_even
+
+
+cdef void flatten_planes(Correlation *c) noexcept nogil:
+    """Makes a plain product of each sample of a 1x1 layer, unless it has a stride or padding."""
+    cdef Correlation flat = c[0]
+    cdef int axis
+    for axis in range(Z, X + 1):
+        if c.origin[axis] != 0 or c.source.shape[axis] != c.result.shape[axis]:
+            return
+        if c.result_step[axis] > 1:
+            return
+    if c.results_are_taps or cells_of(&c.filter) > 1 or cells_of(&c.result) == 1:
+        return
+    set_axis(&flat.filter, SAMPLE, c.result.shape[ROW], 0)
+    make_cells_rows(&flat.addend)  # it is a bias, or else the result
+    cdef bint is_even = make_cells_rows(&flat.source) & make_cells_rows(&flat.result)
+    if (is_even or c.is_supposed) and flat.source.strides[ROW] == itemsize_of(c.source.dtype):
+        c[0] = flat
+
+
+cdef void restate_exchanged(Correlation *c) noexcept nogil:
+    """Where the product may skip the zeros that a ReLU has left, those have to stay its source."""
+    cdef bint has_many_terms = c.results_are_taps or c.filter.shape[TERM] >= FEWEST_TERMS
+    cdef bint is_input_gradient = c.conjugates_filter and not c.results_are_taps
+    cdef bint keeps_source = may_skip_zeros(c) and has_many_terms and not is_input_gradient
+    if not keeps_source:
+        flatten_planes(c)
+    c.is_exchanged = is_plain_product(c) and not (keeps_source and c.results_are_taps)
+    exchange_operands(c)
+
+
+cdef bint takes_exchanged(const Correlation *c) noexcept nogil:
+    return c.is_exchanged
+
+
+cdef public Method exchanged_product_row() noexcept nogil:
+    cdef Method row = product_row()
+    row.name, row.takes_prepared, row.mends = "exchanged product", False, False
+    row.restate, row.applies = restate_exchanged, takes_exchanged
+    return row
