@@ -132,17 +132,32 @@ def test_planes_that_are_mostly_padding(layer, relay):
     check_every_method(layer, FLOATS[0] if relay is not relaid else pick(rng, FLOATS), rng, relay)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(48))
 def test_channels_last_groups_of_few_channels(seed):
     """These have a kernel of their own, in which a vector holds several groups."""
     rng = np.random.default_rng(seed)
-    groups, width = pick(rng, [2, 3, 13, 37]), pick(rng, [2, 4, 8])
-    taps, size = pick(rng, [1, 3, 3, 9]), tuple(rng.integers(9, 30, 2).tolist())
-    stride, padding = (pick(rng, [1, 2]),) * 2, ((taps // 2,) * 2,) * 2
-    channels = (groups * width,) * 2
-    layer = Layer(pick(rng, [1, 3]), *channels, size, (taps, taps), stride, padding, None, groups)
-    dtype = pick(rng, [FLOATS[0], FLOATS[0], *FLOATS])
-    assert "lanewise" in check_every_method(layer, dtype, rng, interleaved)
+    groups, width = pick(rng, [2, 3, 13, 37]), [1, 2, 4, 8, 16, 24][seed % 6]
+    taps, size = pick(rng, [1, 2, 3, 3, 5]), tuple(rng.integers(9, 30, 2).tolist())
+    stride, dilation = (tuple(rng.choice([1, 1, 2, 3], 2).tolist()) for _ in range(2))
+    padding = tuple((gap * (taps // 2), gap * (taps // 2) + 1) for gap in dilation)
+    channels, kernel = (groups * width,) * 2, (taps, taps)
+    layer = Layer(pick(rng, [1, 3]), *channels, size, kernel, stride, padding, dilation, groups)
+    dtype = pick(rng, [FLOATS[0], *FLOATS])
+    ran = check_every_method(layer, dtype, rng, interleaved)
+    assert "interleaved" in ran or width in (2, 4) or dtype.kind == "c"
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_a_nan_at_the_border_of_a_gradient_reaches_every_tap_of_its_channel(width):
+    """The interleaved method skips the padding, but NaN times its zeros is still NaN."""
+    rng = np.random.default_rng(width)
+    layer = Layer(2, 20 * width, 20 * width, (9, 11), **SAME_3X3, groups=20)
+    g, x, _ = (interleaved(rng, array) for array in tensors(rng, layer, FLOATS[0]))
+    g[1, 7, 0, 0] = np.nan
+    with forced("interleaved"):
+        result = plan_of(layer).backward_weights(g, x)
+    assert np.isnan(result[7]).all()
+    assert np.isnan(result).sum() == result[7].size
 
 
 @pytest.mark.parametrize(("stride", "dilation"), [(2, 2), (2, 4), (6, 3), (4, 6)])
@@ -307,7 +322,7 @@ def test_stencils_are_exact_and_touch_nothing_outside_the_arrays(seed):
     for (_, call, definition), addend, given in zip(
         passes(plan, layer, g, x, w), addends, options, strict=True
     ):
-        with forced("lanewise stencil" if lanewise else "stencil"), declining():
+        with forced("interleaved" if lanewise else "stencil"), declining():
             assert_exact(
                 call(**given, num_threads=pick(rng, [1, 2, 64])), definition() + addend, dtype
             )

@@ -7,11 +7,11 @@
 #include "dots.h"
 #include "empty_windows.h"
 #include "fold.h"
+#include "interleaved.h"
 #include "long_rows.h"
 #include "maximum.h"
 #include "move.h"
 #include "multiply.h"
-#include "narrow_groups.h"
 #include "sparse.h"
 #include "stencil.h"
 #include "sums.h"
@@ -37,12 +37,12 @@ const Kernels TABLE = {
     .dot_pairs = dot_pairs,
 #endif
     .multiply_lanewise = multiply_lanewise,
-    .multiply_narrow_groups = REAL_BYTES == 4 && LANES >= 8 ? multiply_narrow_groups : NULL,
+    .multiply_interleaved = multiply_interleaved,
     .multiply_sparse = multiply_sparse,
     .multiply_long_rows = multiply_long_rows,
     .add_dots = add_dots,
     .run_stencil = run_stencil,
-    .sum_whole_planes = VECTOR_BYTES == 64 ? sum_whole_planes : NULL,
+    .sum_whole_planes = VECTOR_BYTES > 16 ? sum_whole_planes : NULL,
     .transform_source = transform_source,
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,

@@ -76,7 +76,6 @@ typedef struct {
     int64_t sums_stride; /* between rows */
     int64_t *targets;    /* NULL, or each row goes to `results` at this offset instead */
     char *results;
-    int group_width, rows_are_channels; /* or else the terms are */
     int continues;      /* the results also get what `sums` holds, from the chunks before */
     int narrows;        /* the results are bfloat16 */
     Epilogue epilogue;  /* its bias has a real for each column */
@@ -96,6 +95,29 @@ typedef struct {
     int is_first, is_last;
 } SparsePass;
 
+/* Memory that a kernel prefetches in order while it runs: so many lines before each tile. */
+typedef struct {
+    const char *next;
+    int64_t lines;
+} Stream;
+
+enum { INTERLEAVED_ROWS = 6 };
+/* A few rows of a product of cells. A cell is adjacent channels, which come in groups:
+ *
+ *   results[targets[row], channel] (+)= sum over term of
+ *       source[rows[row] + terms[term], the start of its group] * filter[weights[term], channel]
+ */
+typedef struct {
+    const char *source, *filter;
+    char *results;
+    int64_t *rows, *targets, *terms, *weights;
+    int64_t row_count, term_count, channels;
+    int64_t width, source_width; /* the channels of a group, in the results and in the source */
+    int rows_are_taps; /* then the rows also count the source's channels, else the terms */
+    Epilogue epilogue;
+    Stream streams[2]; /* of the source, and of the other large array */
+} Interleaved;
+
 /* sums[row] += source[rows[row]] . filter, over `length` adjacent elements. */
 enum { DOT_ROWS = 4 };
 typedef struct {
@@ -110,7 +132,7 @@ typedef struct {
 /* One vector of a row of positions. Masks have a bit for each lane. */
 enum { MOST_STENCIL_SIDE = 5 };
 typedef struct {
-    int64_t source, positions, taps;   /* offsets */
+    int64_t source, positions;         /* offsets */
     int32_t inside[MOST_STENCIL_SIDE]; /* the source cells that exist, at each shift */
     int32_t wanted[2];                 /* the positions that do */
 } StencilColumn;
@@ -126,7 +148,7 @@ typedef struct {
  *   positions[row] (+)= bias + sum over y and x of source[row + y, x] * taps[y, x]
  *   taps[y, x] += sum over row of source[row + y, x] * positions[row], if it `sums_taps`
  *
- * A tap is a vector if it is summed or lanewise, and else a real. The source is zero but for `rows`
+ * A tap is a vector if it is summed, and else a real. The source is zero but for `rows`
  * rows from `top`.
  *
  * A 3x3 tile can have a stride of 2 both ways. If it `skips`, the source is the wide side: `inside`
@@ -138,7 +160,7 @@ typedef struct {
     int64_t planes, count, height, top, rows, tile_rows, tile_columns;
     Epilogue epilogue;
     int64_t bias_stride; /* between planes */
-    int sums_taps, lanewise, skips, spreads;
+    int sums_taps, skips, spreads;
     int starts_odd; /* the first row that it spreads to meets only tap 1 of a column */
 } Stencil;
 
@@ -253,8 +275,7 @@ typedef struct {
     /* At most narrow_rows rows and one vector of columns. Source elements are vectors too,
      * so each lane is a product of its own. */
     void (*multiply_lanewise)(const Strip *);
-    /* The same, where a vector is a few groups of `group_width` channels. Some tables lack it. */
-    void (*multiply_narrow_groups)(const Strip *);
+    void (*multiply_interleaved)(const Interleaved *);
 
     void (*multiply_sparse)(const Strip *, const SparsePass *);
     /* sums[row, i] (+)= sum over term of filter[term, row] * source[terms[term] + i], where i runs
@@ -262,7 +283,7 @@ typedef struct {
     void (*multiply_long_rows)(const Strip *);
     void (*add_dots)(const Dots *);
     void (*run_stencil)(const Stencil *);
-    void (*sum_whole_planes)(const WholePlanes *); /* NULL without registers for masks */
+    void (*sum_whole_planes)(const WholePlanes *); /* NULL without masked loads */
 
     void (*transform_source)(const Tiles *); /* as many cells as points */
     void (*transform_filter)(const Tiles *); /* 2 or more cells, and fewer than points */

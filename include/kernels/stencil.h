@@ -16,19 +16,13 @@ enum { SIDE = VECTOR_BYTES == 64 ? MOST_STENCIL_SIDE : 3 };
 #define NEXT_EVENS(lane) 2 * ((lane) + 1) % (2 * LANES)
 
 INLINE void load_taps(vec taps[][SIDE], const Stencil *s, const char *from, int rows, int columns) {
-    FOR_TILE (y, rows, x, columns) {
-        const char *tap = from + y * s->taps.row_stride + x * s->taps.column_stride;
-        taps[y][x] = s->lanewise ? load(tap) : broadcast(tap);
-    }
+    FOR_TILE (y, rows, x, columns)
+        taps[y][x] = broadcast(from + y * s->taps.row_stride + x * s->taps.column_stride);
 }
 
 /* The sums start from the bias, which saves the epilogue an addition in every row. */
-INLINE vec load_bias(const Stencil *s, int64_t plane, const StencilColumn *column) {
-    const char *bias = s->epilogue.bias;
-    if (!bias)
-        return (vec){0};
-    return s->lanewise ? load_lanes(bias + column->taps, mask_of(column->wanted[0]))
-                       : broadcast(bias + plane * s->bias_stride);
+INLINE vec load_bias(const Stencil *s, int64_t plane) {
+    return s->epilogue.bias ? broadcast(s->epilogue.bias + plane * s->bias_stride) : (vec){0};
 }
 
 INLINE void store_result(char *to, Mask wanted, vec value, const Stencil *s) {
@@ -105,7 +99,7 @@ INLINE void slide(const Stencil *s, int64_t plane, const StencilColumn *column, 
     int64_t inner = (s->top + v.stride - 1) / v.stride, outer = (s->top + s->rows) / v.stride;
     inner = !v.sums_taps && inner < last ? last : inner;
     outer = v.sums_taps && outer > s->height ? s->height : outer;
-    char *tile = s->taps.data + plane * s->taps.plane_stride + column->taps;
+    char *tile = s->taps.data + plane * s->taps.plane_stride;
     Slide at = {.wanted = mask_of(column->wanted[0])};
     at.source = s->source.data + plane * s->source.plane_stride + column->source;
     at.position = s->positions.data + plane * s->positions.plane_stride + column->positions;
@@ -113,7 +107,7 @@ INLINE void slide(const Stencil *s, int64_t plane, const StencilColumn *column, 
         at.inside[x] = mask_of(column->inside[x]);
     if (!v.sums_taps) {
         load_taps(at.taps, s, tile, v.rows, v.columns);
-        at.fresh = load_bias(s, plane, column);
+        at.fresh = load_bias(s, plane);
         at.position -= last * s->positions.row_stride;
     }
     for (int64_t step = 0; step < steps;) {
@@ -144,7 +138,7 @@ INLINE void spread(const Stencil *s, int64_t plane, const StencilColumn *column)
     char *results = s->positions.data + plane * s->positions.plane_stride + column->positions;
     Mask inside[] = {mask_of(column->inside[0]), mask_of(column->inside[1])};
     Mask wanted[] = {mask_of(column->wanted[0]), mask_of(column->wanted[1])};
-    vec taps[SIDE][SIDE], fresh = load_bias(s, plane, column), started[2] = {fresh, fresh};
+    vec taps[SIDE][SIDE], fresh = load_bias(s, plane), started[2] = {fresh, fresh};
     load_taps(taps, s, s->taps.data + plane * s->taps.plane_stride, 3, 3);
     for (int64_t step = 0, first = -2 - s->starts_odd; first < s->height; step++, first += 2) {
         vec sums[2][2] = {{started[0], started[1]}, {fresh, fresh}};

@@ -40,13 +40,16 @@ cdef struct Correlation:
     int filter_part  # 1 if the filter is the imaginary part of a complex one
     bint conjugates_source, conjugates_filter
     bint results_are_taps  # it is a weight gradient, so i counts taps and j counts positions
-    bint has_group_lanes  # a stencil has restated it to hold groups in the lanes
     bint is_exchanged  # the exchanged product has restated it
     bint is_supposed  # its strides are made up, and stand for any with the same adjacent axes
     int64_t origin[AXES]
     int64_t result_step[AXES]
     int64_t filter_step[AXES]
     int64_t source_step[AXES]
+
+# An axis of a correlation in the convolution's own words, whichever of i and j counts the taps.
+cdef struct WindowAxis:
+    int64_t taps, dilation, positions, stride
 
 
 cdef extern Correlation correlation_of(View source, View filter, View result) noexcept nogil
@@ -56,10 +59,15 @@ cdef extern int64_t trim_results(Correlation *, int axis) noexcept nogil
 cdef extern bint trim(Correlation *) noexcept nogil
 cdef extern int64_t last_source_cell(const Correlation *, int axis) noexcept nogil
 cdef extern int64_t last_cell_read(const Correlation *, int axis) noexcept nogil
-cdef extern void drop_unread_cells(Correlation *, int axis) noexcept nogil
 cdef extern int64_t count_phases(const Correlation *, int axis) noexcept nogil
 cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nogil
 cdef extern void take_real_product(Correlation *, int part, int turn) noexcept nogil
 cdef extern void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil
 cdef extern void swap_channel_axes(Correlation *, int a, int b) noexcept nogil
-cdef extern void swap_spatial(Correlation *, int a, int b) noexcept nogil
+
+
+cdef inline WindowAxis axis_of(const Correlation *c, int axis) noexcept nogil:
+    cdef int64_t results = c.result.shape[axis], filters = c.filter.shape[axis]
+    if c.results_are_taps:
+        return WindowAxis(results, c.result_step[axis], filters, c.filter_step[axis])
+    return WindowAxis(filters, c.filter_step[axis], results, c.result_step[axis])

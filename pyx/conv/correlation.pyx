@@ -15,7 +15,7 @@ cdef Correlation correlation_of(View source, View filter, View result) noexcept 
     c.kernels = kernels_for(filter.dtype)
     c.source, c.filter, c.result, c.addend = source, filter, result, result
     c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
-    c.accumulates = c.is_inference = c.has_group_lanes = c.is_exchanged = c.is_supposed = False
+    c.accumulates = c.is_inference = c.is_exchanged = c.is_supposed = False
     c.bounds, c.prepared, c.filter_part = NULL, NULL, 0
     for axis in range(AXES):
         c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
@@ -101,17 +101,6 @@ cdef int64_t last_cell_read(const Correlation *c, int axis) noexcept nogil:
     )
 
 
-cdef void drop_unread_cells(Correlation *c, int axis) noexcept nogil:
-    """If the stride and the dilation have a common factor, only every so many cells are read."""
-    cdef int64_t step = gcd(c.result_step[axis], c.filter_step[axis])
-    cdef int64_t first = c.origin[axis] % step + (step if c.origin[axis] % step < 0 else 0)
-    if step > 1 and first < c.source.shape[axis]:
-        subsample(&c.source, axis, first, ceil_div(c.source.shape[axis] - first, step), step)
-        c.origin[axis] = (c.origin[axis] - first) // step
-        c.result_step[axis] //= step
-        c.filter_step[axis] //= step
-
-
 cdef inline int64_t tap_period(const Correlation *c, int axis) noexcept nogil:
     return c.source_step[axis] // gcd(c.source_step[axis], c.filter_step[axis])
 
@@ -171,11 +160,3 @@ cdef void swap_channel_axes(Correlation *c, int a, int b) noexcept nogil:
     swap_axes(&c.filter, a, b)
     swap_axes(&c.result, a, b)
     swap_axes(&c.addend, a, b)
-
-
-cdef void swap_spatial(Correlation *c, int a, int b) noexcept nogil:
-    swap_channel_axes(c, a, b)
-    c.origin[a], c.origin[b] = c.origin[b], c.origin[a]
-    c.result_step[a], c.result_step[b] = c.result_step[b], c.result_step[a]
-    c.filter_step[a], c.filter_step[b] = c.filter_step[b], c.filter_step[a]
-    c.source_step[a], c.source_step[b] = c.source_step[b], c.source_step[a]

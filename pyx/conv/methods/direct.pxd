@@ -11,7 +11,6 @@ from pyx.headers cimport Strip
 # The layout of the product, and of the lanewise product.
 cdef struct Direct:
     int lane_axis  # COLUMN, or lanewise GROUP
-    int group_width  # the lanes that a group takes, which mostly is one
     bint skips_zeros  # in the chunks that have enough of them
     bint skips_padding  # by taking one tap at a time
     Patch patch

@@ -35,12 +35,7 @@ cdef void pack_direct(
     cdef View packed = scalar_view(panels, chunk.kernels.dtype)
     pack_box(&packed, chunk.filter.shape, TERM, own.term_stride)
     packed.strides[COLUMN] = job.layout.filter.panel_stride
-    if own.group_width == 1:
-        load_in_blocks(chunk.kernels, &packed, &chunk.filter, own.lane_axis, own.panel_lanes)
-        return
-    packed.strides[COLUMN] = chunk.kernels.itemsize
-    packed.strides[GROUP] = chunk.kernels.itemsize * own.group_width
-    load_view(chunk.kernels, &packed, &chunk.filter)
+    load_in_blocks(chunk.kernels, &packed, &chunk.filter, own.lane_axis, own.panel_lanes)
 
 
 cdef bint reads_source_in_place(const Direct *own, const Correlation *chunk) noexcept nogil:
@@ -50,7 +45,7 @@ cdef bint reads_source_in_place(const Direct *own, const Correlation *chunk) noe
     if source.dtype != chunk.kernels.dtype or not lies_inside(chunk):
         return False
     if own.lane_axis == GROUP:
-        return own.group_width == 1 and has_whole_vectors(chunk.kernels, source, GROUP)
+        return has_whole_vectors(chunk.kernels, source, GROUP)
     if own.patch.view.strides[TERM] == itemsize:
         return magnitude(source.strides[TERM]) <= itemsize
     if own.patch.view.strides[ROW] == itemsize:  # unless its cells would crowd the first cache
@@ -83,9 +78,7 @@ cdef Strip strip_of(const Job *job, const Block *block, char *sums, char *scratc
     product.rows = <int64_t *>(scratch + own.rows_at)
     product.terms = <int64_t *>(scratch + own.terms_at)
     product.row_count = volume(block.part.result.shape, ROW)
-    product.vectors = ceil_div(
-        block.part.result.shape[own.lane_axis] * own.group_width, job.whole.kernels.lanes
-    )
+    product.vectors = ceil_div(block.part.result.shape[own.lane_axis], job.whole.kernels.lanes)
     product.term_stride, product.panel_stride = own.term_stride, job.layout.filter.panel_stride
     product.sums, product.sums_stride = sums, own.sums_stride
     product.unsigned_zeros = own.skips_zeros
@@ -237,6 +230,5 @@ cdef View view_direct(const Job *job, const Block *block, char *sums) noexcept n
     cdef const Direct *own = <const Direct *>job.layout.room
     cdef View view = scalar_view(sums, job.whole.kernels.dtype)
     pack_box(&view, block.part.result.shape, ROW, own.sums_stride)
-    view.strides[GROUP] = job.whole.kernels.itemsize * own.group_width
-    view.strides[COLUMN] = own.column_stride
+    view.strides[GROUP], view.strides[COLUMN] = job.whole.kernels.itemsize, own.column_stride
     return view

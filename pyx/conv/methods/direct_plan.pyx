@@ -190,7 +190,7 @@ cdef void lay_out_product(
     cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
     cdef const Kernels *kernels = c.kernels
     cdef int64_t fewest_lanes = FEWEST_COLUMN_BYTES // kernels.itemsize
-    own.lane_axis, own.group_width, own.column_stride = COLUMN, 1, kernels.itemsize
+    own.lane_axis, own.column_stride = COLUMN, kernels.itemsize
     own.skips_padding = share_multiplied(c) < 1
     own.skips_zeros = may_skip_zeros(c) and not own.skips_padding
     fit_boxes(&layout.chunks, TERM, most_terms(own, c))

@@ -3,9 +3,6 @@
 # Each lane holds a group instead, and so is a small product of its own. That covers depthwise
 # layers of any kernel size, stride, dilation and rank. The panels, the patch and the tables of
 # offsets are those of direct.pyx, with a vector of groups in the place of each element.
-#
-# Channels-last groups of 2, 4 or 8 channels would have to be transposed for that. They stay as they
-# lie instead, and each lane holds one column of a group. narrow_groups.h has that kernel.
 
 from libc.stdint cimport int64_t
 
@@ -26,7 +23,7 @@ from pyx.conv.methods.direct_plan cimport (
 )
 from pyx.conv.packing cimport panels_for
 from pyx.conv.patch cimport shape_patch
-from pyx.conv.product cimport StripKernel, multiply_with, product_cycles
+from pyx.conv.product cimport multiply_with, product_cycles
 from pyx.headers cimport Strip
 
 
@@ -53,25 +50,8 @@ cdef void fill_lanes_with_rows(Correlation *c) noexcept nogil:
     set_axis(&c.filter, GROUP, c.result.shape[GROUP], 0)
 
 
-cdef inline int channel_axis(const Correlation *c) noexcept nogil:
-    return ROW if c.results_are_taps else TERM
-
-
-cdef bint has_narrow_groups(const Correlation *c) noexcept nogil:
-    cdef int64_t width = c.result.shape[COLUMN]
-    return c.kernels.multiply_narrow_groups != NULL and width in (2, 4, 8) and (
-        c.source.shape[channel_axis(c)] == width < c.kernels.lanes
-    )
-
-
 cdef inline bint is_interleaved(const Correlation *c) noexcept nogil:
-    cdef int axis = channel_axis(c) if has_narrow_groups(c) else GROUP
-    return 0 < c.source.strides[axis] <= c.kernels.itemsize
-
-
-cdef inline int group_width(const Correlation *c) noexcept nogil:
-    """Returns the lanes that a group takes."""
-    return <int>c.result.shape[COLUMN] if has_narrow_groups(c) and is_interleaved(c) else 1
+    return c.source.strides[GROUP] == c.kernels.itemsize
 
 
 cdef inline int64_t cells_per_step(const int64_t *steps) noexcept nogil:
@@ -87,17 +67,13 @@ cdef void size_blocks(Layout *layout, const Correlation *c, BlockSize most) noex
     fit_axis(&layout.blocks, COLUMN, MOST_COLUMNS)
     block[GROUP] = round_up(even_step(c.result.shape[GROUP], most.lanes), c.kernels.lanes)
     own.panel_lanes, own.column_stride = block[GROUP], block[GROUP] * c.kernels.itemsize
-    own.term_stride = uncrowded(own.column_stride * own.group_width)
+    own.term_stride = uncrowded(own.column_stride)
     own.sums_stride = uncrowded(block[COLUMN] * own.column_stride)
     layout.reduction.sums_bytes = round_up(volume(block, ROW) * own.sums_stride, LINE)
     shape_patch(&own.patch, c, block, layout.chunks.step, cells)
-    own.patch.view.strides[GROUP] = c.kernels.itemsize * own.group_width
-    if own.group_width > 1:
-        cells[channel_axis(c)], own.column_stride = 1, c.kernels.itemsize
+    own.patch.view.strides[GROUP] = c.kernels.itemsize
     own.patch.view.strides[ROW] = odd_lines(pack_box(&own.patch.view, cells, TERM, own.term_stride))
-    own.patch.size = cells[ROW] * own.patch.view.strides[ROW]
-    if own.group_width > 1:
-        own.patch.view.strides[channel_axis(c)] = c.kernels.itemsize
+    own.patch.size = block[ROW] * own.patch.view.strides[ROW]
 
 
 cdef void lay_out_lanewise(
@@ -108,7 +84,6 @@ cdef void lay_out_lanewise(
     cdef int64_t channels = round_up(c.result.shape[GROUP] * c.result.shape[COLUMN], lanes)
     cdef BlockSize most = BlockSize(MOST_ROWS, lanes)
     own.lane_axis, own.skips_zeros, own.pass_terms = GROUP, False, CHUNK_TERMS
-    own.group_width = group_width(c)
     if is_interleaved(c):
         # A stride takes fewer rows and terms. Otherwise a large patch would leave a block few
         # groups, and each block would read only a part of every cell.
@@ -116,43 +91,36 @@ cdef void lay_out_lanewise(
         terms //= cells_per_step(c.filter_step)
         most.rows //= cells_per_step(c.result_step) ** 2 if is_wide(c) else 1
         most.lanes = max(INTERLEAVED_GROUP_BYTES // itemsize // c.result.shape[COLUMN], lanes)
-        own.pass_terms = INTERLEAVED_PASS_TERMS * (1 if c.results_are_taps else own.group_width)
+        own.pass_terms = INTERLEAVED_PASS_TERMS
     fit_boxes(&layout.chunks, TERM, terms)
     size_blocks(layout, c, BlockSize(FEWEST_ROWS, most.lanes))  # so slabs come before fewer groups
     cut_direct_slabs(layout, cycles)
     cut_blocks(layout, c, size_blocks, most, lanes, threads)
     layout.span = USUAL_SPAN // ceil_div(volume(layout.chunks.step, TERM), own.pass_terms)
-    lay_out_scratch(layout, c, own.group_width)
+    lay_out_scratch(layout, c, 1)
 
 
 cdef double estimate_lanewise(const Correlation *c) noexcept nogil:
     cdef Correlation planar = c[0]
     planar.source.strides[GROUP] = 0  # interleaving changes the blocks, but must not raise this
-    planar.source.strides[channel_axis(c)] = 0
     cdef Layout layout = uncut_layout(c)
     lay_out_lanewise(&layout, &planar, 0, 1)
     cdef const Direct *own = <const Direct *>layout.room
     cdef int64_t groups = c.result.shape[GROUP], chunks = count_boxes(&layout.chunks, TERM)
     cdef int64_t down = count_boxes(&layout.blocks, ROW)
-    cdef int width = group_width(c)
-    cdef double products = <double>c.result.shape[SAMPLE] * (c.result.shape[COLUMN] // width) * down
+    cdef double products = <double>c.result.shape[SAMPLE] * c.result.shape[COLUMN] * down
     cdef int64_t rows = ceil_div(volume(c.result.shape, ROW), down)
-    products *= ceil_div(groups * width, c.kernels.lanes)
+    products *= ceil_div(groups, c.kernels.lanes)
     products *= product_cycles(c.kernels, rows, 1, volume(c.filter.shape, TERM), chunks)
     cdef double patches = <double>count_boxes(&layout.blocks, SAMPLE) * chunks
     cdef double cells = patches * layout.blocks.step[ROW] * layout.chunks.step[TERM]
     cdef int axis
     for axis in range(Z, X + 1):
         cells *= min(own.patch.axes[axis].cells, c.source.shape[axis])
-    cdef Correlation seen = c[0]
-    if width > 1:  # its buffers have the order of channels-last memory, as if groups were adjacent
-        seen.source.strides[GROUP] = c.source.strides[channel_axis(c)]
-        seen.filter.strides[GROUP] = c.filter.strides[COLUMN]
-        seen.result.strides[GROUP] = c.result.strides[COLUMN]
     return (
-        products + overhead_cycles(&layout, &seen)
+        products + overhead_cycles(&layout, c)
         + patches * own.patch.size * tuning().cycles.copied_byte / 4
-        + move_cycles(c, &seen.source, cells * min(groups, own.panel_lanes), GROUP, groups * width)
+        + move_cycles(c, &c.source, cells * min(groups, own.panel_lanes), GROUP, groups)
     )
 
 
@@ -161,10 +129,7 @@ cdef void multiply_chunk(const Direct *own, const Correlation *chunk, Strip *who
     cdef int64_t vector, column, offset, done = 0
     cdef int64_t step = even_step(whole.term_count, own.pass_terms)
     cdef Strip one = whole[0]
-    cdef StripKernel kernel = chunk.kernels.multiply_lanewise
-    if own.group_width > 1:
-        kernel = chunk.kernels.multiply_narrow_groups
-    one.vectors, one.group_width, one.rows_are_channels = 1, own.group_width, chunk.results_are_taps
+    one.vectors = 1
     while done < whole.term_count:
         one.terms, one.term_count = whole.terms + done, min(step, whole.term_count - done)
         one.epilogue.overwrite = whole.epilogue.overwrite and not done
@@ -172,9 +137,9 @@ cdef void multiply_chunk(const Direct *own, const Correlation *chunk, Strip *who
             offset = vector * chunk.kernels.lanes * chunk.kernels.itemsize
             one.source = whole.source + offset
             one.filter = whole.filter + done * whole.term_stride + offset
-            for column in range(chunk.filter.shape[COLUMN] // own.group_width):
+            for column in range(chunk.filter.shape[COLUMN]):
                 one.sums = whole.sums + column * own.column_stride + offset
-                multiply_with(kernel, chunk.kernels, &one, NULL)
+                multiply_with(chunk.kernels.multiply_lanewise, chunk.kernels, &one, NULL)
                 one.filter += whole.panel_stride
         done += step
 

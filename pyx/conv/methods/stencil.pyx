@@ -1,9 +1,9 @@
-# The direct algorithm for few channels in a group, on the arrays where they lie.
+# The direct algorithm for few channels in a group, on planes where they lie.
 #
 # With so few channels, any copy would cost more than the sums. For each pair of channels, a tile of
 # a few taps slides down a column of the plane that is one vector wide. The lanes hold neighbouring
-# positions, or else the groups of channels-last memory. A stride or a dilation down the plane makes
-# several slides, each over every so many rows.
+# positions. A stride or a dilation down the plane makes several slides, each over every so many
+# rows.
 #
 # stencil_plan.pyx chooses the sizes.
 
@@ -12,19 +12,18 @@ from libc.string cimport memset
 
 from pyx.base.borrow cimport borrow_rows
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, tiling_of
-from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport real
-from pyx.base.numbers cimport KIB, ceil_div, clip, part_start, round_up
+from pyx.base.numbers cimport KIB, ceil_div, clip, part_start
 from pyx.base.view cimport COLUMN, GROUP, TERM, Y, Z, count_of
+from pyx.conv.correlation cimport WindowAxis, axis_of
 from pyx.conv.finish cimport epilogue_in_place, part_of_epilogue
 from pyx.conv.method cimport chunk_of
 from pyx.conv.methods.whole_planes cimport has_whole_planes, sum_whole_planes
-from pyx.headers cimport MOST_STENCIL_SIDE, Epilogue, Stencil, StencilColumn, StencilSide
+from pyx.headers cimport Epilogue, Stencil, StencilColumn, StencilSide
 
 
 cdef enum:
-    PLANAR_AHEAD = 4 * KIB  # the least
-    AHEAD = KIB  # with groups in the lanes
+    LEAST_AHEAD = 4 * KIB
 
 # A chunk's views, named for what they hold. The taps are the result only in a weight gradient.
 cdef struct Operands:
@@ -36,11 +35,11 @@ cdef inline int32_t lanes_between(int64_t first, int64_t end, int64_t lanes) noe
     return (1 << end) - (1 << first) if first < end else 0
 
 
-cdef int64_t list_positions(
+cdef int64_t list_columns(
     StencilColumn *column, const Stencil *s, const Correlation *c, int64_t first_tap
 ) noexcept nogil:
-    """Lists the columns for positions in the lanes, and returns their number."""
-    cdef StencilAxis x = axis_of(c, X)
+    """Lists the columns, and returns their number."""
+    cdef WindowAxis x = axis_of(c, X)
     cdef int64_t lanes = c.kernels.lanes, width = positions_per_column(c)
     cdef int64_t size = c.source.shape[X], origin = c.origin[X] + first_tap * x.dilation
     cdef int64_t number, at, cell, tap, end, before = origin & 1 if s.spreads else 0
@@ -49,7 +48,7 @@ cdef int64_t list_positions(
         cell = (origin + at) >> 1 if s.spreads else origin + at * x.stride
         end = min(x.positions - at, width)
         column[number].source = cell * c.kernels.itemsize
-        column[number].positions, column[number].taps = at * c.kernels.itemsize, 0
+        column[number].positions = at * c.kernels.itemsize
         column[number].wanted[0] = lanes_between(-at, end, lanes)
         column[number].wanted[1] = lanes_between(0, end - lanes, lanes)
         end = 2 * end + 1 if s.skips else end
@@ -60,38 +59,9 @@ cdef int64_t list_positions(
     return ceil_div(x.positions + before, width)
 
 
-cdef int64_t list_groups(
-    StencilColumn *columns, const Stencil *s, const Correlation *c, const Operands *operands,
-    int64_t first_tap,
-) noexcept nogil:
-    """Lists the columns for groups in the lanes, in the order of memory. Returns their number."""
-    cdef StencilAxis x = axis_of(c, X)
-    cdef int64_t lanes = c.kernels.lanes, groups = c.source.shape[GROUP]
-    cdef int64_t at, cell, tap, vector, offset, vectors = ceil_div(groups, lanes)
-    cdef StencilColumn first
-    cdef StencilColumn *column = columns
-    for at in range(x.positions):
-        cell = c.origin[X] + first_tap * x.dilation + at * x.stride
-        first.source = cell * c.source.strides[X]
-        first.positions, first.taps = at * operands.positions.strides[X], 0
-        first.wanted[0] = lanes_between(0, lanes, lanes)
-        for tap in range(MOST_STENCIL_SIDE):
-            first.inside[tap] = first.wanted[0] * (0 <= cell + tap * x.dilation < c.source.shape[X])
-        for vector in range(vectors):
-            column, offset = &columns[at * vectors + vector], vector * lanes * c.kernels.itemsize
-            column[0] = first
-            column.source += offset
-            column.positions += offset
-            column.taps += offset
-        column.wanted[0] = lanes_between(0, groups - (vectors - 1) * lanes, lanes)
-        for tap in range(MOST_STENCIL_SIDE):
-            column.inside[tap] &= column.wanted[0]
-    return x.positions * vectors
-
-
 cdef void slide_down(Stencil s, const Correlation *c, bint has_source) noexcept nogil:
     """Slides each tile of some columns of taps down a plane. `s` points at its first row."""
-    cdef StencilAxis y = axis_of(c, Y)
+    cdef WindowAxis y = axis_of(c, Y)
     cdef int64_t stride = 1 if s.skips else y.stride, gap = stride * y.dilation
     cdef int64_t phases = min(stride, y.taps), size = c.source.shape[Y] if has_source else 0
     cdef int64_t phase, tile, tiles, taps, first_tap, row, origin, reached
@@ -157,64 +127,56 @@ cdef int64_t offset_of(const View *view, const Box *at, int64_t depth) noexcept 
     return offset
 
 
-cdef View taps_as_vectors(const Correlation *c, const View *taps, char *data) noexcept nogil:
-    """Lays the taps out as [channels][tap][group], or else as [group][channels][tap][lane]."""
-    cdef View view = taps[0]
-    cdef int64_t stride = c.kernels.itemsize * (
-        round_up(taps.shape[GROUP], c.kernels.lanes) if c.has_group_lanes else c.kernels.lanes
-    )
+cdef View lay_taps_out(const Correlation *c, char *data, int64_t lanes) noexcept nogil:
+    """Returns a weight gradient's taps in C order, where each takes so many reals."""
+    cdef View view = c.result
+    cdef int64_t stride = c.kernels.itemsize * lanes
     cdef int axis
-    for axis in range(X, GROUP, -1):
+    for axis in range(X, GROUP - 1, -1):
         view.strides[axis] = stride
         stride *= view.shape[axis]
     view.data, view.dtype = data, c.kernels.dtype
-    view.strides[GROUP] = c.kernels.itemsize if c.has_group_lanes else stride
     return view
 
 
 cdef inline StencilSide side_of(const View *view) noexcept nogil:
-    return StencilSide(view.data, view.strides[GROUP], view.strides[Y], view.strides[X], AHEAD)
+    return StencilSide(view.data, view.strides[GROUP], view.strides[Y], view.strides[X], 0)
 
 
 cdef void aim_prefetches(Stencil *s, const Job *job, const Correlation *c) noexcept nogil:
-    """With positions in the lanes, they go to the next box, which lies beside this one or below."""
-    cdef StencilAxis x = axis_of(c, X)
+    """They go to the next box, which lies beside this one or below."""
+    cdef WindowAxis x = axis_of(c, X)
     if x.positions < axis_of(&job.whole, X).positions:
         s.positions.ahead = x.positions * c.kernels.itemsize
         s.source.ahead = s.positions.ahead * x.stride // c.source_step[X]
     else:
         s.positions.ahead = axis_of(c, Y).positions * s.positions.row_stride
-        s.positions.ahead = max(s.positions.ahead, <int64_t>PLANAR_AHEAD)
+        s.positions.ahead = max(s.positions.ahead, <int64_t>LEAST_AHEAD)
         s.source.ahead = s.positions.ahead * (4 if s.skips else 1) // (4 if s.spreads else 1)
 
 
 cdef void sum_chunk(
     const Job *job, const Correlation *c, const Operands *operands, StencilColumn *columns
 ) noexcept nogil:
-    cdef StencilAxis x = axis_of(c, X)
+    cdef WindowAxis x = axis_of(c, X)
     cdef Stencil s
     memset(&s, 0, sizeof(s))
     s.source, s.positions = side_of(&operands.source), side_of(&operands.positions)
     s.taps, s.columns = side_of(&operands.taps), columns
     s.source.column_stride *= x.dilation
-    s.lanewise, s.sums_taps, s.planes = c.has_group_lanes, c.results_are_taps, 1
-    s.skips, s.spreads = not c.has_group_lanes and x.stride == 2, c.source_step[X] == 2
-    if not s.lanewise:
-        s.planes, s.bias_stride = c.source.shape[GROUP], c.addend.strides[GROUP]
-        aim_prefetches(&s, job, c)
+    s.sums_taps, s.skips, s.spreads = c.results_are_taps, x.stride == 2, c.source_step[X] == 2
+    s.planes, s.bias_stride = c.source.shape[GROUP], c.addend.strides[GROUP]
+    aim_prefetches(&s, job, c)
     cdef Epilogue epilogue = s.epilogue
     if not s.sums_taps:
-        epilogue = epilogue_in_place(c, GROUP if s.lanewise else X)
+        epilogue = epilogue_in_place(c, X)
 
     cdef int64_t tile, first_tap, tiles = ceil_div(x.taps, c.kernels.stencil_side)
     for tile in range(tiles):
         first_tap = part_start(x.taps, tiles, tile)
         s.tile_columns = part_start(x.taps, tiles, tile + 1) - first_tap
         s.taps.data = operands.taps.data + first_tap * s.taps.column_stride
-        if s.lanewise:
-            s.count = list_groups(columns, &s, c, operands, first_tap)
-        else:
-            s.count = list_positions(columns, &s, c, first_tap)
+        s.count = list_columns(columns, &s, c, first_tap)
         s.epilogue = part_of_epilogue(epilogue, tile == 0, tile + 1 == tiles)
         slide_planes(s, c, operands)
 
@@ -237,20 +199,16 @@ cdef void sum_stencil(
     cdef const Correlation *c = &block.part
     cdef Operands operands = Operands(c.source, c.result, c.filter)
     if not c.results_are_taps:  # then there is only one chunk
-        if c.has_group_lanes:
-            operands.taps = taps_as_vectors(c, &c.filter, scratch + own.taps_at)
-            load_view(c.kernels, &operands.taps, &c.filter)
         sum_chunk(job, c, &operands, columns)
         return
 
-    # With positions in the lanes, each tap is summed as a vector, whose lanes are added at the end.
-    cdef char *taps = sums if c.has_group_lanes else scratch + own.taps_at
+    # Each tap is summed as a vector, whose lanes are added at the end.
+    cdef char *taps = scratch + own.taps_at
     cdef int64_t number, count = count_of(&c.result), lanes = c.kernels.lanes
     cdef Correlation chunk
     memset(sums, 0, job.layout.reduction.sums_bytes)
-    if not c.has_group_lanes:
-        memset(taps, 0, count * lanes * c.kernels.itemsize)
-    operands.taps = taps_as_vectors(c, &c.result, taps)
+    memset(taps, 0, count * lanes * c.kernels.itemsize)
+    operands.taps = lay_taps_out(c, taps, lanes)
     if has_whole_planes(&job.whole, job.layout.chunks.step):
         sum_whole_planes(c, first, end, &operands.taps, <uint16_t *>columns)
     else:
@@ -258,17 +216,12 @@ cdef void sum_stencil(
             chunk = chunk_of(job, block, number)
             operands.source, operands.positions = chunk.source, chunk.filter
             sum_chunk(job, &chunk, &operands, columns)
-    if not c.has_group_lanes and c.kernels.itemsize == 4:
+    if c.kernels.itemsize == 4:
         add_lanes(<float *>sums, borrow_rows(<float *>taps, count, lanes))
-    elif not c.has_group_lanes:
+    else:
         add_lanes(<double *>sums, borrow_rows(<double *>taps, count, lanes))
 
 
-cdef View view_stencil(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """Only a weight gradient has sums of its own. They lie in the order of its taps' vectors."""
-    cdef View view = taps_as_vectors(&block.part, &block.part.result, sums)
-    cdef int axis
-    if not block.part.has_group_lanes:
-        for axis in range(GROUP, X + 1):
-            view.strides[axis] //= job.whole.kernels.lanes
-    return view
+cdef View view_stencil(const Job *_job, const Block *block, char *sums) noexcept nogil:
+    """Only a weight gradient has sums of its own."""
+    return lay_taps_out(&block.part, sums, 1)

@@ -1,4 +1,4 @@
-# The sizes and the estimate of the stencil, with positions or with groups in its lanes.
+# The sizes and the estimate of the stencil.
 #
 # The taps of a plane are never cut. So the weight gradient has chunks of positions, and the other
 # passes have blocks of positions, each of which is summed in one go.
@@ -11,11 +11,9 @@ from pyx.base.call cimport room_for
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport KIB, LINE, ceil_div, clip, round_up
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, View, X, Y, Z, cells_of, count_of
-from pyx.conv.correlation cimport Correlation, drop_unread_cells, swap_spatial
+from pyx.conv.correlation cimport Correlation, WindowAxis, axis_of
 from pyx.conv.method cimport Layout, Method, count_tasks, cut_slabs, reserve
-from pyx.conv.methods.stencil cimport (
-    StencilAxis, StencilPlan, axis_of, positions_per_column, sum_stencil, view_stencil,
-)
+from pyx.conv.methods.stencil cimport StencilPlan, positions_per_column, sum_stencil, view_stencil
 from pyx.conv.methods.whole_planes cimport PLANE_MASKS_BYTES
 from pyx.headers cimport Costs, Kernels, StencilColumn
 
@@ -23,53 +21,30 @@ from pyx.headers cimport Costs, Kernels, StencilColumn
 cdef enum:
     MOST_TAPS = 1024  # in a plane
     MOST_SUMMED_TAPS = 4096  # of one result, as they are added in a single level
-    PLANAR_ROWS = 128
-    PLANAR_ROW_BYTES = 4096
-    PLANAR_GROUPS = 48
+    MOST_ROWS = 128  # of a plane, in a block or a chunk
+    FEWEST_ROWS = 8
+    MOST_ROW_BYTES = 4096
+    MOST_GROUPS = 48
     FEWEST_GROUPS = 8  # before slabs are cut
-    LANEWISE_ROWS = 8  # the hardware prefetches only so many rows at once
-    CACHED_ROWS = 128
-    LANEWISE_GROUP_BYTES = 4096
-    LANEWISE_COLUMNS = 512
     CHANNELS = 8  # of a group, each way, in a block
     SPAN_PASSES = 256
     TASKS_PER_THREAD = 4
 
 
-cdef inline bint is_cached(const Correlation *c) noexcept nogil:
-    """Whether the layer before is likely to have left the source in the last cache."""
-    return c.is_inference and count_of(&c.source) * c.kernels.itemsize <= tuning().bytes.kept
-
-
-cdef bint takes_any_stencil(const Correlation *c) noexcept nogil:
+cdef bint takes_stencil(const Correlation *c) noexcept nogil:
     """The arrays are read where they lie, since a copy would lose the gain."""
     cdef const View *positions = &c.filter if c.results_are_taps else &c.result
-    cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
-    cdef int axis, lane_axis = GROUP if c.has_group_lanes else X
+    cdef WindowAxis y = axis_of(c, Y), x = axis_of(c, X)
+    cdef int axis
     for axis in range(Z, X + 1):
         if max(c.result_step[axis], c.filter_step[axis]) > c.source.shape[axis] + 1:
             return False
-    return (
-        c.source.dtype == c.filter.dtype == c.kernels.dtype
-        and c.source.strides[lane_axis] == positions.strides[lane_axis] == c.kernels.itemsize
+    if not (
+        c.source.dtype == c.filter.dtype == c.kernels.dtype and c.source_step[Z] == 1
+        and c.source.strides[X] == positions.strides[X] == c.kernels.itemsize
         and min(y.stride, y.dilation) == 1 and y.taps * x.taps <= MOST_TAPS
         and (c.results_are_taps or volume(c.filter.shape, TERM) <= MOST_SUMMED_TAPS)
-    )
-
-
-cdef void put_groups_in_lanes(Correlation *c) noexcept nogil:
-    """If the source is in the cache, the tiles slide along the rows instead of down the plane. That
-    is faster there, and keeps each thread off the others' rows."""
-    c.has_group_lanes = True
-    drop_unread_cells(c, Y)
-    drop_unread_cells(c, X)
-    if is_cached(c) and c.result.shape[X] > 1:
-        swap_spatial(c, Y, X)
-
-
-cdef bint takes_rows(const Correlation *c) noexcept nogil:
-    cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
-    if not takes_any_stencil(c) or c.source_step[Z] > 1:
+    ):
         return False
     if x.stride == c.source_step[X] == c.source_step[Y] == 1:
         return True
@@ -80,27 +55,22 @@ cdef bint takes_rows(const Correlation *c) noexcept nogil:
 
 
 cdef void cut_positions(Tiling *tiling, const Correlation *c) noexcept nogil:
-    cdef int64_t itemsize = c.kernels.itemsize, width = PLANAR_ROW_BYTES // itemsize
+    cdef int64_t itemsize = c.kernels.itemsize
     cdef int64_t rows = clip(
-        tuning().bytes.panel // itemsize // tiling.size[X], PLANAR_ROWS // 3, PLANAR_ROWS
+        tuning().bytes.panel // itemsize // tiling.size[X], MOST_ROWS // 3, MOST_ROWS
     )
-    if c.has_group_lanes:
-        rows, width = CACHED_ROWS if is_cached(c) else LANEWISE_ROWS, LANEWISE_COLUMNS // ceil_div(
-            min(c.result.shape[GROUP], LANEWISE_GROUP_BYTES // itemsize), c.kernels.lanes
-        )
-    fit_axis(tiling, X, width)
+    fit_axis(tiling, X, MOST_ROW_BYTES // itemsize)
     tiling.step[X] = round_up(tiling.step[X], positions_per_column(c))
-    fit_axis(tiling, Y, rows * min(axis_of(c, Y).dilation, <int64_t>PLANAR_ROWS))
+    fit_axis(tiling, Y, rows * min(axis_of(c, Y).dilation, <int64_t>MOST_ROWS))
 
 
 cdef double estimate_stencil(const Correlation *c) noexcept nogil:
     cdef const View *positions = &c.filter if c.results_are_taps else &c.result
     cdef const Kernels *kernels = c.kernels
-    cdef StencilAxis y = axis_of(c, Y), x = axis_of(c, X)
-    cdef bint lanewise = c.has_group_lanes
+    cdef WindowAxis y = axis_of(c, Y), x = axis_of(c, X)
     cdef Tiling boxes = tiling_of(positions, Y)
     cut_positions(&boxes, c)
-    cdef bint is_strided = not lanewise and x.stride * c.source_step[X] == 2
+    cdef bint is_strided = x.stride * c.source_step[X] == 2
     cdef int64_t phases = 1 if is_strided else min(y.stride, y.taps)
     cdef double down = phases * ceil_div(ceil_div(y.taps, phases), kernels.stencil_side)
     cdef double across = ceil_div(x.taps, kernels.stencil_side)
@@ -110,8 +80,6 @@ cdef double estimate_stencil(const Correlation *c) noexcept nogil:
     )
     cdef double calls = planes / c.result.shape[GROUP] * count_boxes(&boxes, Y) * down * across
     cdef double columns = planes * ceil_div(x.positions, positions_per_column(c))
-    if lanewise:
-        columns *= <double>ceil_div(c.result.shape[GROUP], kernels.lanes) / c.result.shape[GROUP]
     cdef double passes = ceil_div(y.positions, boxes.step[Y]) * min(y.dilation, y.positions)
 
     cdef const Costs *cost = &tuning().cycles
@@ -121,16 +89,16 @@ cdef double estimate_stencil(const Correlation *c) noexcept nogil:
     )
     cdef double loads = 6 if is_strided else x.taps / across + (3 if adds else 1)
     cdef double step = max(taps * cost.multiply_add, loads * cost.shifted_load) + cost.stencil_row
-    if adds and not lanewise and x.positions < kernels.lanes:
+    if adds and x.positions < kernels.lanes:
         step += 2 * cost.latency  # a row's load waits for the store of the row that it overlaps
-    if not lanewise and x.positions * kernels.itemsize > KIB:  # a column leaves the first cache
+    if x.positions * kernels.itemsize > KIB:  # a column leaves the first cache
         step = max(step, (1.3 if c.results_are_taps else 2.2) * cost.latency)
     cdef double steps = y.positions / c.source_step[Y] + passes * (y.taps / down - 1) / 2
     return (
         columns * down * across * (steps * step + passes * (cost.stencil_pass + 2 * taps))
         + calls * cost.chunk / 8
         + (count_of(&c.source) + count_of(positions)) * kernels.itemsize * cost.streamed_byte
-        + (count_of(&c.result) * (2 if lanewise else kernels.lanes) if c.results_are_taps else 0)
+        + (count_of(&c.result) * kernels.lanes if c.results_are_taps else 0)
     )
 
 
@@ -140,22 +108,19 @@ cdef int64_t size_blocks(
     """Cuts blocks of at most so many groups and channels. Returns the bytes of their taps."""
     cdef const Kernels *kernels = c.kernels
     cdef Tiling *blocks = &layout.blocks
-    cdef int64_t unit = kernels.lanes if c.has_group_lanes else 1
     cdef int64_t size = kernels.lanes * kernels.itemsize * (
         volume(blocks.size, Y) if c.results_are_taps else volume(layout.chunks.step, TERM)
     )
     cdef int64_t room = max(tuning().bytes.patch // size, 1)
-    fit_axis(blocks, GROUP, min(groups, room * unit))
-    blocks.step[GROUP] = round_up(blocks.step[GROUP], unit)
-    room = max(room // (blocks.step[GROUP] // unit), 1)
-    room = fit_axis(blocks, COLUMN, min(room, channels))
-    size *= blocks.step[GROUP] // unit * blocks.step[COLUMN]
+    fit_axis(blocks, GROUP, min(groups, room))
+    fit_axis(blocks, COLUMN, min(room // blocks.step[GROUP], channels))
+    size *= blocks.step[GROUP] * blocks.step[COLUMN]
     layout.reduction.sums_bytes = LINE
     if c.results_are_taps:
         room = fit_axis(blocks, Z, max(tuning().bytes.patch // size, 1))
         fit_axis(blocks, ROW, min(room, channels))
         size *= blocks.step[Z] * blocks.step[ROW]
-        layout.reduction.sums_bytes = round_up(size // kernels.lanes * unit, LINE)
+        layout.reduction.sums_bytes = round_up(size // kernels.lanes, LINE)
     return size
 
 
@@ -163,7 +128,6 @@ cdef void lay_out_stencil(
     Layout *layout, const Correlation *c, double cycles, int threads
 ) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
-    cdef bint lanewise = c.has_group_lanes
     cdef Tiling *positions = &layout.chunks if c.results_are_taps else &layout.blocks
     if c.results_are_taps:
         fit_boxes(&layout.blocks, Y, INT64_MAX)
@@ -171,21 +135,20 @@ cdef void lay_out_stencil(
         fit_boxes(&layout.chunks, TERM, INT64_MAX)
     cut_positions(positions, c)
     cdef int64_t columns = positions.step[X] // positions_per_column(c)
-    cdef int64_t fewest = kernels.lanes if lanewise else 1
-    cdef int64_t groups = LANEWISE_GROUP_BYTES // kernels.itemsize if lanewise else clip(
-        tuning().bytes.panel // kernels.itemsize // volume(positions.step, Y), 1, PLANAR_GROUPS
+    cdef int64_t groups = clip(
+        tuning().bytes.panel // kernels.itemsize // volume(positions.step, Y), 1, MOST_GROUPS
     )
-    size_blocks(layout, c, groups if lanewise else min(groups, <int64_t>FEWEST_GROUPS), CHANNELS)
+    size_blocks(layout, c, min(groups, <int64_t>FEWEST_GROUPS), CHANNELS)
     cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
     layout.span, layout.sums_in_place = max(SPAN_PASSES // columns, 1), not c.results_are_taps
     cdef int64_t taps_bytes, channels = CHANNELS
     while True:
         taps_bytes = size_blocks(layout, c, groups, channels)
-        if threads == 1 or count_tasks(layout) >= (1 if lanewise else TASKS_PER_THREAD) * threads:
+        if threads == 1 or count_tasks(layout) >= TASKS_PER_THREAD * threads:
             break
-        if layout.blocks.step[GROUP] > fewest:
-            groups = round_up(layout.blocks.step[GROUP] // 2, fewest)
-        elif not c.results_are_taps and positions.step[Y] > 2 * LANEWISE_ROWS:
+        if layout.blocks.step[GROUP] > 1:
+            groups = layout.blocks.step[GROUP] // 2
+        elif not c.results_are_taps and positions.step[Y] > 2 * FEWEST_ROWS:
             fit_axis(positions, Y, ceil_div(positions.step[Y], 2))
         elif channels > 1:
             channels //= 2
@@ -193,22 +156,14 @@ cdef void lay_out_stencil(
             break
 
     cdef StencilPlan *own = <StencilPlan *>room_for(layout.room, sizeof(StencilPlan))
-    columns = columns * (layout.blocks.step[GROUP] // kernels.lanes) if lanewise else columns + 1
-    own.columns_at = reserve(layout, columns * sizeof(StencilColumn) + PLANE_MASKS_BYTES)
+    own.columns_at = reserve(layout, (columns + 1) * sizeof(StencilColumn) + PLANE_MASKS_BYTES)
     own.taps_at = reserve(layout, taps_bytes)
-    layout.units[GROUP], layout.units[Y], layout.units[X] = fewest, 1, positions_per_column(c)
+    layout.units[GROUP], layout.units[Y], layout.units[X] = 1, 1, positions_per_column(c)
 
 
 cdef public Method stencil_row() noexcept nogil:
     return Method(
         name="stencil", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
-        restate=NULL, applies=takes_rows, estimate=estimate_stencil, lay_out=lay_out_stencil,
+        restate=NULL, applies=takes_stencil, estimate=estimate_stencil, lay_out=lay_out_stencil,
         pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil, mends=True,
     )
-
-
-cdef public Method lanewise_stencil_row() noexcept nogil:
-    cdef Method row = stencil_row()
-    row.name, row.takes_phases, row.mends = "lanewise stencil", True, False
-    row.restate, row.applies = put_groups_in_lanes, takes_any_stencil
-    return row

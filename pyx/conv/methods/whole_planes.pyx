@@ -16,7 +16,7 @@ cdef enum:
 cdef bint has_whole_planes(const Correlation *c, const int64_t *chunk) noexcept nogil:
     """`chunk` has the sizes of a chunk, which has to be the plane of one sample."""
     cdef int axis
-    if not c.kernels.sum_whole_planes or c.has_group_lanes or c.origin[Z] != 0:
+    if not c.kernels.sum_whole_planes or c.origin[Z] != 0:
         return False
     for axis in range(Y, X + 1):
         if c.result.shape[axis] != 3 or c.origin[axis] != -1:
@@ -28,7 +28,7 @@ cdef bint has_whole_planes(const Correlation *c, const int64_t *chunk) noexcept 
     return (
         c.source.shape[Z] == c.filter.shape[Z] == c.result.shape[Z] == 1
         and c.source.strides[Y] == c.filter.strides[Y] == c.source.shape[X] * c.kernels.itemsize
-        and cells_of(&c.filter) <= MOST_PLANE_VECTORS * c.kernels.lanes
+        and cells_of(&c.filter) <= MOST_PLANE_CELLS
     )
 
 

@@ -1,0 +1,122 @@
+/* The register tile for grouped layers in channels-last memory. Its lanes hold neighbouring
+ * channels of a cell, as they lie, and it moves along the cell until all channels are done. */
+#ifndef GRADOPS_INTERLEAVED_H
+#define GRADOPS_INTERLEAVED_H
+
+#include "epilogue.h"
+
+/* How a lane gets the source channel that it needs from its own group:
+ * - OWN_LANE: a group has one channel.
+ * - ONE_GROUP: a vector lies within one group, so that channel is broadcast.
+ * - PICKED_BY_*: a group lies within a piece, which is shuffled. The low bits of a term's or a
+ *   row's offset say which of its channels is meant. */
+enum { OWN_LANE, ONE_GROUP, PICKED_BY_TERM, PICKED_BY_ROW, LANE_KINDS };
+
+INLINE vec pick_in_pieces(vec value, lane_integers lanes) {
+#if REAL_BYTES == 4 && VECTOR_BYTES == 64 && defined(__AVX512F__)
+    return _mm512_permutevar_ps(value, (__m512i)lanes);
+#elif REAL_BYTES == 4 && VECTOR_BYTES == 32
+    return _mm256_permutevar_ps(value, (__m256i)lanes);
+#else
+    vec picked = {0};
+    FOR_UNROLLED (lane, LANES)
+        picked[lane] = value[lanes[lane]];
+    return picked;
+#endif
+}
+
+/* `at` counts the bytes of a result's cell before the tile, and `from` those of a source's. */
+INLINE void interleaved_tile(const Interleaved *s, int64_t at, const int64_t *from, int rows,
+                             int vectors, int kind, const Mask *lanes) {
+    int64_t low = kind >= PICKED_BY_TERM ? s->width * REAL_BYTES - 1 : 0;
+    lane_integers firsts = lane_numbers() & (lane_integer)-s->width;
+    vec sums[2 * INTERLEAVED_ROWS];
+    const char *sources[INTERLEAVED_ROWS], *filter = s->filter + at;
+    char *targets[INTERLEAVED_ROWS];
+    lane_integers picks[INTERLEAVED_ROWS];
+    FOR_UNROLLED (row, rows) {
+        sources[row] = s->source + (s->rows[row] & ~low) + from[0];
+        __asm__("" : "+r"(sources[row])); /* or the compiler adds it up anew for each term */
+        picks[row] = firsts + (lane_integer)((s->rows[row] & low) / REAL_BYTES);
+        FOR_UNROLLED (v, vectors)
+            sums[row * vectors + v] = (vec){0};
+    }
+    for (int64_t term = 0; term < s->term_count; term++) {
+        int64_t offset = s->terms[term] & ~low;
+        lane_integers pick = firsts + (lane_integer)((s->terms[term] & low) / REAL_BYTES);
+        FOR_UNROLLED (v, vectors) {
+            vec weights = load_some(filter + s->weights[term] + v * VECTOR_BYTES, lanes);
+            int64_t shift = offset + (kind == ONE_GROUP ? from[v] - from[0] : v * VECTOR_BYTES);
+            FOR_UNROLLED (row, rows) {
+                vec cell = kind == ONE_GROUP ? broadcast(sources[row] + shift)
+                                             : load_some(sources[row] + shift, lanes);
+                if (kind >= PICKED_BY_TERM)
+                    cell = pick_in_pieces(cell, kind == PICKED_BY_ROW ? picks[row] : pick);
+                sums[row * vectors + v] += cell * weights;
+            }
+        }
+    }
+    FOR_UNROLLED (row, rows)
+        targets[row] = s->results + s->targets[row] + at;
+    Epilogue epilogue = s->epilogue;
+    epilogue.bias = epilogue.bias ? epilogue.bias + at : NULL;
+    finish_tile(sums, rows, vectors, targets, epilogue, REAL_DTYPE, lanes);
+}
+
+INLINE void interleaved_rows(const Interleaved *given, int rows, int kind) {
+    Interleaved s = *given;
+    int64_t at = 0, end = s.channels * REAL_BYTES, group = 0, column = 0, from[2];
+    while (at < end) {
+        int vectors = at + 2 * VECTOR_BYTES <= end ? 2 : 1;
+        FOR_UNROLLED (v, 2) {
+            from[v] = kind == ONE_GROUP ? group * s.source_width * REAL_BYTES : at;
+            if ((column += LANES) == s.width)
+                group++, column = 0;
+        }
+        FOR_UNROLLED (i, 2)
+            for (int64_t line = 0; line < s.streams[i].lines; line++, s.streams[i].next += 64)
+                __builtin_prefetch(s.streams[i].next, 0, 2);
+        Mask rest = mask_of(end - at < VECTOR_BYTES ? (1 << (end - at) / REAL_BYTES) - 1
+                                                    : (1 << LANES) - 1);
+        if (vectors == 2)
+            interleaved_tile(&s, at, from, rows, 2, kind, NULL);
+        else
+            interleaved_tile(&s, at, from, rows, 1, kind, kind == ONE_GROUP ? NULL : &rest);
+        at += vectors * VECTOR_BYTES;
+    }
+}
+
+/* One function for each variant, so that each gets the registers to itself. */
+enum { PICKS_LANES = REAL_BYTES == 4 && LANES >= 8 };
+#define DEFINE_INTERLEAVED(rows, kind)                                                             \
+    static void interleaved_##kind##_##rows(const Interleaved *s) {                                \
+        if (kind < PICKED_BY_TERM || PICKS_LANES)                                                  \
+            interleaved_rows(s, rows, kind);                                                       \
+    }
+#define NAME_INTERLEAVED(rows, kind) interleaved_##kind##_##rows,
+#define EACH_KIND(DO, rows)                                                                        \
+    DO(rows, OWN_LANE) DO(rows, ONE_GROUP) DO(rows, PICKED_BY_TERM) DO(rows, PICKED_BY_ROW)
+#define EACH_INTERLEAVED(DO)                                                                       \
+    EACH_KIND(DO, 1)                                                                               \
+    EACH_KIND(DO, 2) EACH_KIND(DO, 3) EACH_KIND(DO, 4) EACH_KIND(DO, 5) EACH_KIND(DO, 6)
+EACH_INTERLEAVED(DEFINE_INTERLEAVED)
+static void (*const interleaved_tiles[])(const Interleaved *) = {
+    EACH_INTERLEAVED(NAME_INTERLEAVED)};
+
+static void multiply_interleaved(const Interleaved *s) {
+#if VECTOR_BYTES == 64
+    /* A shuffle across pieces would be slower than broadcasts into vectors of half the width. */
+    extern const Kernels avx2_4, avx2_8;
+    if (s->width % LANES == LANES / 2) {
+        (REAL_BYTES == 4 ? &avx2_4 : &avx2_8)->multiply_interleaved(s);
+        return;
+    }
+#endif
+    int kind = s->width == 1           ? OWN_LANE
+               : s->width % LANES == 0 ? ONE_GROUP
+               : s->rows_are_taps      ? PICKED_BY_ROW
+                                       : PICKED_BY_TERM;
+    interleaved_tiles[(s->row_count - 1) * LANE_KINDS + kind](s);
+}
+
+#endif
