@@ -19,7 +19,7 @@ from bench.layers import Layer, Sizes, read_layers
 from gradops import _core
 from gradops._geometry import Spelling, read_geometry
 
-FILES = "layers.csv", "neighbours.csv", "transposed.csv", "unusual.csv", "depthwise.csv"
+FILES = "layers", "neighbours", "transposed", "unusual", "depthwise", "narrow"
 PASSES = "conv", "conv_backward_input", "conv_backward_weights"
 
 
@@ -54,7 +54,7 @@ def passes_of(layer: Layer) -> Iterator[Pass]:
 
 
 def all_layers() -> list[Layer]:
-    return [layer for name in FILES for layer in read_layers(name)]
+    return [layer for name in FILES for layer in read_layers(f"{name}.csv")]
 
 
 def table_path() -> Path:

@@ -28,9 +28,9 @@ def pretend(monkeypatch):
     return describe
 
 
-def passed_on(dtype=torch.bfloat16, width=128, groups=1, taps=3, dilation=1, last=True):
+def passed_on(dtype=torch.bfloat16, width=128, groups=1, taps=3, dilation=1, last=True, samples=8):
     geometry = read_geometry((taps, taps), Spelling(False, False, 1, 1, dilation, groups))
-    kind = _speed.Kind(dtype, geometry, (28, 28), width, width, last, False)
+    kind = _speed.Kind(dtype, geometry, samples, (28, 28), width, width, last, False)
     return _speed.loses_forward(kind), _speed.loses_backward(kind)
 
 
@@ -61,6 +61,12 @@ def test_gradients_that_onednn_is_slow_at_stay_on_any_cpu(pretend, cpu, layer):
     pretend(cpu)
     assert passed_on(width=1, groups=96, last=False, **layer) == (False, False)
     assert not passed_on(width=1, groups=96, **layer)[1]
+
+
+def test_a_depthwise_forward_pass_stays_if_it_is_brief_or_leaves_the_cache(pretend):
+    pretend("zen4")
+    found = [passed_on(torch.float32, 1, 96, samples=samples) for samples in (1, 8, 64)]
+    assert found == [(False, False), (True, False), (False, False)]
 
 
 def test_emulated_bfloat16_is_never_preferred(pretend):

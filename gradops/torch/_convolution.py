@@ -60,7 +60,13 @@ class _Layer:
         widths = input.shape[1] // groups, self.channels // groups
         last = backend.order != torch.contiguous_format
         self._kind = Kind(
-            input.dtype, self.geometry, tuple(input.shape[2:]), *widths, last, transposed
+            input.dtype,
+            self.geometry,
+            len(input),
+            tuple(input.shape[2:]),
+            *widths,
+            last,
+            transposed,
         )
         self._has_rival = backend.is_onednn and not setting.always
 

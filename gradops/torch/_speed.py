@@ -4,6 +4,7 @@ The rules come from `./dev bench random`. They look only at the CPU's features a
 at a clock, so a program takes the same kernels on every run.
 """
 
+import math
 import os
 from typing import NamedTuple
 
@@ -13,10 +14,15 @@ from gradops._geometry import Geometry
 from gradops._runtime import info
 from gradops.torch import _internals
 
+# Of an input. Under the first, oneDNN's cost for a call decides. Over the second, the arrays leave
+# the cache, and gradops gains by prefetching them.
+_FEW_ELEMENTS, _MANY_ELEMENTS = 2**18, 3 * 2**20
+
 
 class Kind(NamedTuple):
     dtype: torch.dtype
     geometry: Geometry
+    samples: int
     size: tuple[int, ...]  # of the input's spatial axes
     inputs: int  # channels in a group
     outputs: int
@@ -26,6 +32,10 @@ class Kind(NamedTuple):
     @property
     def width(self) -> int:
         return min(self.inputs, self.outputs)
+
+    @property
+    def elements(self) -> int:
+        return self.samples * self.geometry.groups * self.inputs * math.prod(self.size)
 
     @property
     def is_grouped(self) -> bool:
@@ -71,6 +81,15 @@ def _has_better_arithmetic(dtype: torch.dtype) -> bool:
     return has_tiles or dtype == torch.float16 or info().isa != "avx512_bf16"
 
 
+def _loses_depthwise(kind: Kind) -> bool:
+    """Of the forward pass in float32 and channels-last memory."""
+    is_image = len(kind.size) == 2
+    if kind.is_dilated and (not is_image or max(kind.geometry.pad_low) > 4):
+        return False  # oneDNN has no fast kernel for it
+    is_in_cache = _FEW_ELEMENTS < kind.elements < _MANY_ELEMENTS
+    return kind.geometry.groups >= 16 and (kind.has_large_kernel or is_in_cache)
+
+
 def loses_forward(kind: Kind) -> bool:
     if kind.transposed:  # it is the input gradient of a convolution
         return loses_backward(kind)
@@ -85,9 +104,10 @@ def loses_forward(kind: Kind) -> bool:
     if kind.dtype != torch.float32:
         return False
     if kind.is_depthwise:
-        return last and not kind.is_dilated and (large or len(kind.size) == 3)
+        return last and _loses_depthwise(kind)
     if kind.is_grouped and kind.width >= 8:
-        return (last + large + (kind.width == 8)) >= 2 or kind.is_mostly_padding
+        handicaps = last + (large or kind.is_dilated) + (kind.width == 8)
+        return handicaps >= 2 or kind.is_mostly_padding
     return kind.is_mostly_padding
 
 

@@ -184,6 +184,8 @@ cdef double estimate_interleaved(const Correlation *c) noexcept nogil:
         regions *= min(c.source_step[axis], boxes_of(&layout, c).step[axis])
     cdef bint fills_vectors = width == 1 or width % c.kernels.lanes == 0
     cdef double each = cost.multiply_add * (1.3 if fills_vectors else 1.6)
+    if c.results_are_taps and width > 4:  # each channel of a tap is a row, so there are many strips
+        each *= 1.3
     cdef double cycles = (
         vectors * (terms * each + cost.tile / 12) + count_all_chunks(&layout) * cost.chunk / 2
         + regions * cost.chunk / 8

@@ -13,7 +13,7 @@ from pyx.base.copy cimport load_view
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, odd_lines, round_up
 from pyx.base.view cimport (
-    AXES, COLUMN, ROW, SAMPLE, SPARE, TERM, View, X, Z, count_of, scalar_view,
+    AXES, COLUMN, GROUP, ROW, SAMPLE, SPARE, TERM, View, X, Z, count_of, scalar_view,
 )
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
@@ -129,11 +129,14 @@ cdef double estimate_positions(const Correlation *c) noexcept nogil:
     )
     cdef int64_t across = layout.blocks.step[X]
     cdef int64_t lanes = across if c.result_step[X] <= 2 else 1  # a stride of 2 takes shuffles
+    cdef double stores = move_cycles(c, &c.result, count_of(&c.result), X, across)
+    if 0 < c.result.strides[GROUP] < LINE:  # the blocks of several threads write to each line
+        stores *= 3
     return <double>count_boxes(&layout.blocks, SAMPLE) * count_boxes(&layout.chunks, TERM) * (
         vectors * per_vector + cost.chunk * (1 + copies / 5)
         + move_cycles(c, &c.source, cells, X if c.result_step[X] == 1 else SPARE, lanes)
         + move_cycles(c, &c.filter, columns * terms, COLUMN, columns)
-    ) + move_cycles(c, &c.result, count_of(&c.result), X, across)
+    ) + stores
 
 
 cdef void lay_out_positions(

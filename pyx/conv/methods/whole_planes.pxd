@@ -5,8 +5,8 @@ from pyx.conv.correlation cimport Correlation
 
 
 cdef enum:
-    MOST_PLANE_CELLS = 256  # on larger planes the stencil's own slides are faster
-    PLANE_MASKS_BYTES = 6 * 2 * MOST_PLANE_CELLS // 4  # as a vector has four lanes or more
+    MOST_PLANE_VECTORS = 16  # on larger planes the stencil's own slides are faster
+    PLANE_MASKS_BYTES = 6 * 2 * MOST_PLANE_VECTORS
 
 
 cdef extern bint has_whole_planes(const Correlation *, const int64_t *chunk) noexcept nogil

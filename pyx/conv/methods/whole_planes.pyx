@@ -28,7 +28,7 @@ cdef bint has_whole_planes(const Correlation *c, const int64_t *chunk) noexcept 
     return (
         c.source.shape[Z] == c.filter.shape[Z] == c.result.shape[Z] == 1
         and c.source.strides[Y] == c.filter.strides[Y] == c.source.shape[X] * c.kernels.itemsize
-        and cells_of(&c.filter) <= MOST_PLANE_CELLS
+        and cells_of(&c.filter) <= MOST_PLANE_VECTORS * c.kernels.lanes
     )
 
 
