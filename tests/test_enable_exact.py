@@ -95,12 +95,15 @@ def with_whole_numbers(weight, share, value):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
 def test_only_a_learned_layer_runs_winograd(dtype):
-    def learned(outputs=48, inputs=32):
+    """The channels are odd in number, as paired bfloat16 products would beat Winograd."""
+
+    def learned(outputs=47, inputs=33):
         return (torch.randn(outputs, inputs, 3, 3) / 20).to(dtype)
 
     no_centre = learned()
     no_centre[..., 1, 1] = 0
-    for weight in (learned(), learned(16, 16), with_whole_numbers(learned(), 0.05, 0)):
+    thinnest = [] if dtype == torch.bfloat16 else [learned(16, 16)]
+    for weight in (learned(), with_whole_numbers(learned(), 0.05, 0), *thinnest):
         assert algorithms_of(weight) == {"winograd"}
     for weight in (
         learned(15, 64),

@@ -147,6 +147,16 @@ def test_channels_last_groups_of_few_channels(seed):
     assert "interleaved" in ran or width in (2, 4) or dtype.kind == "c"
 
 
+@pytest.mark.parametrize("spare", [1, 2, 4])
+@pytest.mark.parametrize("width", [1, 2, 4, 8, 16])
+def test_some_channels_of_a_wider_channels_last_array(width, spare):
+    def sliced(rng, array):
+        return interleaved(rng, np.concatenate([array, *[array[:, :1]] * spare], 1))[:, :-spare]
+
+    layer = Layer(2, 17 * width, 17 * width, (9, 11), **SAME_3X3, groups=17)
+    check_every_method(layer, FLOATS[0], np.random.default_rng(0), sliced)
+
+
 @pytest.mark.parametrize("width", [1, 8])
 def test_a_nan_at_the_border_of_a_gradient_reaches_every_tap_of_its_channel(width):
     """The interleaved method skips the padding, but NaN times its zeros is still NaN."""

@@ -44,13 +44,27 @@ cdef inline double streamed_bytes(const Correlation *c) noexcept nogil:
     return (<double>count_of(&c.source) + count_of(positions)) * c.kernels.itemsize
 
 
+cdef bint has_whole_groups_between_cells(const Correlation *c) noexcept nogil:
+    """A shuffle reads its channel from an offset's low bits, so no other stride may touch those."""
+    cdef int axis
+    if c.is_supposed or has_halves(c):
+        return True
+    for axis in range(ROW, X + 1):
+        if axis != source_channel_axis(c) and c.source.shape[axis] > 1:
+            if c.source.strides[axis] % (source_width(c) * c.kernels.itemsize):
+                return False
+    return True
+
+
 cdef bint fills_lanes(const Correlation *c) noexcept nogil:
     """Whether the kernel has a way to give each lane a source channel of its own group."""
     cdef int64_t width = c.result.shape[COLUMN]
     cdef bint can_shuffle = c.kernels.itemsize == 4 and c.kernels.lanes >= 8
     if width % min(c.kernels.lanes, 2 * piece_lanes(c.kernels)) == 0:
         return max(width, source_width(c)) <= MOST_WIDTH
-    return width == source_width(c) and (width == 1 or width in (2, 4) and can_shuffle)
+    if width != source_width(c):
+        return False
+    return width == 1 or width in (2, 4) and can_shuffle and has_whole_groups_between_cells(c)
 
 
 cdef bint takes_interleaved(const Correlation *c) noexcept nogil:

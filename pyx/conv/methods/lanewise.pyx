@@ -51,7 +51,7 @@ cdef void fill_lanes_with_rows(Correlation *c) noexcept nogil:
 
 
 cdef inline bint is_interleaved(const Correlation *c) noexcept nogil:
-    return c.source.strides[GROUP] == c.kernels.itemsize
+    return 0 < c.source.strides[GROUP] <= c.kernels.itemsize
 
 
 cdef inline int64_t cells_per_step(const int64_t *steps) noexcept nogil:

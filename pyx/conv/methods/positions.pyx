@@ -130,8 +130,9 @@ cdef double estimate_positions(const Correlation *c) noexcept nogil:
     cdef int64_t across = layout.blocks.step[X]
     cdef int64_t lanes = across if c.result_step[X] <= 2 else 1  # a stride of 2 takes shuffles
     cdef double stores = move_cycles(c, &c.result, count_of(&c.result), X, across)
-    if 0 < c.result.strides[GROUP] < LINE:  # the blocks of several threads write to each line
-        stores *= 3
+    cdef bint is_supposed_planar = c.is_supposed and c.result.strides[X] != 0
+    if c.result.strides[GROUP] < LINE and not is_supposed_planar:
+        stores *= 3  # the blocks of several threads write to each cache line
     return <double>count_boxes(&layout.blocks, SAMPLE) * count_boxes(&layout.chunks, TERM) * (
         vectors * per_vector + cost.chunk * (1 + copies / 5)
         + move_cycles(c, &c.source, cells, X if c.result_step[X] == 1 else SPARE, lanes)
@@ -147,7 +148,10 @@ cdef void lay_out_positions(
     size_blocks(own, layout, c, FEWEST_ROWS)
     cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
     cdef int64_t rows = fill_cache(own, layout, c), terms = volume(layout.chunks.step, TERM)
-    while rows > FEWEST_ROWS and threads > 1 and count_tasks(layout) < TASKS_PER_THREAD * threads:
+    while threads > 1 and (
+        rows > FEWEST_ROWS and count_tasks(layout) < TASKS_PER_THREAD * threads
+        or rows > FEWEST_ROWS // 2 and count_tasks(layout) < threads
+    ):
         rows = ceil_div(rows, 2)
         size_blocks(own, layout, c, rows)
     start_scratch(layout, sizeof(PatchState))
