@@ -43,3 +43,26 @@ def pad(library: str, shape: Sizes, mode: str, dtype: str = "float32", last: boo
     function = functional("pad")
     input = tensors(library, data(shape, dtype, last))
     return both_passes(library, lambda x: function(x, [1] * 4, mode), *input)
+
+
+def norm(library: str, kind: str, shape: Sizes, dtype: str = "float32", last: bool = False) -> Run:
+    """The parameters of a norm are float32, as under autocast."""
+    import torch
+
+    running, channels = torch.ones(2, shape[1]), shape[1]
+    function = {
+        "batch": lambda x, *rest: functional("batch_norm")(x, *running, *rest, training=True),
+        "group": lambda x, *rest: functional("group_norm")(x, min(channels // 2, 32), *rest),
+        "instance": lambda x, *rest: functional("instance_norm")(x, None, None, *rest),
+        "prelu": lambda x, weight, bias=None: functional("prelu")(x, weight.to(x.dtype)),
+    }[kind]
+    parameters = [data((channels,), seed=seed) for seed in range(1 if kind == "prelu" else 2)]
+    return both_passes(
+        library, function, *tensors(library, data(shape, dtype, last, 1), *parameters)
+    )
+
+
+def linear(library: str, rows: int, inputs: int, outputs: int, dtype: str = "float32") -> Run:
+    shapes = (rows, inputs), (outputs, inputs), (outputs,)
+    arrays = tensors(library, *(data(shape, dtype, seed=1) for shape in shapes))
+    return both_passes(library, functional("linear"), *arrays)

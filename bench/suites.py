@@ -164,6 +164,31 @@ POOLS = [
     ((4, 128, 512, 32), ((1, 32), (1, 32), 0)),
     ((2, 32, 32, 32, 32), (2, 2, 0)),
 ]
+NORMS = {
+    "batch": [
+        (8, 64, 112, 112),
+        (8, 256, 56, 56),
+        (8, 96, 28, 28),
+        (8, 1024, 14, 14),
+        (32, 512, 7, 7),
+        (2, 32, 48, 48, 48),
+    ],
+    "group": [(4, 128, 64, 64), (8, 512, 16, 16), (1, 16, 48, 48, 48)],
+    "instance": [(2, 64, 128, 128), (4, 256, 32, 32), (1, 32, 64, 64, 64)],
+    "prelu": [(8, 64, 56, 56), (1, 16, 64, 64, 64)],
+}
+# Rows, inputs and outputs: ConvNeXt's, a ViT's, a language model's, and a classifier's head.
+LINEARS = [
+    (25088, 96, 384),
+    (6272, 768, 192),
+    (1568, 384, 1536),
+    (392, 3072, 768),
+    (1576, 384, 384),
+    (512, 1024, 4096),
+    (128, 768, 768),
+    (64, 2048, 1000),
+    (8, 2048, 1000),
+]
 
 SUITES = {
     "weights": Suite(
@@ -315,6 +340,29 @@ SUITES = {
             ),
         ),
         [Target(TORCH, 1.8, 0.9)],
+        keeps_memory=True,
+    ),
+    "norms": Suite(
+        "Batch, group and instance norm and PReLU, with enable()",
+        on_sizes(
+            enabled.norm,
+            *(
+                {"kind": kind, "shape": shape, **layout}
+                for kind, shapes in NORMS.items()
+                for shape in shapes
+                for layout in LAYOUTS
+            ),
+        ),
+        [
+            Target(TORCH, 2, 0.95),
+            *(Target(TORCH, kinds=(f"channels-{x}",)) for x in ("first", "last")),
+        ],
+        keeps_memory=True,
+    ),
+    "linear": Suite(
+        "Linear layers, all three products, with enable()",
+        on_clouds(enabled.linear, "rows inputs outputs", *LINEARS),
+        [Target(TORCH, 1.6, 0.9)],
         keeps_memory=True,
     ),
     "tiny": Suite("A tiny call", on_layers(workloads.weights, [TINY]), [Target(TORCH, 2)]),
@@ -505,7 +553,11 @@ SUITES = {
             Case(name, partial(training.step, name=name), model.kind, tolerance=2e-2)
             for name, model in training.MODELS.items()
         ],
-        [Target(BEST_TORCH, 1.5, 1.1, ("classifier",)), Target(BEST_TORCH, 2, 1.3, ("dense",))],
+        [
+            Target(BEST_TORCH, 1.5, 1.25, ("classifier",)),
+            Target(BEST_TORCH, 1.5, 1.15, ("modern",)),
+            Target(BEST_TORCH, 2.1, 1.3, ("dense",)),
+        ],
         also=("gradops last",),
         keeps_memory=True,
     ),
@@ -515,7 +567,7 @@ SUITES = {
             Case(name, partial(training.step, name=name, bfloat16=True), tolerance=1e-1)
             for name in ("ResNet-18", "ResNet-50", "MobileNetV2", "U-Net, 2-D")
         ],
-        [Target(BEST_TORCH)],
+        [Target(BEST_TORCH, 1.25, 1.05)],
         also=("gradops last",),
         keeps_memory=True,
     ),
@@ -523,7 +575,7 @@ SUITES = {
         "Inference at batch 1, with enable()",
         [
             Case(name, partial(training.infer, name=name), tolerance=2e-2)
-            for name in ("ResNet-18", "MobileNetV2", *training.SMALL_MODELS)
+            for name in ("ResNet-18", "MobileNetV2", "RegNetY", "EfficientNet-B0")
         ],
         [Target(BEST_TORCH, 1.3, 1)],
         also=("gradops last",),
@@ -543,7 +595,7 @@ SUITES = {
 # Each topic's suites, and the studies of studies.py.
 TOPICS = {
     "pytorch": "training autocast eval compiled memory overhead",
-    "enabled": "narrow random planes",
+    "enabled": "narrow random planes norms linear",
     "weight-gradient": "weights activations neighbours channels-last direct algorithms "
     "per-sample tiny",
     "dtypes": "float64 complex64 float16 bfloat16 bfloat16-last",

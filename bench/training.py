@@ -28,8 +28,11 @@ EFFICIENTNET_B0 = {
     "depth_coefficient": 1.0,
     "image_size": 224,
     "hidden_dim": 1280,
+    "dropout_rate": 0.0,  # its mask would depend on the memory order
+    "drop_connect_rate": 0.0,
 }
 REGNET_Y_400MF = {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}
+VIT_SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
 IMAGES, MONAI = (8, 3, 224, 224), "monai.networks.nets"
 MODELS = {
     "ResNet-18": Model("classifier", IMAGES, "transformers", lambda m: resnet(m, **RESNET_18)),
@@ -43,6 +46,32 @@ MODELS = {
         ),
     ),
     "DenseNet-121": Model("classifier", IMAGES, MONAI, lambda m: m.DenseNet121(2, 3, 1000)),
+    "EfficientNet-B0": Model(
+        "modern",
+        IMAGES,
+        "transformers",
+        lambda m: m.EfficientNetForImageClassification(
+            m.EfficientNetConfig(num_labels=1000, **EFFICIENTNET_B0)
+        ),
+    ),
+    "RegNetY": Model(
+        "modern",
+        IMAGES,
+        "transformers",
+        lambda m: m.RegNetForImageClassification(m.RegNetConfig(num_labels=1000, **REGNET_Y_400MF)),
+    ),
+    "ConvNeXt-T": Model(
+        "modern",
+        IMAGES,
+        "transformers",
+        lambda m: m.ConvNextForImageClassification(m.ConvNextConfig(num_labels=1000)),
+    ),
+    "ViT-S": Model(
+        "modern",
+        IMAGES,
+        "transformers",
+        lambda m: m.ViTForImageClassification(m.ViTConfig(num_labels=1000, **VIT_SMALL)),
+    ),
     "U-Net, 2-D": Model(
         "dense",
         (2, 3, 128, 128),
@@ -59,30 +88,13 @@ MODELS = {
         lambda m: m.SpeechT5HifiGan(m.SpeechT5HifiGanConfig(initializer_range=0.03)),
     ),
 }
-# These are timed only in inference.
-SMALL_MODELS = {
-    "RegNetY": Model(
-        "classifier",
-        IMAGES,
-        "transformers",
-        lambda m: m.RegNetForImageClassification(m.RegNetConfig(num_labels=1000, **REGNET_Y_400MF)),
-    ),
-    "EfficientNet-B0": Model(
-        "classifier",
-        IMAGES,
-        "transformers",
-        lambda m: m.EfficientNetForImageClassification(
-            m.EfficientNetConfig(num_labels=1000, **EFFICIENTNET_B0)
-        ),
-    ),
-}
 
 
 def load(library: str, name: str, batch: int | None = None) -> tuple[Any, Any]:
     """A network and its input. A library whose name ends in "last" runs channels-last."""
     import torch
 
-    model = (MODELS | SMALL_MODELS)[name]
+    model = MODELS[name]
     package = import_module(model.package)
     torch.manual_seed(0)
     network, input = model.make(package).train(), torch.randn(model.input_shape)[:batch]

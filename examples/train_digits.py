@@ -1,6 +1,6 @@
 """Trains a small convolutional network on scikit-learn's digits, with NumPy and gradops alone.
 
-pad, conv 3x3, ReLU, pad, conv 3x3, ReLU, max pool 2x2, linear
+Twice: pad, conv 3x3, batch norm, ReLU. Then max pool 2x2, and a linear layer.
 """
 
 import argparse
@@ -26,21 +26,31 @@ def initial_parameters(rng: np.random.Generator) -> Arrays:
         scale = (2 / np.prod(shape[1:]).item()) ** 0.5
         parameters[name] = scale * rng.standard_normal(shape, np.float32)
         parameters[f"{name} bias"] = np.zeros(shape[0], np.float32)
+        if name in LAYERS:
+            parameters[f"{name} gain"] = np.ones(shape[0], np.float32)
     return parameters
 
 
-def forward(parameters: Arrays, images: np.ndarray) -> tuple[np.ndarray, Arrays]:
-    """The logits, and what the backward pass needs."""
+def forward(
+    parameters: Arrays, images: np.ndarray, statistics: Arrays
+) -> tuple[np.ndarray, Arrays]:
+    """The logits, and what the backward pass needs. Without statistics, the batch gives them."""
     saved, x = {}, images
     for name in LAYERS:
         saved[f"{name} input"] = gradops.replication_pad2d(x, 1)
-        x = gradops.conv(saved[f"{name} input"], parameters[name], parameters[f"{name} bias"])
+        saved[f"{name} raw"] = gradops.conv(saved[f"{name} input"], parameters[name])
+        x, saved[f"{name} mean"], saved[f"{name} var"] = gradops.batch_norm(
+            saved[f"{name} raw"],
+            parameters[f"{name} gain"],
+            parameters[f"{name} bias"],
+            mean=statistics.get(f"{name} mean"),
+            var=statistics.get(f"{name} var"),
+        )
         saved[name] = x = np.maximum(x, 0)
     pooled, saved["indices"] = gradops.max_pool2d(x, 2)
     saved["features"] = pooled.reshape(len(images), -1)
-    return np.einsum("nf,cf->nc", saved["features"], parameters["head"]) + parameters[
-        "head bias"
-    ], saved
+    logits = np.einsum("nf,cf->nc", saved["features"], parameters["head"])
+    return logits + parameters["head bias"], saved
 
 
 def backward(parameters: Arrays, saved: Arrays, grad_logits: np.ndarray) -> Arrays:
@@ -52,10 +62,13 @@ def backward(parameters: Arrays, saved: Arrays, grad_logits: np.ndarray) -> Arra
     grad = gradops.max_pool2d_backward(grad, saved["indices"], saved["second"])
     for name in reversed(LAYERS):
         grad *= saved[name] > 0
-        padded = saved[f"{name} input"]
-        gradients[name], gradients[f"{name} bias"] = gradops.conv_backward_weights(
-            grad, padded, 3, bias=True
+        raw, mean, var, padded = (
+            saved[f"{name} {part}"] for part in ("raw", "mean", "var", "input")
         )
+        grad, gradients[f"{name} gain"], gradients[f"{name} bias"] = gradops.batch_norm_backward(
+            grad, raw, mean, var, parameters[f"{name} gain"]
+        )
+        gradients[name] = gradops.conv_backward_weights(grad, padded, 3)
         if name == "second":
             grad = gradops.conv_backward_input(grad, parameters[name], padded.shape)
             grad = gradops.replication_pad2d_backward(grad, saved["first"], 1)
@@ -81,17 +94,20 @@ def main() -> None:
     held_out, training = np.split(rng.permutation(len(images)), [len(images) // 4])
     parameters = initial_parameters(rng)
     velocities = {name: np.zeros_like(value) for name, value in parameters.items()}
+    averages: Arrays = {}  # of the batches' statistics
     losses = []
     for epoch in trange(arguments.epochs, desc="training", disable=None):
         for batch in np.array_split(rng.permutation(training), len(training) // 32):
-            logits, saved = forward(parameters, images[batch])
+            logits, saved = forward(parameters, images[batch], {})
+            for name in [key for key in saved if key.endswith(("mean", "var"))]:
+                averages[name] = 0.9 * averages.get(name, saved[name]) + 0.1 * saved[name]
             loss, grad_logits = cross_entropy(logits, digits.target[batch])
             losses.append(loss)
             for name, gradient in backward(parameters, saved, grad_logits).items():
                 velocities[name] = 0.9 * velocities[name] + gradient
                 parameters[name] -= 0.02 * (1 - epoch / arguments.epochs) * velocities[name]
 
-    guesses = forward(parameters, images[held_out])[0].argmax(1)
+    guesses = forward(parameters, images[held_out], averages)[0].argmax(1)
     accuracy = (guesses == digits.target[held_out]).mean()
     print(f"accuracy on {len(held_out)} held-out digits: {accuracy:.1%}")
     figure = Figure(figsize=(6, 3.5), layout="constrained")

@@ -18,6 +18,7 @@ from gradops._conv_transpose import (
     conv_transpose_backward_input,
     conv_transpose_backward_weights,
 )
+from gradops._norm import batch_norm, batch_norm_backward, group_norm, group_norm_backward
 from gradops._pad import (
     pad,
     pad_backward,
@@ -61,6 +62,8 @@ __all__ = [
     "ConvPlan",
     "PreparedConv",
     "ball_query",
+    "batch_norm",
+    "batch_norm_backward",
     "conv",
     "conv_backward_bias",
     "conv_backward_input",
@@ -71,6 +74,8 @@ __all__ = [
     "farthest_point_sample",
     "get_include",
     "get_library_dir",
+    "group_norm",
+    "group_norm_backward",
     "group_points",
     "group_points_backward",
     "info",

@@ -58,7 +58,7 @@ def _check_out(out: Any, name: str, shape: Shape, dtype: DType) -> Array:
     return array
 
 
-def _check_outs(out: Any, results: Sequence[Result]) -> list[Array]:
+def check_outs(out: Any, results: Sequence[Result]) -> list[Array]:
     if len(results) == 1:
         return [_check_out(out, "out", *results[0][:2])]
     wanted = "a pair of" if len(results) == 2 else len(results)
@@ -118,7 +118,7 @@ def execute_all(
         operation.run([*inputs, *fresh, *absent], threads, False, True, workspace)
         return fresh[0] if len(fresh) == 1 else tuple(fresh)
 
-    targets = _check_outs(out, results)
+    targets = check_outs(out, results)
     returned = tuple(out) if isinstance(out, list) else out
     if all(target.flags.aligned and target.dtype.isnative for target in targets):
         try:

@@ -466,6 +466,76 @@ gradops_status gradops_max_unpool_backward(int32_t spatial_dims, int32_t duplica
                                            const gradops_options *options, void *workspace,
                                            size_t size);
 
+/* ---- Normalisation ----------------------------------------------------------------------
+ *
+ *   output = (input - mean) / sqrt(var + eps) * weight + bias
+ *
+ * The input is (N, C, size...), or (N, size..., C) with channels_last, and has 0 to 3 spatial
+ * axes. It, the output and their gradients share a real float dtype. Each other tensor may have
+ * any real float dtype; beside half types, float32 is usual. Weight and bias are (C), and may be
+ * NULL for ones and zeros. var is the biased variance. The statistics of no cells are zero. */
+typedef struct gradops_norm_desc {
+    size_t struct_size;
+    double eps;
+    int64_t groups; /* of a group norm; C makes it an instance norm */
+    int64_t channels_last;
+    int64_t inference; /* nonzero: a gradient takes mean and var for constants */
+} gradops_norm_desc;
+
+/* Also writes mean and var (C), which are taken over the batch and the spatial axes. */
+gradops_status gradops_batch_norm_workspace_size(
+    const gradops_norm_desc *desc, const gradops_tensor *input, const gradops_tensor *weight,
+    const gradops_tensor *bias, const gradops_tensor *output, const gradops_tensor *mean,
+    const gradops_tensor *var, const gradops_options *options, size_t *size);
+gradops_status gradops_batch_norm(const gradops_norm_desc *desc, const gradops_tensor *input,
+                                  const gradops_tensor *weight, const gradops_tensor *bias,
+                                  const gradops_tensor *output, const gradops_tensor *mean,
+                                  const gradops_tensor *var, const gradops_options *options,
+                                  void *workspace, size_t size);
+
+/* The same with the given mean and var. */
+gradops_status gradops_batch_norm_inference_workspace_size(
+    const gradops_norm_desc *desc, const gradops_tensor *input, const gradops_tensor *weight,
+    const gradops_tensor *bias, const gradops_tensor *mean, const gradops_tensor *var,
+    const gradops_tensor *output, const gradops_options *options, size_t *size);
+gradops_status gradops_batch_norm_inference(
+    const gradops_norm_desc *desc, const gradops_tensor *input, const gradops_tensor *weight,
+    const gradops_tensor *bias, const gradops_tensor *mean, const gradops_tensor *var,
+    const gradops_tensor *output, const gradops_options *options, void *workspace, size_t size);
+
+/* Takes the mean and var of the forward pass. Any of the three gradients may be NULL. */
+gradops_status gradops_batch_norm_backward_workspace_size(
+    const gradops_norm_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *mean, const gradops_tensor *var, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
+    const gradops_tensor *grad_bias, const gradops_options *options, size_t *size);
+gradops_status gradops_batch_norm_backward(
+    const gradops_norm_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *mean, const gradops_tensor *var, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
+    const gradops_tensor *grad_bias, const gradops_options *options, void *workspace, size_t size);
+
+/* Here mean and var are (N, groups), and are taken over C / groups adjacent channels. */
+gradops_status gradops_group_norm_workspace_size(
+    const gradops_norm_desc *desc, const gradops_tensor *input, const gradops_tensor *weight,
+    const gradops_tensor *bias, const gradops_tensor *output, const gradops_tensor *mean,
+    const gradops_tensor *var, const gradops_options *options, size_t *size);
+gradops_status gradops_group_norm(const gradops_norm_desc *desc, const gradops_tensor *input,
+                                  const gradops_tensor *weight, const gradops_tensor *bias,
+                                  const gradops_tensor *output, const gradops_tensor *mean,
+                                  const gradops_tensor *var, const gradops_options *options,
+                                  void *workspace, size_t size);
+gradops_status gradops_group_norm_backward_workspace_size(
+    const gradops_norm_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *mean, const gradops_tensor *var, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
+    const gradops_tensor *grad_bias, const gradops_options *options, size_t *size);
+gradops_status gradops_group_norm_backward(
+    const gradops_norm_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *mean, const gradops_tensor *var, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
+    const gradops_tensor *grad_bias, const gradops_options *options, void *workspace, size_t size);
+
 /* ---- Point clouds -----------------------------------------------------------------------
  *
  * features is (B, C, M). In an interpolation it and output (B, C, N) are float, idx and weight are

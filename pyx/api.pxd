@@ -1,9 +1,11 @@
 from gradops.capi cimport (
-    gradops_ball_desc, gradops_conv_desc, gradops_pad_desc, gradops_padding, gradops_pool_desc,
+    gradops_ball_desc, gradops_conv_desc, gradops_norm_desc, gradops_pad_desc, gradops_padding,
+    gradops_pool_desc,
 )
 from pyx.base.call cimport LookupParameters
 from pyx.base.operator cimport Operator
 from pyx.conv.prepared cimport PreparedParameters
+from pyx.norm.norm cimport NormParameters
 
 
 # Each struct's size in the first release that had it. These never change.
@@ -14,6 +16,7 @@ cdef enum:
     FIRST_PADDING_SIZE = 96
     FIRST_POOL_SIZE = 112
     FIRST_BALL_SIZE = 24
+    FIRST_NORM_SIZE = 40
     ONE_INTEGER_SIZE = 16
 
 # Each struct of parameters that an operator can have. Python fills them in by these names.
@@ -23,6 +26,8 @@ cdef union Descriptor:
     gradops_padding padding
     gradops_pool_desc pool
     gradops_ball_desc ball
+    gradops_norm_desc norm
+    NormParameters torch_norm
     LookupParameters lookup
     PreparedParameters prepared
 

@@ -29,7 +29,8 @@ cdef extern MakePlan plan_pad, plan_replication
 cdef extern MakePlan plan_pool, plan_pool_backward, plan_unpool, plan_unpool_backward
 cdef extern MakePlan plan_sampling, plan_three_nn, plan_knn, plan_ball_query
 cdef extern MakePlan plan_group, plan_interpolate, plan_features_backward
-cdef extern RunPlan run_pad, run_pool, run_unpool, run_unpool_backward
+cdef extern MakePlan plan_batch_norm, plan_group_norm, plan_torch_norm
+cdef extern RunPlan run_norm, run_pad, run_pool, run_unpool, run_unpool_backward
 cdef extern RunPlan run_sampling, run_search, run_group, run_interpolate, run_features_backward
 
 cdef enum:
@@ -126,6 +127,43 @@ cdef void list_operators() noexcept nogil:
     ])
 
 
+cdef void list_norms() noexcept nogil:
+    cdef Parameters norm = Parameters("norm", FIRST_NORM_SIZE, sizeof(gradops_norm_desc))
+    cdef Parameters torch = Parameters("torch_norm", FIRST_NORM_SIZE, sizeof(NormParameters))
+    cdef Argument input = read("input", REAL_FLOATS), output = written("output", REAL_FLOATS)
+    cdef Argument weight = optional(read("weight", REAL_FLOATS)), end = read(NULL)
+    cdef Argument bias = optional(read("bias", REAL_FLOATS))
+    cdef Argument mean = read("mean", REAL_FLOATS), new_mean = written("mean", REAL_FLOATS)
+    cdef Argument var = read("var", REAL_FLOATS), new_var = written("var", REAL_FLOATS)
+    cdef Argument gradient = read("grad_output", REAL_FLOATS)
+    cdef Argument forward[7]
+    cdef Argument backward[9]
+    forward[:] = [input, weight, bias, output, new_mean, new_var, end]
+    backward[:] = [
+        gradient, input, mean, var, weight, optional(summed("grad_input", REAL_FLOATS)),
+        optional(summed("grad_weight", REAL_FLOATS)), optional(summed("grad_bias", REAL_FLOATS)),
+        end,
+    ]
+    add_row("batch_norm", norm, plan_batch_norm, run_norm, forward)
+    add_row("batch_norm_inference", norm, plan_batch_norm, run_norm, [
+        input, weight, bias, mean, var, output, end,
+    ])
+    add_row("batch_norm_backward", norm, plan_batch_norm, run_norm, backward)
+    add_row("group_norm", norm, plan_group_norm, run_norm, forward)
+    add_row("group_norm_backward", norm, plan_group_norm, run_norm, backward)
+
+    # These serve gradops.torch, and are not in gradops.h.
+    add_row("torch_norm", torch, plan_torch_norm, run_norm, [
+        input, weight, bias, optional(written("running_mean", REAL_FLOATS)),
+        optional(written("running_var", REAL_FLOATS)), output, new_mean, new_var, end,
+    ])
+    add_row("torch_norm_backward", torch, plan_torch_norm, run_norm, backward)
+    add_row("prelu_backward", torch, plan_torch_norm, run_norm, [
+        gradient, input, read("weight", REAL_FLOATS), written("grad_input", REAL_FLOATS),
+        written("terms", REAL_FLOATS), end,
+    ])
+
+
 cdef inline Argument read(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
     return Argument(name, READ, dtypes)
 
@@ -170,6 +208,7 @@ cdef public void start_engine() noexcept nogil:
     count_cpus()
     list_methods()
     list_operators()
+    list_norms()
 
 
 cdef public gradops_status gradops_private_call(const Request *request, void *kept) noexcept nogil:

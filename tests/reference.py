@@ -218,3 +218,32 @@ def farthest_point_sample(points, count, start=0):
         nearest = np.minimum(nearest, squared_distances(sample, points)[:, 0])
         idx[:, number] = nearest.argmax(1)
     return idx
+
+
+def _in_sets(array, groups):
+    """(N, sets, channels of a set, cells), and the axes of one set. No groups is a batch norm."""
+    samples, channels, *size = array.shape
+    sets = groups or channels
+    shape = samples, sets, channels // sets, int(np.prod(size))
+    return wide(array).reshape(shape), (2, 3) if groups else (0, 2, 3)
+
+
+def _by_channel(values, x, default):
+    return default if values is None else wide(values).reshape(1, *x.shape[1:3], 1)
+
+
+def norm(input, groups, weight, bias, eps=1e-5, statistics=None):
+    x, axes = _in_sets(input, groups)
+    mean, var = map(wide, statistics) if statistics else (x.mean(axes), x.var(axes))
+    unit = (x - np.expand_dims(mean, axes)) / np.sqrt(np.expand_dims(var, axes) + eps)
+    output = unit * _by_channel(weight, x, 1) + _by_channel(bias, x, 0)
+    return output.reshape(input.shape), mean, var
+
+
+def norm_backward(grad_output, input, groups, mean, var, weight, eps=1e-5, training=True):
+    (g, axes), (x, _) = _in_sets(grad_output, groups), _in_sets(input, groups)
+    inverse = 1 / np.sqrt(np.expand_dims(wide(var), axes) + eps)
+    unit, u = (x - np.expand_dims(wide(mean), axes)) * inverse, g * _by_channel(weight, x, 1)
+    if training:
+        u = u - u.mean(axes, keepdims=True) - unit * (u * unit).mean(axes, keepdims=True)
+    return (inverse * u).reshape(input.shape), (g * unit).sum((0, 3)).ravel(), g.sum((0, 3)).ravel()

@@ -39,8 +39,8 @@ def calls(monkeypatch):
 
     for module in (gradops._geometry, gradops.torch._planes):
         monkeypatch.setattr(module, "Operation", Spy)
-    gradops.torch._dispatch._state.library = None  # forgets the recipes
-    gradops.torch._dispatch.install()
+    gradops.torch._dispatch._state.libraries.clear()  # forgets the recipes
+    gradops.torch._dispatch.serve_accelerated()
     return seen
 
 

@@ -77,7 +77,7 @@ def test_nan_inf_zeros_and_cancelled_sums_are_no_difference():
         functional.pad(odd, [1] * 4, "reflect")
         functional.conv2d(0 * X, W)
         model(torch.randn(8, 2, 30, 30)).exp().sum().backward()
-    assert len(report().compared) == 3
+    assert len(report().compared) == 5
     assert max(found.difference for found in report().compared.values()) < 1e-3
 
 

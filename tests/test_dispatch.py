@@ -8,7 +8,18 @@ from support import ROOT, run, run_python
 import gradops
 
 INFO = gradops.info()
-KERNEL_TESTS = ["conv", "methods", "winograd", "fft", "zeros", "prepared", "pad", "pool", "points"]
+KERNEL_TESTS = [
+    "conv",
+    "methods",
+    "winograd",
+    "fft",
+    "zeros",
+    "prepared",
+    "pad",
+    "pool",
+    "norm",
+    "points",
+]
 
 
 @pytest.mark.parametrize("isa", [isa for isa in INFO.available_isas if isa != INFO.isa])

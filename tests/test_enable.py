@@ -13,13 +13,14 @@ import pytest
 from support import pick, run
 
 torch = pytest.importorskip("torch")
+from torch_support import assert_same, assert_same_call, misaligned, relaid  # noqa: E402
+
 import gradops.torch  # noqa: E402
 from gradops.torch import _internals, _recipe, accelerate, disable, enable, report  # noqa: E402
 
 nn, functional, aten = torch.nn, torch.nn.functional, torch.ops.aten
 assert_close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("ignore")
-BOTH = {"convolution", "convolution_backward"}
 
 
 @pytest.fixture(autouse=True)
@@ -45,46 +46,6 @@ def images(dtype=torch.float64):
 def gradients(model, input):
     output = model(input)
     return output, torch.autograd.grad(output.square().sum(), [*model.parameters()])
-
-
-def assert_same(work, ran=BOTH, always=False, **tolerance):
-    """Does the work with and without gradops, and returns the report."""
-    torch.manual_seed(0)
-    expected = work()
-    torch.manual_seed(0)
-    with enable(always=always):
-        assert_close(work(), expected, **tolerance)
-    assert ran <= set(report().ran)
-    return report()
-
-
-def relaid(rng, shape, dtype):
-    """Contiguous, channels-last, transposed or expanded."""
-    tensor, axis = torch.randn(shape, dtype=dtype), int(rng.integers(len(shape)))
-    return pick(
-        rng,
-        [
-            tensor,
-            tensor.movedim(1, -1).contiguous().movedim(-1, 1),
-            tensor.mT.contiguous().mT,
-            tensor.narrow(axis, 0, 1).expand(shape),
-        ],
-    )
-
-
-def assert_same_call(name, *arguments):
-    """Values, dtypes and strides. Returns the result."""
-    expected = getattr(aten, name)(*arguments)
-    with enable(always=True):
-        result = getattr(aten, name)(*arguments)
-    assert report().ran == {name: 1} or name in _internals.TAKING_NAMES
-    assert_close(result, expected, rtol=1e-4, atol=1e-4)
-    for pair in zip(*(r if isinstance(r, tuple) else [r] for r in (result, expected)), strict=True):
-        ours, theirs = (
-            [s for s, n in zip(t.stride(), t.shape, strict=True) if n > 1] for t in pair
-        )
-        assert ours == theirs
-    return result
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -186,12 +147,6 @@ def test_deterministic_mode_refuses_unpooling_as_pytorch_does():
             assert outcome() == expected
     finally:
         torch.use_deterministic_algorithms(False)
-
-
-def misaligned(tensor):
-    """As the weights of a mapped file may be."""
-    memory = bytearray(1) + tensor.contiguous().view(torch.uint8).numpy().tobytes()
-    return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])

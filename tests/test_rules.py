@@ -37,6 +37,13 @@ CALLS = {
     "three_interpolate_backward": (VALUES, IDX, WEIGHT, 7),
     "three_interpolate_backward_weight": (VALUES, VALUES, IDX),
 }
+C, S = np.arange(1, 5, dtype=np.float32), np.float32([[1, 2], [3, 4]])
+NORMS = {
+    "batch_norm": (X, C, -C),
+    "batch_norm_backward": (X[::-1], X, -C, C, C),
+    "group_norm": (X, 2, C, -C),
+    "group_norm_backward": (X[::-1], X, -S, S, C),
+}
 INDEXED = [
     name for name, arguments in CALLS.items() if any(a is INDICES or a is IDX for a in arguments)
 ]
@@ -44,7 +51,7 @@ ACCUMULATING = [name for name in CALLS if "backward" in name and "unpool" not in
 
 
 def call(name, change=lambda array: array, **options):
-    arguments = [change(a) if isinstance(a, np.ndarray) else a for a in CALLS[name]]
+    arguments = [change(a) if isinstance(a, np.ndarray) else a for a in (CALLS | NORMS)[name]]
     return getattr(gradops, name)(*arguments, **options)
 
 
@@ -95,6 +102,16 @@ class OnlyDLPack:
 )
 def test_any_kind_of_array_goes_in(name, change):
     np.testing.assert_array_equal(call(name, change), call(name))
+
+
+@pytest.mark.parametrize("name", NORMS)
+@pytest.mark.parametrize("change", [misaligned, byte_swapped, in_records, OnlyDLPack])
+def test_any_kind_of_array_goes_in_and_out_of_a_norm(name, change):
+    expected = call(name)
+    out = tuple(change(np.ones_like(array)) for array in expected)
+    assert call(name, change, out=out) is out
+    for found, wanted in zip(out, expected, strict=True):
+        np.testing.assert_allclose(getattr(found, "_array", found), wanted, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", CALLS)

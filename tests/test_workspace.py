@@ -1,5 +1,6 @@
 """Every workspace is a few MiB a thread, plus a copy of the arrays that all threads share."""
 
+import itertools
 import math
 
 import numpy as np
@@ -70,6 +71,16 @@ def planes(scale):
             yield Operation(name, **parameters), name, tensors
 
 
+def norms(scale):
+    for shape in ((8, 64, 56 * scale, 56), (4096 * scale, 1024), (1, 4, 99 * scale, 99, 99)):
+        x, c = floats(*shape), floats(shape[1])
+        for name, groups in (("batch_norm", 0), ("group_norm", 1), ("group_norm", shape[1])):
+            desc = {"eps": 1e-5, "groups": groups, "channels_last": 0, "inference": 0}
+            s = floats(shape[0], groups) if groups else c
+            yield Operation(name, **desc), name, [x, c, c, x, s, s]
+            yield Operation(f"{name}_backward", **desc), name, [x, x, s, s, c, x, c, c]
+
+
 def clouds(scale):
     for b, c, targets, sources in (
         (1, 3, 2_000_000, 500_000),
@@ -103,7 +114,9 @@ def clouds(scale):
 @pytest.mark.parametrize("threads", [2, 64])
 @pytest.mark.parametrize("scale", [1, 10])
 def test_each_operator_keeps_to_it(scale, threads):
-    for operation, name, tensors in (*convolutions(scale), *planes(scale), *clouds(scale)):
+    for operation, name, tensors in itertools.chain(
+        *(family(scale) for family in (convolutions, planes, norms, clouds))
+    ):
         shared = sum(dtype.itemsize * math.prod(shape) for dtype, shape in filter(None, tensors))
         if name in ("three_nn", "knn", "ball_query", "farthest_point_sample"):
             shared = TREE_COPIES * 4 * math.prod(tensors[name != "farthest_point_sample"][1])

@@ -74,7 +74,7 @@ def _accelerated(plain: Any, algorithm: str) -> Any:
         for kind in _KINDS
     ):
         return plain
-    _dispatch.install(for_accelerated=True)
+    _dispatch.serve_accelerated()
     arguments = (plain,) if algorithm == "auto" else (plain, algorithm)
     members = {
         "__module__": "gradops.torch",

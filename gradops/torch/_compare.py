@@ -22,6 +22,17 @@ _USUAL = {
     "transposed": False,
     "groups": 1,
 }
+_SHOWN_TENSORS = "input", "self", "weight", "mat1", "mat2"
+# The places of the arguments that an operator writes.
+_CHANGED = {"native_batch_norm": (3, 4)}
+# These results can be zero but for rounding, as the gradient of a bias before a normalisation is.
+# They are sums or means over the operator's first argument.
+_SUMS = {
+    "convolution_backward": (2,),
+    "native_batch_norm_backward": (1, 2),
+    "native_group_norm_backward": (1, 2),
+}
+_MEANS = {"native_batch_norm": (1,), "native_group_norm": (1,)}
 
 
 def describe(names: Sequence[str], arguments: Sequence[Any]) -> str:
@@ -31,7 +42,7 @@ def describe(names: Sequence[str], arguments: Sequence[Any]) -> str:
     if memory_order(tensors[0]) != torch.contiguous_format:
         words.append("channels-last")
     for name, value in zip(names, arguments, strict=False):
-        if name in ("input", "self", "weight"):
+        if name in _SHOWN_TENSORS and value is not None:
             words.append(f"{name.replace('self', 'input')}={tuple(value.shape)}")
         elif name in _USUAL and set(value if type(value) is list else [value]) - {_USUAL[name]}:
             words.append(f"{name}={value}")
@@ -48,17 +59,24 @@ def _difference(ours: Tensor, theirs: Tensor, least_scale: float) -> float:
     return gap / scale if scale else math.inf if gap else 0.0
 
 
+def _least_scale(name: str, at: int, terms: Tensor, result: Tensor) -> float:
+    """Rounding noise is measured against the size that such a sum or mean usually has."""
+    is_mean = at in _MEANS.get(name, ())
+    if not is_mean and at not in _SUMS.get(name, ()):
+        return 0
+    size = terms.double().nan_to_num(0, 0, 0).norm().item()
+    usual: float = size / math.sqrt((terms if is_mean else result).numel())
+    return usual if result.abs().max().item() < 1e-2 * usual else 0
+
+
 def _largest_difference(name: str, arguments: Sequence[Any], ours: Any, theirs: Any) -> float:
-    if isinstance(ours, Tensor):
-        ours, theirs = [ours], [theirs]
-    least_scales = [0.0] * len(ours)
-    if name == "convolution_backward" and ours[2] is not None:
-        # A bias before a normalisation has a gradient of zero, so both sides give only rounding
-        # noise. That is measured against the size that a sum of such terms usually has.
-        usual = arguments[0].double().nan_to_num(0, 0, 0).norm().item() / math.sqrt(len(ours[2]))
-        least_scales[2] = usual if theirs[2].abs().max().item() < 1e-2 * usual else 0
-    rows = zip(ours, theirs, least_scales, strict=True)
-    return max((_difference(*row) for row in rows if row[0] is not None), default=0.0)
+    pairs = [(ours, theirs)] if isinstance(ours, Tensor) else zip(ours, theirs, strict=True)
+    differences = [
+        _difference(mine, other, _least_scale(name, at, arguments[0], other))
+        for at, (mine, other) in enumerate(pairs)
+        if mine is not None and mine.numel()
+    ]
+    return max(differences, default=0.0)
 
 
 def _timed(work: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, float]:
@@ -80,19 +98,27 @@ class Trial:
     def run(
         self, recipe: Callable[..., Any], original: Callable[..., Any], arguments: Sequence[Any]
     ) -> Any:
-        """Returns gradops's result. No operator here changes its arguments, so none is copied."""
+        """Returns gradops's result. Only the run that gives it may change the arguments."""
         if self.calls >= _COMPARED_CALLS:
             result = recipe(*arguments)
         else:
-            for _ in range(1 if self.calls else 2):  # each side sets itself up on its first run
-                result, seconds = _timed(recipe, arguments)
-                theirs, pytorch_seconds = _timed(original, arguments)
+            # Each side sets itself up on its first run.
+            for given in [arguments] if self.calls else [self._spare(arguments), arguments]:
+                spare = self._spare(given)
+                result, seconds = _timed(recipe, given)
+                theirs, pytorch_seconds = _timed(original, spare)
                 self.seconds = min(self.seconds, seconds)
                 self.pytorch_seconds = min(self.pytorch_seconds, pytorch_seconds)
             difference = _largest_difference(self.name, arguments, result, theirs)
             self.difference = max(self.difference, difference)
         self.calls += 1
         return result
+
+    def _spare(self, arguments: Sequence[Any]) -> list[Any]:
+        changed = _CHANGED.get(self.name, ())
+        return [
+            x.clone() if at in changed and x is not None else x for at, x in enumerate(arguments)
+        ]
 
     def comparison(self) -> Comparison:
         return Comparison(

@@ -4,10 +4,12 @@ That is below autograd and every tracer, so they all work unchanged. A kernel ru
 is enabled, or for an accelerated module, and else calls the kernel that it replaced.
 """
 
+import re
 import sys
 import threading
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Set
 from functools import partial
 from typing import Any
 
@@ -16,10 +18,11 @@ from torch import Tensor
 
 from gradops._core import signature
 from gradops._report import Report
-from gradops.torch import _convolution, _internals, _planes
+from gradops.torch import _convolution, _internals, _norms, _planes, _products
 from gradops.torch._compare import Trial, describe
 from gradops.torch._internals import profiler_range, running_node, uses_onednn, without_overrides
 from gradops.torch._recipe import (
+    OTHER_FORM,
     REFUSED,
     SKIPPED,
     Recipe,
@@ -28,6 +31,7 @@ from gradops.torch._recipe import (
     Writer,
     workspace,
 )
+from gradops.torch._speed import has_slow_blas
 
 # Each of PyTorch's operators, and what writes its recipes.
 OPERATORS: dict[str, Writer] = {
@@ -42,12 +46,22 @@ OPERATORS: dict[str, Writer] = {
     **{f"max_pool{n}d_with_indices": partial(_planes.pool, n) for n in (2, 3)},
     **{f"max_pool{n}d_with_indices_backward": partial(_planes.pool_backward, n) for n in (2, 3)},
     **{f"max_unpool{n}d": partial(_planes.unpool, n) for n in (2, 3)},
+    "native_batch_norm": _norms.batch_norm,
+    "native_batch_norm_backward": _norms.batch_norm_backward,
+    "native_group_norm": _norms.group_norm,
+    "native_group_norm_backward": _norms.group_norm_backward,
+    "prelu_backward": _norms.prelu_backward,
+    "mm": _products.mm,
+    "addmm": _products.addmm,
+    "bmm": _products.bmm,
 }
 _REPLACED = {
     name: _internals.ATEN_NAMES.get(name, name)
     for name in OPERATORS
     if name not in _internals.TAKING_NAMES
 }
+_PRODUCTS = {"mm", "addmm", "bmm"}
+_OF_ACCELERATED = {name for name in _REPLACED if re.search("convolution|replication|unpool", name)}
 _MOST_RECIPES = 512  # of an operator
 
 
@@ -68,12 +82,13 @@ class Tally:
 
 
 class _State:
-    setting: Setting | None = None  # while enabled
-    tally = Tally()
-    library: torch.library.Library | None = None
-    has_accelerated = False  # such modules need the kernels for good
-    has_other_threads = False  # a thread other than the main one has been in a kernel
-    removed: tuple[object, ...] = ()  # the kernels that were last taken out
+    def __init__(self) -> None:
+        self.setting: Setting | None = None  # while enabled
+        self.tally = Tally()
+        self.libraries: dict[str, torch.library.Library] = {}  # each holds one operator's kernel
+        self.has_accelerated = False  # such modules need their kernels for good
+        self.has_other_threads = False  # a thread other than the main one has been in a kernel
+        self.removed: dict[str, object] = {}  # each operator's kernel that was last taken out
 
 
 class _Scope(threading.local):
@@ -102,19 +117,21 @@ class _Operator:
         self._recipes: dict[tuple[Any, ...], Recipe | str] = {}
 
     @_internals.hidden_from_dynamo
-    def kernel(self, keyset: Any, *arguments: Any) -> Any:
+    def kernel(self, keyset: Any, *arguments: Any, **options: Any) -> Any:
         enabled, tally = _state.setting, _state.tally
         setting = scope.setting or (_state.has_accelerated and _setting_of_node()) or enabled
         if not setting:
-            return self._original(keyset, *arguments)
+            return self._original(keyset, *arguments, **options)
         if enabled and self._name in enabled.skip:
             outcome = SKIPPED
+        elif options:  # addmm's factors, unless they are 1
+            outcome = OTHER_FORM
         else:
             with without_overrides():
                 outcome = self._run(setting, bool(enabled and enabled.compare), keyset, arguments)
         if isinstance(outcome, str):
             tally.passed_on[self._name, outcome] += enabled is not None
-            return self._original(keyset, *arguments)
+            return self._original(keyset, *arguments, **options)
         tally.ran[self._name] += enabled is not None
         return outcome
 
@@ -151,41 +168,45 @@ class _Operator:
         return trials.setdefault((self._name, key), Trial(self._name, shape))
 
 
-def install(*, for_accelerated: bool = False) -> None:
-    with lock:
-        _state.has_accelerated |= for_accelerated
-        if _state.library is not None:
-            return
-        _state.library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
-            for name, aten_name in _REPLACED.items():
-                _state.library.impl(aten_name, _Operator(name).kernel, "CPU", with_keyset=True)  # type: ignore[no-untyped-call]
+def _install(names: Set[str]) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
+        for name in names - _state.libraries.keys():
+            library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+            library.impl(_REPLACED[name], _Operator(name).kernel, "CPU", with_keyset=True)
+            _state.libraries[name] = library
 
 
-def _remove_kernels() -> None:
+def _remove(names: Set[str]) -> None:
     """Gives PyTorch its kernels back, but only if no other thread can be in ours.
 
     PyTorch frees a removed kernel at once, even under a thread that is running it. So where there
     are other threads ours stay, and pass every call on. A thread of PyTorch's own is unknown to
     Python until it has entered a kernel, so the removed ones are also kept alive for it.
     """
-    if _state.has_accelerated or _state.has_other_threads or len(sys._current_frames()) > 1:
+    if _state.has_other_threads or len(sys._current_frames()) > 1:
         return
-    names = _REPLACED.values()
-    _state.removed = tuple(torch.library.get_kernel(f"aten::{name}", "CPU") for name in names)
-    _state.library = None
+    for name in names:
+        _state.removed[name] = torch.library.get_kernel(f"aten::{_REPLACED[name]}", "CPU")
+        del _state.libraries[name]
 
 
 def switch(setting: Setting | None) -> None:
-    """The caller holds the lock."""
+    """Replaces only the kernels that can gain, as each call pays to enter one. Needs the lock."""
+    wanted = _OF_ACCELERATED if _state.has_accelerated else set()
     if setting:
-        install()
+        wanted = _REPLACED.keys() - (set() if setting.always or has_slow_blas() else _PRODUCTS)
+    _install(wanted)
     _state.setting = setting
-    if not setting and _state.library is not None:
-        _remove_kernels()
-        if not _state.has_accelerated:
-            vars(workspace).clear()
+    _remove(_state.libraries.keys() - wanted)
+    if not wanted:
+        vars(workspace).clear()
+
+
+def serve_accelerated() -> None:
+    with lock:
+        _state.has_accelerated = True
+        _install(_OF_ACCELERATED)
 
 
 def start_tally() -> None:

@@ -16,13 +16,18 @@ uses_onednn = _C._get_mkldnn_enabled
 without_overrides = _C.DisableTorchFunction  # of subclasses and modes, which may change any method
 has_avx512 = torch.cpu._is_avx512_supported
 has_bfloat16_dot = torch.cpu._is_avx512_bf16_supported
+has_mkl: bool = _C.has_mkl
 has_amx = torch.cpu._is_amx_tile_supported
 
-# aten.convolution calls this one, and a traced model calls nothing else.
-ATEN_NAMES = {"convolution": "_convolution"}
+# aten.convolution calls the first, and a traced model calls nothing else.
+ATEN_NAMES = {"convolution": "_convolution", "prelu_backward": "_prelu_kernel_backward"}
 # These take named tensors, in the releases that have them. PyTorch cannot hand such a tensor to a
 # kernel that is written in Python, so there the operators keep their own kernels.
-TAKING_NAMES = {f"max_pool{n}d_with_indices" for n in (2, 3) if hasattr(Tensor, "has_names")}
+TAKING_NAMES = {
+    name
+    for name in ("max_pool2d_with_indices", "max_pool3d_with_indices", "mm", "addmm", "bmm")
+    if hasattr(Tensor, "has_names")
+}
 
 
 def argument_names(aten_name: str) -> list[str]:

@@ -25,6 +25,7 @@ _CPU = torch.device("cpu")
 # The reasons to pass a call on.
 REFUSED = "not valid"
 OTHER_DTYPE = "dtype"
+OTHER_FORM = "form"
 EMPTY = "empty"
 SKIPPED = "skipped"
 SLOWER = "PyTorch is faster"
@@ -58,6 +59,12 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, tensor: Tensor) -> "Layout":
         return cls(tensor.dtype, tuple(tensor.shape), tensor.stride())
+
+    def with_axes(self, *axes: int | None) -> "Layout":
+        """The same memory, with these of its axes. None stands for an axis of one cell."""
+        shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
+        strides = tuple(0 if axis is None else self.strides[axis] for axis in axes)
+        return Layout(self.dtype, shape, strides)
 
     @classmethod
     def new(cls, dtype: torch.dtype, shape: Sequence[int], order: torch.memory_format) -> "Layout":
@@ -108,20 +115,27 @@ def _readable(tensor: Tensor) -> Tensor:
 
 
 class Step:
-    """One gradops operator, planned for these inputs. It lets PyTorch allocate the results."""
+    """One gradops operator, planned for these inputs. It lets PyTorch allocate the results.
+
+    `changed` has the places of the inputs that the operator also writes. `views` tells how the
+    operator sees the inputs and the results, if not with their own axes.
+    """
 
     def __init__(
         self,
         operation: _core.Operation,
         inputs: Sequence[Tensor | None],
         results: Sequence[Layout | None],
+        changed: Sequence[int] = (),
+        views: Sequence[Layout | None] = (),
     ) -> None:
+        self._changed = [at for at in changed if inputs[at] is not None]
         layouts = [*(None if tensor is None else Layout.of(tensor) for tensor in inputs), *results]
         self._operation, self._results, self._threads = operation, results, torch.get_num_threads()
-        self._tensors = [x and (_DTYPES[x.dtype], x.shape, x.strides) for x in layouts]
+        self._tensors = [x and (_DTYPES[x.dtype], x.shape, x.strides) for x in views or layouts]
         self._bytes = operation.workspace_size(self._tensors, self._threads)
 
-    def __call__(self, *inputs: Tensor | None) -> list[Any]:
+    def __call__(self, *inputs: Any) -> list[Any]:
         if workspace.memory.size < self._bytes:
             workspace.memory = np.empty(self._bytes, np.uint8)
         results = [
@@ -131,7 +145,13 @@ class Step:
         tensors = [None if tensor is None else _readable(tensor) for tensor in inputs] + results
         addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
         memory = workspace.memory if self._bytes else None
-        self._operation.run_at(self._tensors, addresses, len(inputs), self._threads, memory)
+        try:
+            self._operation.run_at(self._tensors, addresses, len(inputs), self._threads, memory)
+        except _core.OverlapError:  # of a changed input
+            raise RefusedError from None
+        for at in self._changed:
+            if tensors[at] is not inputs[at]:
+                ctypes.memmove(inputs[at].data_ptr(), addresses[at], inputs[at].nbytes)
         return results
 
 

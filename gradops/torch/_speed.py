@@ -1,7 +1,7 @@
-"""The kinds of convolution that oneDNN runs faster than gradops does.
+"""The kinds of convolution and matrix product that PyTorch runs faster than gradops does.
 
-The rules come from `./dev bench random`. They look only at the CPU's features and the layer, never
-at a clock, so a program takes the same kernels on every run.
+The rules come from `./dev bench random linear`. They look only at the CPU's features and the
+layer, never at a clock, so a program takes the same kernels on every run.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from gradops._core import is_amd
 from gradops._geometry import Geometry
 from gradops._runtime import info
 from gradops.torch import _internals
@@ -121,3 +122,16 @@ def loses_backward(kind: Kind) -> bool:
     if kind.is_grouped and kind.width < 16:
         return kind.channels_last and kind.width == 8 and kind.has_large_kernel
     return kind.is_mostly_padding or _has_better_arithmetic(kind.dtype)
+
+
+def has_slow_blas() -> bool:
+    """MKL uses AVX-512 only on Intel's CPUs."""
+    return is_amd() and info().isa.startswith("avx512") and _internals.has_mkl
+
+
+def wins_product(dtype: torch.dtype, rows: int, terms: int, columns: int, batch: int = 1) -> bool:
+    return (
+        has_slow_blas()
+        and min(rows, terms, columns) >= 16
+        and batch * rows * terms * columns >= 2**22
+    )

@@ -3,6 +3,7 @@
 #include "kernels.h"
 
 #include "butterfly.h"
+#include "channels.h"
 #include "distances.h"
 #include "dots.h"
 #include "empty_windows.h"
@@ -50,6 +51,8 @@ const Kernels TABLE = {
     .run_butterflies = run_butterflies,
     .multiply_spectra = multiply_spectra,
     .find_maxima = find_maxima,
+    .sum_channels = sum_channels,
+    .map_channels = map_channels,
     .measure_points = REAL_BYTES == 8 ? measure_points : NULL,
     .add = add,
     .finish = finish,

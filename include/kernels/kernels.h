@@ -220,6 +220,25 @@ typedef struct {
     uint64_t special; /* a float's infinity, or the bit that makes an integer signed */
 } Maxima;
 
+/* Planes of rows of adjacent columns, all of one dtype. Each channel has a real in each list, and
+ * is a row or a column. With d = input - centre:
+ *
+ *   formula          result                                   sums, products
+ *   NORM_OUTPUT      d * slope + offset                       d, d * d
+ *   NORM_GRADIENT    d * slope + offset + gradient * scale    gradient, gradient * d
+ *   PRELU_GRADIENT   gradient, times scale unless input > 0
+ *
+ * PReLU's `terms` are 0 where input > 0, and else input * gradient. The lists have room for a whole
+ * vector. */
+enum { NORM_OUTPUT = 0, NORM_GRADIENT = 1, PRELU_GRADIENT = 2 };
+typedef struct {
+    MoveSide input, gradient, result, terms;
+    int64_t shape[3];
+    int formula, are_columns;
+    const char *centres, *slopes, *offsets, *scales;
+    char *sums, *products;
+} Channels;
+
 /* Of points that are `count` x's, then as many y's and z's. */
 enum { MOST_DISTANCES = 64 };
 typedef struct {
@@ -297,6 +316,9 @@ typedef struct {
                              int overwrite);
 
     void (*find_maxima)(const Maxima *); /* the first of tied ones, or the last NaN */
+
+    void (*sum_channels)(const Channels *);
+    void (*map_channels)(const Channels *);
 
     /* A bit for each point that is within its bound. Only the tables of doubles have it. */
     uint64_t (*measure_points)(const Distances *);

@@ -37,8 +37,11 @@ int count_usable_sets(void) {
     return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & bit_AVX512BF16 ? 4 : 3;
 #endif
 }
+
+int gradops_private_is_amd(void) { return __builtin_cpu_is("amd"); }
 #else
 int count_usable_sets(void) { return 1; }
+int gradops_private_is_amd(void) { return 0; }
 #endif
 
 __attribute__((constructor)) static void start(void) { start_engine(); }

@@ -1,8 +1,8 @@
 # What the library says of itself, and the hooks of the tests and benchmarks.
 
 from pyx.headers cimport (
-    gradops_private_adopt_openmp, gradops_private_force_method, gradops_private_method,
-    gradops_private_tuning,
+    gradops_private_adopt_openmp, gradops_private_force_method, gradops_private_is_amd,
+    gradops_private_method, gradops_private_tuning,
 )
 
 
@@ -22,6 +22,10 @@ def available_isas():
     while capi.gradops_available_isa(len(names)):
         names.append(capi.gradops_available_isa(len(names)).decode())
     return tuple(names)
+
+
+def is_amd():
+    return gradops_private_is_amd() != 0
 
 
 def max_threads():

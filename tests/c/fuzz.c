@@ -25,7 +25,8 @@ static void refused(const Problem *p, void *workspace, size_t size, gradops_stat
 static void spoil_tensor(Problem *p, int at) {
     Array *a = &p->arrays[at];
     int axis = below(a->tensor.ndim);
-    SPOIL(p->tensors[at], NULL, VALUE);
+    if (!(p->optional >> at & 1))
+        SPOIL(p->tensors[at], NULL, VALUE);
     SPOIL(a->tensor.struct_size, PICK(0, 8), VALUE);
     SPOIL(a->tensor.data, NULL, VALUE);
     SPOIL(a->tensor.data, (char *)a->tensor.data + 1, VALUE);

@@ -21,6 +21,9 @@ typedef enum {
     KNN,
     BALL_QUERY,
     SAMPLE,
+    NORM,
+    NORM_INFERENCE,
+    NORM_BACKWARD,
     OPERATORS
 } Operator;
 
@@ -31,8 +34,9 @@ typedef struct {
     int transposed;     /* a convolution's output and input change places */
     int forced;         /* to a method that is not exact */
     int count, outputs; /* of the arrays; the outputs come last */
-    Array arrays[4];
-    const gradops_tensor *tensors[4];
+    Array arrays[8];
+    const gradops_tensor *tensors[8];
+    int optional;   /* a bit for each tensor that may be NULL */
     Array *indices; /* that the caller gives, if any */
     gradops_conv_desc conv;
     gradops_conv_layer *layer; /* runs the convolution instead, once it is prepared */
@@ -42,6 +46,7 @@ typedef struct {
     gradops_padding padding; /* which replication does without */
     gradops_pool_desc pool;
     gradops_ball_desc ball;
+    gradops_norm_desc norm; /* a batch norm's has no groups */
     gradops_options options;
     int64_t later_option; /* where a later header would put it */
 } Problem;
@@ -105,6 +110,17 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
         if (p->indices)
             return PHASE(farthest_point_sample_from, t[0], t[1], t[2]);
         return PHASE(farthest_point_sample, t[0], t[1]);
+    case NORM:
+        if (p->norm.groups)
+            return PHASE(group_norm, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
+        return PHASE(batch_norm, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
+    case NORM_INFERENCE:
+        return PHASE(batch_norm_inference, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
+    case NORM_BACKWARD:
+        if (p->norm.groups)
+            return PHASE(group_norm_backward, &p->norm, t[4], t[0], t[2], t[3], t[1], t[5], t[6],
+                         t[7]);
+        return PHASE(batch_norm_backward, &p->norm, t[4], t[0], t[2], t[3], t[1], t[5], t[6], t[7]);
     default:
         return PHASE(three_nn, t[0], t[1], t[2], t[3]);
     }
@@ -421,6 +437,46 @@ static void make_sample(Problem *p, int dtype) {
     }
 }
 
+/* Given statistics are a mean from -2 to 2, and a variance of 3. */
+static void make_norm(Problem *p, int dtype) {
+    int is_batch = p->kind == NORM_INFERENCE || below(2), is_given = p->kind != NORM;
+    int small = dtype == GRADOPS_FLOAT64 ? dtype : GRADOPS_FLOAT32;
+    int64_t sets = PICK(1, 3, 17), width = is_batch ? 1 : PICK(1, 2, 7);
+    int64_t xs[] = {PICK(1, 2, 5), sets * width, PICK(1, 3, 40), PICK(1, 7, 19)};
+    int64_t ss[] = {is_batch ? 1 : xs[0], sets}, cells = xs[2] * xs[3], total = product(4, xs);
+    p->norm = (gradops_norm_desc){sizeof p->norm, 1, is_batch ? 0 : sets, 0, 0};
+    p->optional = 0xe2 & (p->kind == NORM_BACKWARD ? 0xff : 0x0f);
+    double complex *x = add(p, dtype, 4, xs, 0), *weight = add(p, small, 1, xs + 1, 0);
+    double complex *y = is_given ? NULL : add(p, dtype, 4, xs, OUTPUT);
+    double complex *mean = add(p, small, 2 - is_batch, ss + is_batch, is_given ? 0 : OUTPUT);
+    double complex *var = add(p, small, 2 - is_batch, ss + is_batch, is_given ? 0 : OUTPUT);
+    for (int64_t at = 0; is_given && at < ss[0] * sets; at++)
+        set(&p->arrays[3], at, 3);
+    double complex *g = p->kind == NORM_BACKWARD ? add(p, dtype, 4, xs, 0) : NULL;
+    y = y ? y : add(p, dtype, 4, xs, OUTPUT);
+    double complex *grad_weight = g ? add(p, small, 1, xs + 1, OUTPUT) : NULL;
+    double complex *grad_bias = g ? add(p, small, 1, xs + 1, OUTPUT) : NULL;
+    double complex sums[5 * 17] = {0}, products[5 * 17] = {0};
+    double count = (double)total / (double)(ss[0] * sets);
+    for (int pass = 0; pass < 3; pass++)
+        for (int64_t at = 0; at < total; at++) {
+            int64_t c = at / cells % xs[1], s = at / cells / width % (ss[0] * sets);
+            double complex d = x[at] - mean[s], r = 1 / sqrt(creal(var[s]) + 1);
+            if (pass == 0 && !is_given)
+                mean[s] += x[at] / count;
+            if (pass == 1 && !is_given)
+                var[s] += d * d / count;
+            if (pass == 1 && g) {
+                sums[s] += g[at] * weight[c] / count;
+                products[s] += g[at] * weight[c] * d * r / count;
+                grad_weight[c] += g[at] * d * r;
+                grad_bias[c] += g[at];
+            }
+            if (pass == 2)
+                y[at] = r * (g ? g[at] * weight[c] - sums[s] - d * r * products[s] : d * weight[c]);
+        }
+}
+
 static void make_problem(Problem *p, int problem_seed) {
     reseed(problem_seed);
     memset(p, 0, sizeof *p);
@@ -444,11 +500,14 @@ static void make_problem(Problem *p, int problem_seed) {
         make_group(p, dtype);
     else if (p->kind == SAMPLE)
         make_sample(p, real_dtype(dtype));
+    else if (p->kind >= NORM)
+        make_norm(p, real_dtype(dtype));
     else
         make_neighbours(p, real_dtype(dtype));
 }
 
-/* The answers are exact but for one rounding to the dtype, and for the error of transforms. */
+/* The answers are exact but for one rounding to the dtype, and for the error of transforms
+ * and of a norm's factors. */
 static void check_answer(const Problem *p) {
     int tiled = p->kind < CONV_BIAS && (p->conv.algorithm == GRADOPS_WINOGRAD || p->forced);
     for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++) {
@@ -458,7 +517,8 @@ static void check_answer(const Problem *p) {
         for (int64_t flat = 0; flat < a->count; flat++)
             REQUIRE(get(a, flat) == a->values[flat] ||
                     cabs(get(a, flat) - a->values[flat]) <=
-                        rounding * cabs(a->values[flat]) + tiled * 5e-6 * largest);
+                        rounding * cabs(a->values[flat]) +
+                            (p->kind >= NORM ? 2e-6 : tiled * 5e-6 * largest));
     }
 }
 

@@ -130,9 +130,11 @@ cdef double estimate_positions(const Correlation *c) noexcept nogil:
     cdef int64_t across = layout.blocks.step[X]
     cdef int64_t lanes = across if c.result_step[X] <= 2 else 1  # a stride of 2 takes shuffles
     cdef double stores = move_cycles(c, &c.result, count_of(&c.result), X, across)
-    cdef bint is_supposed_planar = c.is_supposed and c.result.strides[X] != 0
-    if c.result.strides[GROUP] < LINE and not is_supposed_planar:
-        stores *= 3  # the blocks of several threads write to each cache line
+    cdef bint shares_lines = 0 < c.result.strides[GROUP] < LINE  # between the blocks of threads
+    if c.is_supposed:  # the best strides have to cost the least, and the worst the most
+        shares_lines = c.result.strides[X] == 0
+    if shares_lines:
+        stores *= 3
     return <double>count_boxes(&layout.blocks, SAMPLE) * count_boxes(&layout.chunks, TERM) * (
         vectors * per_vector + cost.chunk * (1 + copies / 5)
         + move_cycles(c, &c.source, cells, X if c.result_step[X] == 1 else SPARE, lanes)

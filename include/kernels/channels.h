@@ -1,0 +1,210 @@
+/* The leaves of the normalisations and PReLU. Each channel has a few reals of its own, which are
+ * broadcast if a row is one channel, and loaded as vectors if the channels are the columns.
+ *
+ * A row that is no multiple of the vector ends with a vector that overlaps the one before. A row
+ * that is shorter than a vector is moved lane by lane, in one slow case for all dtypes. */
+#ifndef GRADOPS_CHANNELS_H
+#define GRADOPS_CHANNELS_H
+
+#include "masks.h"
+#include "move.h"
+
+typedef struct {
+    int formula, format;
+    int is_short;
+} Case;
+
+enum { SIDE_BY_SIDE = 4 }; /* vectors that are summed at once, to hide the latency of an addition */
+
+static __attribute__((noinline)) vec load_short(const char *from, int format, int64_t count) {
+    vec value = {0};
+    for (int lane = 0; lane < count; lane++)
+        value[lane] = load_one(from + lane * step_of(format), format);
+    return value;
+}
+
+static __attribute__((noinline)) void store_short(char *to, int format, int64_t count, vec value) {
+    for (int lane = 0; lane < count; lane++)
+        store_one(to + lane * step_of(format), format, value[lane]);
+}
+
+INLINE vec load_cells(const Channels *c, const char *row, int64_t column, Case v) {
+    return v.is_short ? load_short(row, v.format, c->shape[2])
+                      : load_as(row + column * step_of(v.format), v.format);
+}
+
+INLINE void store_cells(const Channels *c, char *row, int64_t column, Case v, vec value) {
+    if (v.is_short)
+        store_short(row, v.format, c->shape[2], value);
+    else
+        store_as(row + column * step_of(v.format), v.format, value);
+}
+
+INLINE vec in_lanes(lane_integers lanes, vec value) { return (vec)((lane_integers)value & lanes); }
+
+/* Where a row's last vector starts, and which of its lanes no whole vector before it has. */
+INLINE int64_t last_column(const Channels *c, Case v) {
+    return v.is_short ? 0 : c->shape[2] - LANES;
+}
+INLINE lane_integers last_lanes(const Channels *c, Case v) {
+    lane_integer rest = (lane_integer)(c->shape[2] % LANES);
+    return v.is_short ? lane_numbers() < rest : lane_numbers() >= LANES - rest;
+}
+
+typedef struct {
+    vec sum, product;
+} Terms;
+
+INLINE Terms add_terms(Terms to, const Channels *c, int64_t plane, int64_t row, int64_t column,
+                       vec centre, lane_integers lanes, Case v) {
+    vec deviation =
+        in_lanes(lanes, load_cells(c, row_of(&c->input, plane, row), column, v) - centre);
+    vec term = v.formula == NORM_OUTPUT
+                   ? deviation
+                   : in_lanes(lanes, load_cells(c, row_of(&c->gradient, plane, row), column, v));
+    return (Terms){to.sum + term, to.product + term * deviation};
+}
+
+INLINE real sum_of_lanes(vec value) {
+    piece folded = piece_of(value, 0);
+    FOR_UNROLLED (i, PIECES - 1)
+        folded += piece_of(value, i + 1);
+    return PIECE == 2 ? folded[0] + folded[1]
+                      : (folded[0] + folded[PIECE / 2]) + (folded[1] + folded[PIECE - 1]);
+}
+
+INLINE void sum_rows(const Channels *c, Case v) {
+    lane_integers all = ~(lane_integers){0}, rest = last_lanes(c, v);
+    for (int64_t row = 0; row < c->shape[1]; row++) {
+        vec centre = broadcast(c->centres + row * REAL_BYTES);
+        Terms t[SIDE_BY_SIDE] = {0};
+        for (int64_t plane = 0; plane < c->shape[0]; plane++) {
+            int64_t at = 0;
+            for (; at + SIDE_BY_SIDE * LANES <= c->shape[2]; at += SIDE_BY_SIDE * LANES)
+                FOR_UNROLLED (i, SIDE_BY_SIDE)
+                    t[i] = add_terms(t[i], c, plane, row, at + i * LANES, centre, all, v);
+            for (; at + LANES <= c->shape[2]; at += LANES)
+                t[0] = add_terms(t[0], c, plane, row, at, centre, all, v);
+            if (at < c->shape[2])
+                t[1] = add_terms(t[1], c, plane, row, last_column(c, v), centre, rest, v);
+        }
+        ((real *)c->sums)[row] = sum_of_lanes((t[0].sum + t[1].sum) + (t[2].sum + t[3].sum));
+        ((real *)c->products)[row] =
+            sum_of_lanes((t[0].product + t[1].product) + (t[2].product + t[3].product));
+    }
+}
+
+INLINE void sum_column(const Channels *c, int64_t plane, int64_t row, int rows, int64_t column,
+                       lane_integers lanes, Case v) {
+    char *sums = c->sums + column * REAL_BYTES, *products = c->products + column * REAL_BYTES;
+    vec centre = load(c->centres + column * REAL_BYTES);
+    Terms t = {-(vec){0}, -(vec){0}};
+    FOR_UNROLLED (i, rows)
+        t = add_terms(t, c, plane, row + i, column, centre, lanes, v);
+    store(sums, load(sums) + t.sum);
+    store(products, load(products) + t.product);
+}
+
+INLINE void sum_some_rows(const Channels *c, int64_t plane, int64_t row, int rows, Case v) {
+    int64_t at = 0;
+    for (; at + LANES <= c->shape[2]; at += LANES)
+        sum_column(c, plane, row, rows, at, ~(lane_integers){0}, v);
+    if (at < c->shape[2])
+        sum_column(c, plane, row, rows, last_column(c, v), last_lanes(c, v), v);
+}
+
+INLINE void sum_columns(const Channels *c, Case v) {
+    memset(c->sums, 0, c->shape[2] * REAL_BYTES);
+    memset(c->products, 0, c->shape[2] * REAL_BYTES);
+    for (int64_t plane = 0; plane < c->shape[0]; plane++) {
+        int64_t row = 0;
+        for (; row + SIDE_BY_SIDE <= c->shape[1]; row += SIDE_BY_SIDE)
+            sum_some_rows(c, plane, row, SIDE_BY_SIDE, v);
+        for (; row < c->shape[1]; row++)
+            sum_some_rows(c, plane, row, 1, v);
+    }
+}
+
+INLINE void sum_case(const Channels *c, Case v) {
+    if (c->are_columns)
+        sum_columns(c, v);
+    else
+        sum_rows(c, v);
+}
+
+typedef struct {
+    vec centre, slope, offset, scale;
+} Factors;
+
+INLINE Factors factors_at(const Channels *c, int64_t channel, vec (*read)(const char *)) {
+    int64_t at = channel * REAL_BYTES;
+    return (Factors){read(c->centres + at), read(c->slopes + at), read(c->offsets + at),
+                     read(c->scales + at)};
+}
+
+INLINE void map_vector(const Channels *c, int64_t plane, int64_t row, int64_t column, Factors f,
+                       Case v) {
+    vec input = load_cells(c, row_of(&c->input, plane, row), column, v);
+    vec result = (input - f.centre) * f.slope + f.offset;
+    if (v.formula != NORM_OUTPUT) {
+        vec gradient = load_cells(c, row_of(&c->gradient, plane, row), column, v);
+        result += gradient * f.scale;
+        if (v.formula == PRELU_GRADIENT) {
+            lane_integers passes = input > 0;
+            result = (vec)((lane_integers)in_lanes(passes, gradient) |
+                           (lane_integers)in_lanes(~passes, gradient * f.scale));
+            store_cells(c, row_of(&c->terms, plane, row), column, v,
+                        in_lanes(~passes, input * gradient));
+        }
+    }
+    store_cells(c, row_of(&c->result, plane, row), column, v, result);
+}
+
+INLINE void map_row(const Channels *c, int64_t plane, int64_t row, int are_columns, Case v) {
+    Factors f = factors_at(c, are_columns ? 0 : row, broadcast);
+    int64_t last = last_column(c, v);
+    for (int64_t at = 0; at < last; at += LANES)
+        map_vector(c, plane, row, at, are_columns ? factors_at(c, at, load) : f, v);
+    map_vector(c, plane, row, last, are_columns ? factors_at(c, last, load) : f, v);
+}
+
+INLINE void map_case(const Channels *c, Case v) {
+    for (int64_t plane = 0; plane < c->shape[0]; plane++)
+        for (int64_t row = 0; row < c->shape[1]; row++)
+            if (c->are_columns)
+                map_row(c, plane, row, 1, v);
+            else
+                map_row(c, plane, row, 0, v);
+}
+
+/* The copy tells the compiler that no store can change the description. */
+#define FOR_FORMAT(function, given, formula)                                                       \
+    do {                                                                                           \
+        Channels c = *given;                                                                       \
+        if (c.shape[2] < LANES)                                                                    \
+            function(&c, (Case){formula, c.input.dtype, 1});                                       \
+        else if (REAL_BYTES == 8 || c.input.dtype == REAL_DTYPE)                                   \
+            function(&c, (Case){formula, REAL_DTYPE, 0});                                          \
+        else if (c.input.dtype == GRADOPS_BFLOAT16)                                                \
+            function(&c, (Case){formula, GRADOPS_BFLOAT16, 0});                                    \
+        else                                                                                       \
+            function(&c, (Case){formula, GRADOPS_FLOAT16, 0});                                     \
+    } while (0)
+
+static void sum_channels(const Channels *given) {
+    if (given->formula == NORM_OUTPUT)
+        FOR_FORMAT(sum_case, given, NORM_OUTPUT);
+    else
+        FOR_FORMAT(sum_case, given, NORM_GRADIENT);
+}
+
+static void map_channels(const Channels *given) {
+    if (given->formula == NORM_OUTPUT)
+        FOR_FORMAT(map_case, given, NORM_OUTPUT);
+    else if (given->formula == NORM_GRADIENT)
+        FOR_FORMAT(map_case, given, NORM_GRADIENT);
+    else
+        FOR_FORMAT(map_case, given, PRELU_GRADIENT);
+}
+
+#endif

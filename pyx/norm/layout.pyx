@@ -1,0 +1,174 @@
+# Cuts a normalisation into blocks, chunks and slabs.
+#
+# A task that runs a whole block maps it while it is still in the cache from being summed. Where
+# that would leave threads idle, each slab is a task, once to be summed and once to be mapped. The
+# slabs are the same either way, and so are the bits.
+
+from libc.stdint cimport int64_t
+
+from pyx.base.boxes cimport count_boxes, fit_axis, tiling_of, volume
+from pyx.base.dtypes cimport is_half, itemsize_of
+from pyx.base.numbers cimport (
+    LINE, MIB, ceil_div, claim, even_step, gcd, magnitude, round_up,
+)
+from pyx.base.reduction cimport Reduction, choose_slabs, reduction_bytes
+from pyx.base.view cimport (
+    CHANNEL, SAMPLE, View, X, Y, Z, cells_of, count_of, set_axis, swap_axes,
+)
+from pyx.norm.norm cimport FACTOR_ROWS, INPUT, LARGE_ROLES, RESULT, SUM_ROWS, Layout
+
+
+cdef enum:
+    BLOCK_CELLS = 16384  # a smaller block takes more sets
+    CHUNK_CELLS = 32768
+    SHORT_RUN = 16  # a channel with fewer cells in a sample does not suit the lanes
+    LANE_CHANNELS = 256  # of a block whose channels are the lanes, so that its rows are long
+    TRANSPOSED_CHANNELS = 32  # of a block that is transposed, so that it uses whole cache lines
+    # These bound the terms that one lane sums in the kernels' precision.
+    MOST_RUN_CELLS = 8192
+    MOST_RUNS = 128
+    MOST_ROWS = 1024
+
+
+cdef bint has_one_run(const View *view) noexcept nogil:
+    """Whether one stride leads through all the spatial axes."""
+    cdef int axis
+    for axis in range(Z, X):
+        if view.shape[axis] > 1 and view.strides[axis] != view.strides[X] * volume(
+            view.shape, axis + 1
+        ):
+            return False
+    return True
+
+
+cdef void simplify_axes(Norm *norm) noexcept nogil:
+    """The order of the cells does not matter, so it is the input's, in one axis if it can be."""
+    cdef const View *input = &norm.views[INPUT]
+    cdef int role, axis, turn
+    cdef bint merges = True
+    for turn in range(3):  # a bubble sort
+        axis = Z + turn % 2
+        if input.shape[axis + 1] == 1 or (
+            input.shape[axis] > 1
+            and magnitude(input.strides[axis]) < magnitude(input.strides[axis + 1])
+        ):
+            for role in range(LARGE_ROLES):
+                swap_axes(&norm.views[role], axis, axis + 1)
+    for role in range(LARGE_ROLES):
+        merges = merges and has_one_run(&norm.views[role])
+    if merges:
+        for role in range(LARGE_ROLES):
+            norm.views[role].shape[X] = cells_of(&norm.views[role])
+            set_axis(&norm.views[role], Y, 1, 0)
+            set_axis(&norm.views[role], Z, 1, 0)
+
+
+cdef inline bint is_channels_last(const View *view) noexcept nogil:
+    return 0 < magnitude(view.strides[CHANNEL]) < magnitude(view.strides[X])
+
+
+cdef void choose_stages(Norm *norm) noexcept nogil:
+    cdef const View *view = &norm.views[INPUT]
+    cdef int role, lanes_axis = CHANNEL if norm.layout.channels_are_lanes else X
+    # Staging joins the short runs of a batch's samples into long ones.
+    cdef bint stages_all = lanes_axis == X and norm.is_batch and cells_of(view) < SHORT_RUN
+    for role in range(LARGE_ROLES):
+        view = &norm.views[role]
+        norm.is_staged[role] = view.dtype != 0 and (
+            not has_one_run(view) or view.strides[lanes_axis] != itemsize_of(view.dtype)
+            or (role == RESULT and norm.accumulates)
+        )
+        stages_all |= norm.is_staged[role] and is_half(view.dtype)  # a kernel takes one dtype
+    for role in range(LARGE_ROLES):
+        norm.is_staged[role] |= stages_all and norm.views[role].dtype != 0
+
+
+cdef void cut_blocks(Layout *layout, const Norm *norm, int64_t least_channels) noexcept nogil:
+    cdef const View *input = &norm.views[INPUT]
+    cdef int64_t cells = cells_of(input), channels = input.shape[CHANNEL]
+    layout.blocks = tiling_of(input, SAMPLE)
+    layout.blocks.step = layout.blocks.size
+    if not norm.is_batch:  # eight cells or more for each channel keep the shared table small
+        fit_axis(&layout.blocks, SAMPLE, max(
+            BLOCK_CELLS // channels // max(cells, <int64_t>SHORT_RUN), ceil_div(8, cells)
+        ))
+    cdef int64_t samples = layout.blocks.step[SAMPLE], unit = norm.width
+    if least_channels > 1:  # whole vectors, too
+        unit *= 16 // gcd(unit, 16)
+    cdef int64_t most = max(least_channels, BLOCK_CELLS // max(samples * cells, <int64_t>SHORT_RUN))
+    layout.blocks.step[CHANNEL] = min(round_up(even_step(channels, most), unit), channels)
+    layout.slots = layout.blocks.step[CHANNEL] * (1 if norm.is_batch else samples)
+
+
+cdef void cut_chunks(Layout *layout, const Norm *norm, int64_t least_channels) noexcept nogil:
+    layout.chunks.size = layout.blocks.step
+    layout.chunks.step = layout.blocks.step
+    cdef int64_t most = min(
+        CHUNK_CELLS // min(layout.chunks.size[CHANNEL], least_channels),
+        <int64_t>(MOST_ROWS if layout.channels_are_lanes else MOST_RUN_CELLS),
+    )
+    cdef int axis
+    for axis in range(X, Z - 1, -1):
+        most = fit_axis(&layout.chunks, axis, most)
+    if not layout.channels_are_lanes and volume(layout.chunks.size, Z) >= SHORT_RUN:
+        most = min(most, <int64_t>MOST_RUNS)
+    fit_axis(&layout.chunks, SAMPLE, most if norm.is_batch else 1)
+    most = CHUNK_CELLS // (layout.chunks.step[SAMPLE] * volume(layout.chunks.step, Z))
+    fit_axis(&layout.chunks, CHANNEL, max(most, 2 * least_channels))
+
+
+cdef double lay_out(
+    Layout *layout, const Norm *norm, bint channels_are_lanes, bint transposes
+) noexcept nogil:
+    """Returns the workspace's bytes, which are enough whether or not the slabs are tasks."""
+    cdef int64_t least_channels = (
+        LANE_CHANNELS if channels_are_lanes else TRANSPOSED_CHANNELS if transposes else 1
+    )
+    layout.channels_are_lanes = channels_are_lanes
+    cut_blocks(layout, norm, least_channels)
+    cut_chunks(layout, norm, least_channels)
+    cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
+    cdef int64_t chunks = count_boxes(&layout.chunks, SAMPLE)
+    cdef int64_t sums_bytes = round_up(SUM_ROWS * layout.slots * sizeof(double), LINE), used = 0
+    layout.slabs = choose_slabs(4.0 * count_of(&norm.views[INPUT]), blocks, chunks, sums_bytes)
+    # A kernel may read and rewrite a vector's worth past the last slot.
+    layout.factors_bytes = round_up(layout.slots * norm.kernels.itemsize, LINE) + LINE
+    layout.stage_bytes = round_up(volume(layout.chunks.step, SAMPLE) * norm.kernels.itemsize, LINE)
+    layout.origins_at = claim(&used, layout.slots * sizeof(double))
+    layout.factors_at = claim(&used, FACTOR_ROWS * layout.factors_bytes)
+    layout.slab_sums_at = claim(&used, sums_bytes)
+    layout.stages_at = claim(&used, LARGE_ROLES * layout.stage_bytes)
+    layout.reduction = Reduction(blocks, chunks, layout.slabs, sums_bytes, used, 0)
+    layout.table_at = <int64_t>reduction_bytes(&layout.reduction, norm.threads)
+    layout.table_at += norm.threads * sums_bytes
+    cdef int64_t rows = ceil_div(layout.blocks.size[SAMPLE], layout.blocks.step[SAMPLE])
+    return layout.table_at + 2.0 * sizeof(double) * rows * layout.blocks.size[CHANNEL]
+
+
+cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
+    """Returns the workspace's bytes. The input is not empty."""
+    cdef const View *input = &norm.views[INPUT]
+    cdef Layout *layout = &norm.layout
+    cdef bint transposes = False
+    cdef int role
+    if norm.width * sizeof(double) > MIB // 16:  # each thread's scratch would be many MiB
+        norm.threads = 1
+    simplify_axes(norm)
+    for role in range(LARGE_ROLES):
+        transposes |= is_channels_last(&norm.views[role])
+    cdef double size = lay_out(layout, norm, input.shape[CHANNEL] >= norm.kernels.lanes and (
+        is_channels_last(input) or cells_of(input) < SHORT_RUN
+    ), transposes)
+    choose_stages(norm)
+    cdef int64_t blocks = layout.reduction.blocks
+    if round_up(blocks, norm.threads) <= 1.2 * blocks:  # whole blocks keep the threads busy
+        layout.reduction.slabs = 1
+    return max(size, largest_workspace(norm)) if for_any_strides else size
+
+
+cdef double largest_workspace(const Norm *norm) noexcept nogil:
+    cdef Layout other
+    return max(
+        lay_out(&other, norm, False, False), lay_out(&other, norm, False, True),
+        lay_out(&other, norm, True, True),
+    )

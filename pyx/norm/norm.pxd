@@ -1,0 +1,119 @@
+# Batch norm, group norm, their gradients and PReLU's gradient, as one family.
+#
+# A set is the cells that share a mean and a variance: one channel of the whole batch, or one group
+# of channels of one sample. Each pass first takes two sums over each channel of a set. From those
+# it finds a few factors for each channel, and then it maps every cell with its channel's factors.
+#
+# A block is some whole sets. A slot is one channel of a block, in one of its samples if the sets
+# are groups. The sums and the factors have an entry for each slot.
+
+from libc.stdint cimport int64_t
+
+from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32
+from pyx.base.boxes cimport Box, Tiling
+from pyx.base.dtypes cimport Bfloat, Half, narrow, widen
+from pyx.base.reduction cimport Reduction
+from pyx.base.view cimport CHANNEL, SAMPLE, View
+from pyx.headers cimport Kernels
+
+
+# It starts as gradops_norm_desc does. Only the rows that serve PyTorch have the rest.
+cdef struct NormParameters:
+    size_t struct_size
+    double eps
+    int64_t groups, channels_last, inference
+    int64_t inverts  # `var` holds 1 / sqrt(variance + eps) instead
+    double momentum
+
+# The tensors of a call. The first four have the input's shape.
+cdef enum:
+    INPUT
+    GRADIENT
+    RESULT  # the output, or the input's gradient
+    TERMS  # of PReLU's weight gradient, which PyTorch sums
+    WEIGHT
+    BIAS
+    MEAN
+    VAR
+    GRAD_WEIGHT
+    GRAD_BIAS
+    RUNNING_MEAN
+    RUNNING_VAR
+    ROLES
+    LARGE_ROLES = WEIGHT
+
+# The rows of a block's sums, which are doubles. A deviation is a cell of the input minus its set's
+# origin. A term is that deviation in the forward pass, and the output's gradient in the backward.
+cdef enum:
+    SUMS  # of the terms
+    PRODUCTS  # of the terms with the deviations
+    COUNTS
+    SUM_ROWS
+
+# The rows of a thread's factors, which are reals. kernels.h has the formulas.
+cdef enum:
+    CENTRES
+    SLOPES
+    OFFSETS
+    SCALES
+    FACTOR_ROWS
+
+# How a call is cut, and where its scratch lies.
+cdef struct Layout:
+    bint channels_are_lanes  # else the cells of a channel are
+    Tiling blocks, chunks  # the chunks of one block
+    int64_t slots, slabs  # of a block
+    Reduction reduction  # it has one slab if a task runs a whole block
+    int64_t factors_bytes, stage_bytes  # of a row of factors, and of one staged chunk
+    int64_t origins_at, factors_at, stages_at, slab_sums_at  # in a thread's scratch
+    int64_t table_at  # in the workspace: the parameters' gradients, for each row of blocks
+
+cdef struct Norm:
+    NormParameters parameters
+    int formula  # of kernels.h
+    bint is_batch, takes_sums, accumulates
+    int64_t width  # the channels of a set
+    int threads
+    const Kernels *kernels
+    int places[ROLES]  # among the call's tensors
+    View views[ROLES]  # an absent one has no dtype; a small one has only SAMPLE and CHANNEL
+    bint is_staged[LARGE_ROLES]  # a kernel cannot read it where it lies, so chunks are copied
+    Layout layout
+    char *workspace
+
+
+cdef inline int64_t slot_of(const Norm *norm, const Box *block, const Box *chunk) noexcept nogil:
+    """The slot of a chunk's first channel."""
+    cdef int64_t sample = 0 if norm.is_batch else chunk.start[SAMPLE] - block.start[SAMPLE]
+    return sample * block.size[CHANNEL] + chunk.start[CHANNEL] - block.start[CHANNEL]
+
+
+cdef inline char *cell_at(const View *view, int64_t sample, int64_t channel) noexcept nogil:
+    return view.data + sample * view.strides[SAMPLE] + channel * view.strides[CHANNEL]
+
+
+cdef inline double value_at(const View *view, int64_t sample, int64_t channel) noexcept nogil:
+    cdef char *cell = cell_at(view, sample, channel)
+    if view.dtype == GRADOPS_FLOAT32:
+        return (<float *>cell)[0]
+    if view.dtype == GRADOPS_BFLOAT16:
+        return widen((<Bfloat *>cell)[0])
+    return widen((<Half *>cell)[0]) if view.dtype == GRADOPS_FLOAT16 else (<double *>cell)[0]
+
+
+cdef inline double value_or(const View *view, int64_t channel, double default) noexcept nogil:
+    return value_at(view, 0, channel) if view.dtype else default
+
+
+cdef inline void set_value(
+    const View *view, int64_t sample, int64_t channel, double value
+) noexcept nogil:
+    cdef char *cell = cell_at(view, sample, channel)
+    if view.dtype == GRADOPS_FLOAT32:
+        narrow(<float *>cell, value)
+    elif view.dtype == GRADOPS_BFLOAT16:
+        narrow(<Bfloat *>cell, value)
+    elif view.dtype == GRADOPS_FLOAT16:
+        narrow(<Half *>cell, value)
+    else:
+        narrow(<double *>cell, value)
