@@ -50,19 +50,23 @@ def _large(**values: Any) -> list[Array]:
     return floats(**{name: _real(numbers(value, name), name) for name, value in values.items()})
 
 
-def _forward(name: str, norm: _Norm, input: Array, weight: Any, bias: Any, options: Options) -> Any:
+def _forward(
+    name: str, norm: _Norm, input: Array, weight: Any, bias: Any, options: Options
+) -> Three:
     inputs = [input, *norm.read(weight=weight, bias=bias)]
     statistic = norm.statistics, norm.dtype, None
     results = [(input.shape, input.dtype, input), statistic, statistic]
-    return execute_all(norm.operation(name), inputs, results, options)
+    found: Three = execute_all(norm.operation(name), inputs, results, options)
+    return found
 
 
-def _backward(operation: Operation, norm: _Norm, arrays: list[Any], options: Options) -> Any:
+def _backward(operation: Operation, norm: _Norm, arrays: list[Any], options: Options) -> Three:
     grad_output, input, mean, var, weight = arrays
     small = [norm.small(mean, "mean"), norm.small(var, "var"), *norm.read(weight=weight)]
     parameter = norm.channels, norm.dtype, None
     results = [(input.shape, input.dtype, input), parameter, parameter]
-    return execute_all(operation, [grad_output, input, *small], results, options)
+    found: Three = execute_all(operation, [grad_output, input, *small], results, options)
+    return found
 
 
 def batch_norm(
@@ -85,10 +89,8 @@ def batch_norm(
     """
     (input,) = _large(input=input)
     norm = _Norm(input, None, eps, channels_last)
-    result: Three
     if mean is None and var is None:
-        result = _forward("batch_norm", norm, input, weight, bias, Options(out, num_threads))
-        return result
+        return _forward("batch_norm", norm, input, weight, bias, Options(out, num_threads))
     if mean is None or var is None:
         raise ValueError(
             f"only {'var' if mean is None else 'mean'} is given, expected mean and var"
@@ -132,8 +134,7 @@ def batch_norm_backward(
     norm = _Norm(input, None, eps, channels_last)
     operation = norm.operation("batch_norm_backward", not flag(training, "training"))
     options = Options(out, num_threads, accumulate)
-    result: Three = _backward(operation, norm, [grad_output, input, mean, var, weight], options)
-    return result
+    return _backward(operation, norm, [grad_output, input, mean, var, weight], options)
 
 
 def group_norm(
@@ -153,8 +154,7 @@ def group_norm(
     """
     (input,) = _large(input=input)
     norm = _Norm(input, integer(groups, "groups"), eps, channels_last)
-    result: Three = _forward("group_norm", norm, input, weight, bias, Options(out, num_threads))
-    return result
+    return _forward("group_norm", norm, input, weight, bias, Options(out, num_threads))
 
 
 def group_norm_backward(
@@ -178,5 +178,4 @@ def group_norm_backward(
     norm = _Norm(input, mean.shape[1], eps, channels_last)
     operation = norm.operation("group_norm_backward")
     options = Options(out, num_threads, accumulate)
-    result: Three = _backward(operation, norm, [grad_output, input, mean, var, weight], options)
-    return result
+    return _backward(operation, norm, [grad_output, input, mean, var, weight], options)

@@ -1,10 +1,8 @@
 """The binding: arrays become descriptors, and a status becomes an exception. It knows no operator.
 
-A tensor argument is a NumPy array, None, or a (dtype, shape) pair where no data is read. To run
-at given addresses, it also has its strides in elements.
+A tensor argument is a NumPy array, None, or a (dtype, shape) pair where no data is read. For a
+Launch, it also has its strides in elements.
 """
-
-import math
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t, uintptr_t
@@ -121,29 +119,29 @@ cdef class Operation:
         if self.row.parameters.size:
             self.descriptor = dict.fromkeys([self.row.parameters.name.decode()], fields)
 
-    cdef Py_ssize_t call(
-        self, tensors, gradops_options options, workspace, bint runs, list addresses=None
+    cdef Py_ssize_t send(
+        self, const gradops_tensor **tensors, int count, gradops_options options,
+        const Py_buffer *workspace, bint runs,
     ) except -1:
-        cdef Arguments arguments
-        cdef Py_buffer *memory = &arguments.slots[MOST_TENSORS].buffer
-        cdef size_t size
+        cdef size_t size = workspace.len
         cdef Request request = Request(
-            self.row.name, &self.descriptor, &arguments.tensors[0], len(tensors), &options, runs,
-            NULL, &size,
+            self.row.name, &self.descriptor, tensors, count, &options, runs, workspace.buf, &size
         )
         cdef gradops_status status
+        with nogil:
+            status = gradops_private_call(&request, &self.kept)
+        check(status)
+        return size
+
+    cdef Py_ssize_t call(self, tensors, gradops_options options, workspace, bint runs) except -1:
+        cdef Arguments arguments
+        cdef Slot *memory = &arguments.slots[MOST_TENSORS]
         try:
             describe_all(&arguments, tensors)
-            describe(&arguments.slots[MOST_TENSORS], workspace)
-            for at, address in enumerate(addresses or ()):
-                arguments.slots[at].tensor.data = <void *><uintptr_t>address
-            request.workspace, size = memory.buf, memory.len
-            with nogil:
-                status = gradops_private_call(&request, &self.kept)
-            check(status)
+            describe(memory, workspace)
+            return self.send(&arguments.tensors[0], len(tensors), options, &memory.buffer, runs)
         finally:
             release_all(&arguments)
-        return size
 
     def run(
         self, tensors, int threads, bint accumulate=False, bint disposable=False, workspace=None
@@ -153,16 +151,6 @@ cdef class Operation:
             sizeof(options), threads, accumulate, disposable
         )
         self.call(tensors, options, workspace, True)
-
-    def run_at(self, tensors, list addresses, int inputs, int threads, workspace):
-        """For another library's tensors. Those after the inputs are new, and have no gaps."""
-        for result, address in zip(tensors[inputs:], addresses[inputs:]):
-            if result:
-                gradops_private_prefer_large_pages(
-                    <void *><uintptr_t>address, math.prod(result[1]) * result[0].itemsize
-                )
-        cdef gradops_options options = gradops_options(sizeof(options), threads, False, True)
-        self.call(tensors, options, workspace, True, addresses)
 
     def workspace_size(self, tensors, int threads):
         cdef gradops_options options = gradops_options(sizeof(options), threads, False, False)

@@ -29,16 +29,21 @@ def calls(monkeypatch):
     """The operators that PyTorch's kernels gave to gradops, with the threads each was given."""
     seen = {}
 
-    class Spy(gradops._core.Operation):
+    class Named(gradops._core.Operation):
         def __init__(self, name, **_):
             self.name = name
 
-        def run_at(self, *arguments):
-            seen[self.name] = arguments[3]
-            super().run_at(*arguments)
+    class Spy(gradops._core.Launch):
+        def __init__(self, operation, layouts, inputs, threads):
+            self.call = {operation.name: threads}
+
+        def run(self, *arguments):
+            seen.update(self.call)
+            return super().run(*arguments)
 
     for module in (gradops._geometry, gradops.torch._planes):
-        monkeypatch.setattr(module, "Operation", Spy)
+        monkeypatch.setattr(module, "Operation", Named)
+    monkeypatch.setattr(gradops._core, "Launch", Spy)
     gradops.torch._dispatch._state.libraries.clear()  # forgets the recipes
     gradops.torch._dispatch.serve_accelerated()
     return seen

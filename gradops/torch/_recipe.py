@@ -131,28 +131,31 @@ class Step:
     ) -> None:
         self._changed = [at for at in changed if inputs[at] is not None]
         layouts = [*(None if tensor is None else Layout.of(tensor) for tensor in inputs), *results]
-        self._operation, self._results, self._threads = operation, results, torch.get_num_threads()
-        self._tensors = [x and (_DTYPES[x.dtype], x.shape, x.strides) for x in views or layouts]
-        self._bytes = operation.workspace_size(self._tensors, self._threads)
+        described = [x and (_DTYPES[x.dtype], x.shape, x.strides) for x in views or layouts]
+        self._bytes = operation.workspace_size(described, torch.get_num_threads())
+        self._launch = _core.Launch(operation, described, len(inputs), torch.get_num_threads())
+        self._results = results
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if workspace.memory.size < self._bytes:
             workspace.memory = np.empty(self._bytes, np.uint8)
+        memory = workspace.memory if self._bytes else None
         results = [
             x and torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device=_CPU)
             for x in self._results
         ]
-        tensors = [None if tensor is None else _readable(tensor) for tensor in inputs] + results
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-        memory = workspace.memory if self._bytes else None
         try:
-            self._operation.run_at(self._tensors, addresses, len(inputs), self._threads, memory)
+            if not self._launch.run([*inputs, *results], memory):
+                self._run_on_copies(inputs, results, memory)
         except _core.OverlapError:  # of a changed input
             raise RefusedError from None
-        for at in self._changed:
-            if tensors[at] is not inputs[at]:
-                ctypes.memmove(inputs[at].data_ptr(), addresses[at], inputs[at].nbytes)
         return results
+
+    def _run_on_copies(self, inputs: Any, results: list[Any], memory: Array | None) -> None:
+        copies: list[Any] = [None if tensor is None else _readable(tensor) for tensor in inputs]
+        self._launch.run(copies + results, memory)
+        for at in self._changed:
+            ctypes.memmove(inputs[at].data_ptr(), copies[at].data_ptr(), inputs[at].nbytes)
 
 
 def unfit(*tensors: Tensor | None) -> str | None:

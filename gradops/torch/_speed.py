@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from gradops._core import is_amd
+from gradops._core import amd_family
 from gradops._geometry import Geometry
 from gradops._runtime import info
 from gradops.torch import _internals
@@ -18,6 +18,7 @@ from gradops.torch import _internals
 # Of an input. Under the first, oneDNN's cost for a call decides. Over the second, the arrays leave
 # the cache, and gradops gains by prefetching them.
 _FEW_ELEMENTS, _MANY_ELEMENTS = 2**18, 3 * 2**20
+_ZEN_5 = 0x1A  # its family
 
 
 class Kind(NamedTuple):
@@ -125,13 +126,14 @@ def loses_backward(kind: Kind) -> bool:
 
 
 def has_slow_blas() -> bool:
-    """MKL uses AVX-512 only on Intel's CPUs."""
-    return is_amd() and info().isa.startswith("avx512") and _internals.has_mkl
+    """MKL uses AVX-512 only on Intel's CPUs, and from Zen 5 on that halves the peak of AMD's."""
+    return amd_family() >= _ZEN_5 and info().isa.startswith("avx512") and _internals.has_mkl
 
 
 def wins_product(dtype: torch.dtype, rows: int, terms: int, columns: int, batch: int = 1) -> bool:
-    return (
-        has_slow_blas()
-        and min(rows, terms, columns) >= 16
-        and batch * rows * terms * columns >= 2**22
-    )
+    """A thin product waits for memory, and a small one for the call. oneDNN runs bfloat16."""
+    if not has_slow_blas() or (dtype == torch.bfloat16 and _multiplies_halves(dtype)):
+        return False
+    least_size, least_products = (8, 2**20) if dtype.itemsize == 2 else (64, 2**23)
+    is_wide = min(rows, terms, columns) >= least_size
+    return is_wide and batch * rows * terms * columns >= least_products

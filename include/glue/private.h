@@ -37,8 +37,8 @@ Tuning *gradops_private_tuning(void);
 /* For memory that is about to be written whole: its first touch then takes fewer faults. */
 void gradops_private_prefer_large_pages(void *start, size_t size);
 
-/* Other libraries' speed depends on the CPU's maker. */
-int gradops_private_is_amd(void);
+/* The CPU's family, or 0 if it is not AMD's. Other libraries' speed depends on that. */
+int gradops_private_amd_family(void);
 
 /* Runs later regions on the OpenMP runtime of a loaded library, if it has libgomp's interface. */
 void gradops_private_adopt_openmp(const char *library);

@@ -12,6 +12,7 @@
 typedef struct {
     int formula, format;
     int is_short;
+    int64_t ahead; /* how many bytes after a vector to prefetch */
 } Case;
 
 enum { SIDE_BY_SIDE = 4 }; /* vectors that are summed at once, to hide the latency of an addition */
@@ -29,11 +30,13 @@ static __attribute__((noinline)) void store_short(char *to, int format, int64_t 
 }
 
 INLINE vec load_cells(const Channels *c, const char *row, int64_t column, Case v) {
+    __builtin_prefetch(row + column * step_of(v.format) + v.ahead);
     return v.is_short ? load_short(row, v.format, c->shape[2])
                       : load_as(row + column * step_of(v.format), v.format);
 }
 
 INLINE void store_cells(const Channels *c, char *row, int64_t column, Case v, vec value) {
+    __builtin_prefetch(row + column * step_of(v.format) + v.ahead, 1);
     if (v.is_short)
         store_short(row, v.format, c->shape[2], value);
     else
@@ -99,8 +102,12 @@ INLINE void sum_column(const Channels *c, int64_t plane, int64_t row, int rows, 
     char *sums = c->sums + column * REAL_BYTES, *products = c->products + column * REAL_BYTES;
     vec centre = load(c->centres + column * REAL_BYTES);
     Terms t = {-(vec){0}, -(vec){0}};
-    FOR_UNROLLED (i, rows)
+    FOR_UNROLLED (i, rows) {
+        /* The rows are read side by side, but the next ones are prefetched in memory's order. */
+        v.ahead = BYTES_AHEAD +
+                  ((rows - i) * c->shape[2] + (rows - 1) * column + i * LANES) * step_of(v.format);
         t = add_terms(t, c, plane, row + i, column, centre, lanes, v);
+    }
     store(sums, load(sums) + t.sum);
     store(products, load(products) + t.product);
 }
@@ -182,13 +189,13 @@ INLINE void map_case(const Channels *c, Case v) {
     do {                                                                                           \
         Channels c = *given;                                                                       \
         if (c.shape[2] < LANES)                                                                    \
-            function(&c, (Case){formula, c.input.dtype, 1});                                       \
+            function(&c, (Case){formula, c.input.dtype, 1, BYTES_AHEAD});                          \
         else if (REAL_BYTES == 8 || c.input.dtype == REAL_DTYPE)                                   \
-            function(&c, (Case){formula, REAL_DTYPE, 0});                                          \
+            function(&c, (Case){formula, REAL_DTYPE, 0, BYTES_AHEAD});                             \
         else if (c.input.dtype == GRADOPS_BFLOAT16)                                                \
-            function(&c, (Case){formula, GRADOPS_BFLOAT16, 0});                                    \
+            function(&c, (Case){formula, GRADOPS_BFLOAT16, 0, BYTES_AHEAD});                       \
         else                                                                                       \
-            function(&c, (Case){formula, GRADOPS_FLOAT16, 0});                                     \
+            function(&c, (Case){formula, GRADOPS_FLOAT16, 0, BYTES_AHEAD});                        \
     } while (0)
 
 static void sum_channels(const Channels *given) {

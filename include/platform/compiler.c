@@ -38,10 +38,15 @@ int count_usable_sets(void) {
 #endif
 }
 
-int gradops_private_is_amd(void) { return __builtin_cpu_is("amd"); }
+int gradops_private_amd_family(void) {
+    unsigned a, b, c, d;
+    if (!__builtin_cpu_is("amd") || !__get_cpuid(1, &a, &b, &c, &d))
+        return 0;
+    return (int)((a >> 8 & 0xf) + (a >> 20 & 0xff));
+}
 #else
 int count_usable_sets(void) { return 1; }
-int gradops_private_is_amd(void) { return 0; }
+int gradops_private_amd_family(void) { return 0; }
 #endif
 
 __attribute__((constructor)) static void start(void) { start_engine(); }

@@ -13,7 +13,7 @@ cdef struct Reduction:
     int64_t blocks, chunks, slabs
     int64_t sums_bytes  # of a block; whole cache lines
     int64_t scratch_bytes  # of a thread, likewise
-    int owners  # 0, or only so many threads have room for sums, and each has a fixed run of blocks
+    int owners  # 0, or only so many threads have room for sums, and each has a fixed run of tasks
 
 # Chunks `first` to `end`, exclusive, of a block.
 cdef struct Slab:
@@ -45,3 +45,11 @@ cdef inline double reduction_bytes(const Reduction *r, int threads) noexcept nog
 
 cdef inline Slab slab_at(const Reduction *r, int64_t block, int64_t slab) noexcept nogil:
     return Slab(block, part_start(r.chunks, r.slabs, slab), part_start(r.chunks, r.slabs, slab + 1))
+
+
+cdef inline Slab owned_chunks(const Reduction *r, int64_t owner, int64_t block) noexcept nogil:
+    """Those of a block that an owner sums. Task number slab * blocks + block sums one slab."""
+    cdef int64_t tasks = r.blocks * r.slabs, later_blocks = r.blocks - 1 - block
+    cdef int64_t first = (part_start(tasks, r.owners, owner) + later_blocks) // r.blocks
+    cdef int64_t end = (part_start(tasks, r.owners, owner + 1) + later_blocks) // r.blocks
+    return Slab(block, part_start(r.chunks, r.slabs, first), part_start(r.chunks, r.slabs, end))

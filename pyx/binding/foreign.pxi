@@ -48,3 +48,48 @@ def signature(tuple arguments, tensor_type):
         else value
         for value in arguments
     ])
+
+
+cdef class Launch:
+    """An operation on PyTorch's tensors of fixed layouts, which are read only once.
+
+    The tensors after the inputs are new, and have no gaps.
+    """
+
+    cdef Operation operation
+    cdef Arguments layouts
+    cdef int count, inputs
+    cdef gradops_options options
+
+    def __cinit__(self, Operation operation not None, layouts, int inputs, int threads):
+        describe_all(&self.layouts, layouts)
+        self.operation, self.count, self.inputs = operation, len(layouts), inputs
+        self.options = gradops_options(sizeof(gradops_options), threads, False, True)
+
+    def run(self, list tensors, workspace):
+        """Returns False, and does nothing, if an input is misaligned or its storage is freed."""
+        cdef gradops_tensor placed[MOST_TENSORS]
+        cdef const gradops_tensor *given[MOST_TENSORS]
+        cdef uintptr_t address, size
+        cdef int at, axis
+        for at in range(min(self.count, <int>MOST_TENSORS)):
+            given[at] = NULL
+            if not self.layouts.tensors[at]:
+                continue
+            placed[at], given[at] = self.layouts.tensors[at][0], &placed[at]
+            address, size = tensors[at].data_ptr(), placed[at].dtype % 256 // 8
+            placed[at].data = <void *>address
+            if at >= self.inputs:
+                for axis in range(placed[at].ndim):
+                    size *= placed[at].shape[axis]
+                gradops_private_prefer_large_pages(placed[at].data, size)
+            elif address % size or address == size * <uintptr_t>tensors[at].storage_offset():
+                return False
+        cdef Slot memory
+        memset(&memory.buffer, 0, sizeof(Py_buffer))
+        describe(&memory, workspace)
+        try:
+            self.operation.send(&given[0], self.count, self.options, &memory.buffer, True)
+        finally:
+            PyBuffer_Release(&memory.buffer)
+        return True

@@ -1,7 +1,7 @@
 # What the library says of itself, and the hooks of the tests and benchmarks.
 
 from pyx.headers cimport (
-    gradops_private_adopt_openmp, gradops_private_force_method, gradops_private_is_amd,
+    gradops_private_adopt_openmp, gradops_private_amd_family, gradops_private_force_method,
     gradops_private_method, gradops_private_tuning,
 )
 
@@ -24,8 +24,8 @@ def available_isas():
     return tuple(names)
 
 
-def is_amd():
-    return gradops_private_is_amd() != 0
+def amd_family():
+    return gradops_private_amd_family()
 
 
 def max_threads():

@@ -20,14 +20,20 @@ from pyx.norm.norm cimport FACTOR_ROWS, INPUT, LARGE_ROLES, RESULT, SUM_ROWS, La
 
 cdef enum:
     BLOCK_CELLS = 16384  # a smaller block takes more sets
-    CHUNK_CELLS = 32768
+    CHUNK_CELLS = 131072
+    STAGED_CELLS = 32768  # of a chunk that is copied, so that the copies stay in the cache
     SHORT_RUN = 16  # a channel with fewer cells in a sample does not suit the lanes
-    LANE_CHANNELS = 256  # of a block whose channels are the lanes, so that its rows are long
-    TRANSPOSED_CHANNELS = 32  # of a block that is transposed, so that it uses whole cache lines
+    LANE_CHANNELS = 1024  # of a block whose channels are the lanes, so that its rows are long
+    STAGED_LANE_CHANNELS = 256
+    STAGED_CHANNELS = 32  # of any other block that is transposed, so that it uses whole cache lines
     # These bound the terms that one lane sums in the kernels' precision.
     MOST_RUN_CELLS = 8192
     MOST_RUNS = 128
     MOST_ROWS = 1024
+
+# All that a layout takes from the arrays' strides.
+cdef struct Access:
+    bint channels_are_lanes, stages, transposes
 
 
 cdef bint has_one_run(const View *view) noexcept nogil:
@@ -67,9 +73,11 @@ cdef inline bint is_channels_last(const View *view) noexcept nogil:
     return 0 < magnitude(view.strides[CHANNEL]) < magnitude(view.strides[X])
 
 
-cdef void choose_stages(Norm *norm) noexcept nogil:
+cdef bint choose_stages(Norm *norm, bint channels_are_lanes) noexcept nogil:
+    """Returns whether any array is staged."""
     cdef const View *view = &norm.views[INPUT]
-    cdef int role, lanes_axis = CHANNEL if norm.layout.channels_are_lanes else X
+    cdef int role, lanes_axis = CHANNEL if channels_are_lanes else X
+    cdef bint stages_any = False
     # Staging joins the short runs of a batch's samples into long ones.
     cdef bint stages_all = lanes_axis == X and norm.is_batch and cells_of(view) < SHORT_RUN
     for role in range(LARGE_ROLES):
@@ -81,6 +89,8 @@ cdef void choose_stages(Norm *norm) noexcept nogil:
         stages_all |= norm.is_staged[role] and is_half(view.dtype)  # a kernel takes one dtype
     for role in range(LARGE_ROLES):
         norm.is_staged[role] |= stages_all and norm.views[role].dtype != 0
+        stages_any |= norm.is_staged[role]
+    return stages_any
 
 
 cdef void cut_blocks(Layout *layout, const Norm *norm, int64_t least_channels) noexcept nogil:
@@ -100,11 +110,13 @@ cdef void cut_blocks(Layout *layout, const Norm *norm, int64_t least_channels) n
     layout.slots = layout.blocks.step[CHANNEL] * (1 if norm.is_batch else samples)
 
 
-cdef void cut_chunks(Layout *layout, const Norm *norm, int64_t least_channels) noexcept nogil:
+cdef void cut_chunks(
+    Layout *layout, const Norm *norm, int64_t least_channels, int64_t cells
+) noexcept nogil:
     layout.chunks.size = layout.blocks.step
     layout.chunks.step = layout.blocks.step
     cdef int64_t most = min(
-        CHUNK_CELLS // min(layout.chunks.size[CHANNEL], least_channels),
+        cells // min(layout.chunks.size[CHANNEL], least_channels),
         <int64_t>(MOST_ROWS if layout.channels_are_lanes else MOST_RUN_CELLS),
     )
     cdef int axis
@@ -113,20 +125,18 @@ cdef void cut_chunks(Layout *layout, const Norm *norm, int64_t least_channels) n
     if not layout.channels_are_lanes and volume(layout.chunks.size, Z) >= SHORT_RUN:
         most = min(most, <int64_t>MOST_RUNS)
     fit_axis(&layout.chunks, SAMPLE, most if norm.is_batch else 1)
-    most = CHUNK_CELLS // (layout.chunks.step[SAMPLE] * volume(layout.chunks.step, Z))
+    most = cells // (layout.chunks.step[SAMPLE] * volume(layout.chunks.step, Z))
     fit_axis(&layout.chunks, CHANNEL, max(most, 2 * least_channels))
 
 
-cdef double lay_out(
-    Layout *layout, const Norm *norm, bint channels_are_lanes, bint transposes
-) noexcept nogil:
+cdef double lay_out(Layout *layout, const Norm *norm, Access access) noexcept nogil:
     """Returns the workspace's bytes, which are enough whether or not the slabs are tasks."""
-    cdef int64_t least_channels = (
-        LANE_CHANNELS if channels_are_lanes else TRANSPOSED_CHANNELS if transposes else 1
-    )
-    layout.channels_are_lanes = channels_are_lanes
+    cdef int64_t least_channels = STAGED_CHANNELS if access.transposes else 1
+    if access.channels_are_lanes:
+        least_channels = STAGED_LANE_CHANNELS if access.stages else LANE_CHANNELS
+    layout.channels_are_lanes = access.channels_are_lanes
     cut_blocks(layout, norm, least_channels)
-    cut_chunks(layout, norm, least_channels)
+    cut_chunks(layout, norm, least_channels, STAGED_CELLS if access.stages else CHUNK_CELLS)
     cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
     cdef int64_t chunks = count_boxes(&layout.chunks, SAMPLE)
     cdef int64_t sums_bytes = round_up(SUM_ROWS * layout.slots * sizeof(double), LINE), used = 0
@@ -137,8 +147,8 @@ cdef double lay_out(
     layout.origins_at = claim(&used, layout.slots * sizeof(double))
     layout.factors_at = claim(&used, FACTOR_ROWS * layout.factors_bytes)
     layout.slab_sums_at = claim(&used, sums_bytes)
-    layout.stages_at = claim(&used, LARGE_ROLES * layout.stage_bytes)
-    layout.reduction = Reduction(blocks, chunks, layout.slabs, sums_bytes, used, 0)
+    layout.stages_at = claim(&used, LARGE_ROLES * layout.stage_bytes if access.stages else 0)
+    layout.reduction = Reduction(blocks, layout.slabs, layout.slabs, sums_bytes, used, norm.threads)
     layout.table_at = <int64_t>reduction_bytes(&layout.reduction, norm.threads)
     layout.table_at += norm.threads * sums_bytes
     cdef int64_t rows = ceil_div(layout.blocks.size[SAMPLE], layout.blocks.step[SAMPLE])
@@ -149,17 +159,18 @@ cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
     """Returns the workspace's bytes. The input is not empty."""
     cdef const View *input = &norm.views[INPUT]
     cdef Layout *layout = &norm.layout
-    cdef bint transposes = False
+    cdef Access access = Access(False, False, False)
     cdef int role
     if norm.width * sizeof(double) > MIB // 16:  # each thread's scratch would be many MiB
         norm.threads = 1
     simplify_axes(norm)
-    for role in range(LARGE_ROLES):
-        transposes |= is_channels_last(&norm.views[role])
-    cdef double size = lay_out(layout, norm, input.shape[CHANNEL] >= norm.kernels.lanes and (
+    access.channels_are_lanes = input.shape[CHANNEL] >= norm.kernels.lanes and (
         is_channels_last(input) or cells_of(input) < SHORT_RUN
-    ), transposes)
-    choose_stages(norm)
+    )
+    access.stages = choose_stages(norm, access.channels_are_lanes)
+    for role in range(LARGE_ROLES):
+        access.transposes |= is_channels_last(&norm.views[role])
+    cdef double size = lay_out(layout, norm, access)
     cdef int64_t blocks = layout.reduction.blocks
     if round_up(blocks, norm.threads) <= 1.2 * blocks:  # whole blocks keep the threads busy
         layout.reduction.slabs = 1
@@ -168,7 +179,8 @@ cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
 
 cdef double largest_workspace(const Norm *norm) noexcept nogil:
     cdef Layout other
-    return max(
-        lay_out(&other, norm, False, False), lay_out(&other, norm, False, True),
-        lay_out(&other, norm, True, True),
-    )
+    cdef double size = 0
+    cdef int bits
+    for bits in range(8):
+        size = max(size, lay_out(&other, norm, Access(bits & 1, bits & 2, bits & 4)))
+    return size

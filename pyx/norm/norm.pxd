@@ -63,7 +63,7 @@ cdef struct Layout:
     bint channels_are_lanes  # else the cells of a channel are
     Tiling blocks, chunks  # the chunks of one block
     int64_t slots, slabs  # of a block
-    Reduction reduction  # it has one slab if a task runs a whole block
+    Reduction reduction  # its chunks are these slabs, and it joins them if a task runs a block
     int64_t factors_bytes, stage_bytes  # of a row of factors, and of one staged chunk
     int64_t origins_at, factors_at, stages_at, slab_sums_at  # in a thread's scratch
     int64_t table_at  # in the workspace: the parameters' gradients, for each row of blocks

@@ -36,9 +36,9 @@ cdef void load_origins(const Norm *norm, const Box *block, uint8_t *scratch) noe
 cdef void centre_on_a_part(
     const Norm *norm, Channels c, real *centres, int64_t channels
 ) noexcept nogil:
-    """Moves the centres to the mean of about a quarter of the chunk."""
-    cdef int cells = 1 if c.are_columns else 2, axis = 0 if c.shape[0] >= 4 else cells
-    c.shape[axis] = max(c.shape[axis] // 4, min(c.shape[axis], 16 if axis else 1))
+    """Moves the centres to the mean of about an eighth of the chunk."""
+    cdef int cells = 1 if c.are_columns else 2, axis = 0 if c.shape[0] >= 8 else cells
+    c.shape[axis] = max(c.shape[axis] // 8, min(c.shape[axis], 16 if axis else 1))
     norm.kernels.sum_channels(&c)
     cdef real share = <real>(1.0 / (c.shape[0] * c.shape[cells]))
     cdef int64_t at
