@@ -120,6 +120,12 @@ def test_a_channels_last_group_norm_far_from_zero():
     )
 
 
+def test_a_small_evaluation_goes_to_pytorch():
+    with enable():
+        nn.BatchNorm1d(4).eval()(X)
+    assert report().passed_on == {("native_batch_norm", "PyTorch is faster"): 1}
+
+
 def test_running_statistics_change_once_wherever_they_lie():
     x, expected = torch.randn(4, 3, 50, 50) + 2, (torch.zeros(3), torch.ones(3))
     functional.batch_norm(x, *expected, training=True)

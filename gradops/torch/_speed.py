@@ -1,4 +1,4 @@
-"""The kinds of convolution and matrix product that PyTorch runs faster than gradops does.
+"""The kinds of call that PyTorch runs faster than gradops does.
 
 The rules come from `./dev bench random linear`. They look only at the CPU's features and the
 layer, never at a clock, so a program takes the same kernels on every run.
@@ -123,6 +123,11 @@ def loses_backward(kind: Kind) -> bool:
     if kind.is_grouped and kind.width < 16:
         return kind.channels_last and kind.width == 8 and kind.has_large_kernel
     return kind.is_mostly_padding or _has_better_arithmetic(kind.dtype)
+
+
+def loses_evaluation(dtype: torch.dtype, elements: int) -> bool:
+    """A batch norm with given statistics is one plain loop. gradops gains only by prefetching."""
+    return elements < _MANY_ELEMENTS or dtype.itemsize == 2
 
 
 def has_slow_blas() -> bool:
