@@ -98,6 +98,9 @@ def load(library: str, name: str, batch: int | None = None) -> tuple[Any, Any]:
     package = import_module(model.package)
     torch.manual_seed(0)
     network, input = model.make(package).train(), torch.randn(model.input_shape)[:batch]
+    for module in network.modules():  # transformers starts some so small that all values die out
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.reset_parameters()
     if library.endswith("last") and input.ndim > 3:
         order = torch.channels_last if input.ndim == 4 else torch.channels_last_3d
         network, input = network.to(memory_format=order), input.to(memory_format=order)
@@ -114,7 +117,6 @@ def infer(library: str, name: str) -> Callable[[], Any]:
     # Batch norms take their statistics from the input. Fresh ones would let the values die out.
     for module in network.eval().modules():
         if isinstance(module, torch.nn.BatchNorm2d):
-            module.reset_parameters()
             module.train().momentum = 1.0
     network(input)
     network.eval()
