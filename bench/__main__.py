@@ -8,7 +8,7 @@ import platform
 import re
 import textwrap
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -46,13 +46,16 @@ def check(case: Case, answers: dict[str, list[np.ndarray]]) -> None:
                 raise SystemExit(f"{case.name}: gradops and {library} differ by {error:.1e}")
 
 
+@cache
+def oracle() -> Worker:
+    return Worker("exact")
+
+
 def time_case(case: Case, workers: dict[str, Worker], rounds: int) -> report.Times:
     answers = {library: worker.load(case.workload) for library, worker in workers.items()}
     answers.pop("copy", None)
     if "float16" in case.workload.keywords.get("dtype", ""):  # PyTorch's half sums are no oracle
-        oracle = Worker("exact")
-        answers["PyTorch"] = oracle.load(case.workload)
-        oracle.stop()
+        answers["PyTorch"] = oracle().load(case.workload)
     check(case, answers)
     times = [{library: worker.time() for library, worker in workers.items()} for _ in range(rounds)]
     best = {library: min(one[library] for one in times) for library in workers}

@@ -66,3 +66,30 @@ def linear(library: str, rows: int, inputs: int, outputs: int, dtype: str = "flo
     shapes = (rows, inputs), (outputs, inputs), (outputs,)
     arrays = tensors(library, *(data(shape, dtype, seed=1) for shape in shapes))
     return both_passes(library, functional("linear"), *arrays)
+
+
+def resize(library: str, shape: Sizes, mode: str, factor: float, last: bool = False) -> Run:
+    name, *antialias = mode.split()
+    options = {"scale_factor": factor, "mode": name, "antialias": bool(antialias)}
+    function, input = functional("interpolate"), tensors(library, data(shape, last=last))
+    return both_passes(library, lambda x: function(x, **options), *input)
+
+
+def average(library: str, shape: Sizes, window: tuple[Any, ...], last: bool = False) -> Run:
+    """The window is the arguments of avg_pool2d, or the one of adaptive_avg_pool2d."""
+    function = functional(f"{'adaptive_' * (len(window) == 1)}avg_pool{len(shape) - 2}d")
+    input = tensors(library, data(shape, last=last))
+    return both_passes(library, lambda x: function(x, *window), *input)
+
+
+def warp(library: str, shape: Sizes, grid: str) -> Run:
+    """A smooth grid is the identity, moved by a few cells. A scattered one is uniform noise."""
+    import torch
+
+    axes, function = len(shape) - 2, functional("grid_sample")
+    input, noise = tensors(library, data(shape), data((shape[0], *shape[2:], axes)))
+    identity = functional("affine_grid")(torch.eye(axes, axes + 1)[None], shape, False)
+    points = identity + 0.05 * (3 * identity.flip(-1)).sin() if grid == "smooth" else 2 * noise
+    return both_passes(
+        library, lambda *inputs: function(*inputs, align_corners=False), input, points
+    )

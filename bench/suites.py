@@ -189,6 +189,35 @@ LINEARS = [
     (64, 2048, 1000),
     (8, 2048, 1000),
 ]
+RESIZES = [
+    *(((4, 64, 64, 64), mode, 2) for mode in ("nearest", "bilinear")),
+    *(((4, 64, 128, 128), mode, 0.5) for mode in ("nearest", "bilinear", "area")),
+    ((4, 48, 50, 50), "nearest-exact", 1.7),
+    ((2, 256, 16, 16), "bilinear", 8),
+    ((4, 16, 64, 64), "bicubic", 2),
+    *(
+        ((8, 3, 512, 512), mode, 0.4375)
+        for mode in ("bicubic", "bilinear antialiased", "bicubic antialiased")
+    ),
+    *(((1, 32, 32, 32, 32), mode, 2) for mode in ("nearest", "trilinear")),
+    *(((1, 16, 64, 64, 64), mode, 0.5) for mode in ("trilinear", "area")),
+]
+AVERAGES = [
+    ((8, 192, 35, 35), (3, 1, 1)),
+    ((8, 64, 56, 56), (3, 1, 1, False, False)),
+    ((8, 128, 56, 56), (2, 2)),
+    ((32, 512, 7, 7), (7, 1)),
+    ((4, 3, 256, 256), (11, 1, 5)),
+    ((2, 512, 60, 60), (6,)),
+    ((8, 512, 13, 13), (7,)),
+    ((2, 32, 32, 32, 32), (3, 2, 1)),
+]
+WARPS = [
+    *((1, channels, 512, 512) for channels in (1, 3)),
+    *((1, channels, 192, 192) for channels in (16, 64)),
+    *((1, channels, 96, 96, 96) for channels in (1, 3)),
+    *((1, channels, 32, 32, 32) for channels in (16, 64)),
+]
 
 SUITES = {
     "weights": Suite(
@@ -363,6 +392,36 @@ SUITES = {
         "Linear layers, all three products, with enable()",
         on_clouds(enabled.linear, "rows inputs outputs", *LINEARS),
         [Target(TORCH, 1.6, 0.9)],
+        keeps_memory=True,
+    ),
+    "resampling": Suite(
+        "Resizing and average pools, with enable()",
+        [
+            *on_sizes(
+                enabled.resize,
+                *(
+                    {"shape": s, "mode": m, "factor": f, **x}
+                    for s, m, f in RESIZES
+                    for x in LAYOUTS
+                ),
+            ),
+            *on_sizes(
+                enabled.average,
+                *({"shape": s, "window": w, **x} for s, w in AVERAGES for x in LAYOUTS),
+            ),
+        ],
+        [
+            Target(TORCH, 5, 0.95),
+            *(Target(TORCH, kinds=(f"channels-{x}",)) for x in ("first", "last")),
+        ],
+        keeps_memory=True,
+    ),
+    "grid": Suite(
+        "grid_sample at batch 1, with enable()",
+        on_clouds(
+            enabled.warp, "shape grid", *((s, g) for s in WARPS for g in ("smooth", "scattered"))
+        ),
+        [Target(TORCH, 3, 1.5)],
         keeps_memory=True,
     ),
     "tiny": Suite("A tiny call", on_layers(workloads.weights, [TINY]), [Target(TORCH, 2)]),
@@ -557,6 +616,7 @@ SUITES = {
             Target(BEST_TORCH, 1.5, 1.25, ("classifier",)),
             Target(BEST_TORCH, 1.5, 1.15, ("modern",)),
             Target(BEST_TORCH, 2.1, 1.3, ("dense",)),
+            Target(BEST_TORCH, 2, 1.4, ("resampling",)),
         ],
         also=("gradops last",),
         keeps_memory=True,
@@ -595,7 +655,7 @@ SUITES = {
 # Each topic's suites, and the studies of studies.py.
 TOPICS = {
     "pytorch": "training autocast eval compiled memory overhead",
-    "enabled": "narrow random planes norms linear",
+    "enabled": "narrow random planes norms linear resampling grid",
     "weight-gradient": "weights activations neighbours channels-last direct algorithms "
     "per-sample tiny",
     "dtypes": "float64 complex64 float16 bfloat16 bfloat16-last",

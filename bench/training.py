@@ -17,6 +17,13 @@ def resnet(library: Any, **options: Any) -> Any:
     return library.ResNetForImageClassification(library.ResNetConfig(num_labels=1000, **options))
 
 
+def voxelmorph(library: Any) -> Any:
+    """It takes its two volumes as the channels of one input."""
+    network = library.VoxelMorph()
+    network.register_forward_pre_hook(lambda _, inputs: inputs[0].split(1, 1))
+    return network
+
+
 RESNET_18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
 VAE = {
     "down_block_types": ["DownEncoderBlock2D"] * 3,
@@ -32,6 +39,7 @@ EFFICIENTNET_B0 = {
     "drop_connect_rate": 0.0,
 }
 REGNET_Y_400MF = {"hidden_sizes": [48, 104, 208, 440], "depths": [1, 3, 6, 6], "groups_width": 8}
+SEGFORMER_B0 = {"num_labels": 19, "classifier_dropout_prob": 0.0, "drop_path_rate": 0.0}
 VIT_SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
 IMAGES, MONAI = (8, 3, 224, 224), "monai.networks.nets"
 MODELS = {
@@ -87,6 +95,19 @@ MODELS = {
         "transformers",
         lambda m: m.SpeechT5HifiGan(m.SpeechT5HifiGanConfig(initializer_range=0.03)),
     ),
+    "U-Net, bilinear": Model(
+        "resampling",
+        (2, 3, 256, 256),
+        MONAI,
+        lambda m: m.BasicUNet(2, 3, 2, upsample="nontrainable"),
+    ),
+    "SegFormer-B0": Model(
+        "resampling",
+        (2, 3, 256, 256),
+        "transformers",
+        lambda m: m.SegformerForSemanticSegmentation(m.SegformerConfig(**SEGFORMER_B0)),
+    ),
+    "VoxelMorph": Model("resampling", (1, 2, 64, 64, 64), MONAI, voxelmorph),
 }
 
 

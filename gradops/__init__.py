@@ -12,12 +12,21 @@ if _find_spec("gradops._core") is None:
 if (_flags := _restart.runner_flags()) is not None:
     _restart.restart(_flags)
 
+from gradops._avg_pool import (
+    avg_pool1d,
+    avg_pool1d_backward,
+    avg_pool2d,
+    avg_pool2d_backward,
+    avg_pool3d,
+    avg_pool3d_backward,
+)
 from gradops._conv import conv, conv_backward_bias, conv_backward_input, conv_backward_weights
 from gradops._conv_transpose import (
     conv_transpose,
     conv_transpose_backward_input,
     conv_transpose_backward_weights,
 )
+from gradops._grid import grid_sample, grid_sample_backward
 from gradops._norm import batch_norm, batch_norm_backward, group_norm, group_norm_backward
 from gradops._pad import (
     pad,
@@ -56,11 +65,18 @@ from gradops._pool import (
     max_unpool3d_backward,
 )
 from gradops._prepared import PreparedConv
+from gradops._resize import resize, resize_backward
 from gradops._runtime import get_include, get_library_dir, info
 
 __all__ = [
     "ConvPlan",
     "PreparedConv",
+    "avg_pool1d",
+    "avg_pool1d_backward",
+    "avg_pool2d",
+    "avg_pool2d_backward",
+    "avg_pool3d",
+    "avg_pool3d_backward",
     "ball_query",
     "batch_norm",
     "batch_norm_backward",
@@ -74,6 +90,8 @@ __all__ = [
     "farthest_point_sample",
     "get_include",
     "get_library_dir",
+    "grid_sample",
+    "grid_sample_backward",
     "group_norm",
     "group_norm_backward",
     "group_points",
@@ -100,6 +118,8 @@ __all__ = [
     "replication_pad2d_backward",
     "replication_pad3d",
     "replication_pad3d_backward",
+    "resize",
+    "resize_backward",
     "three_interpolate",
     "three_interpolate_backward",
     "three_interpolate_backward_weight",

@@ -100,29 +100,35 @@ def _overlaps_itself(array: Array) -> bool:
     return bool(np.diff(np.sort(offsets)).min() < array.itemsize)
 
 
+def _tensors(
+    inputs: Sequence[Array | None], results: Sequence[Array], wanted: Sequence[Result | None]
+) -> list[Array | None]:
+    arrays = iter(results)
+    return [*inputs, *[result and next(arrays) for result in wanted]]
+
+
 def execute_all(
     operation: Operation,
     inputs: Sequence[Array | None],
     wanted: Sequence[Result | None],
     options: Options,
 ) -> Any:
-    """Returns the one result, or a tuple of them. An optional result comes last."""
+    """Returns the one result, or a tuple of them. Those that are not wanted are left out."""
     results = [result for result in wanted if result]
-    absent = [None] * (len(wanted) - len(results))
     out, num_threads, accumulate, workspace = options
     threads, accumulate = _arguments.threads(num_threads), _arguments.flag(accumulate, "accumulate")
     if out is None:
         if accumulate:
             raise ValueError("accumulate=True needs out, the array to add to")
         fresh = [_allocate(*result) for result in results]
-        operation.run([*inputs, *fresh, *absent], threads, False, True, workspace)
+        operation.run(_tensors(inputs, fresh, wanted), threads, False, True, workspace)
         return fresh[0] if len(fresh) == 1 else tuple(fresh)
 
     targets = check_outs(out, results)
     returned = tuple(out) if isinstance(out, list) else out
     if all(target.flags.aligned and target.dtype.isnative for target in targets):
         try:
-            operation.run([*inputs, *targets, *absent], threads, accumulate, False, workspace)
+            operation.run(_tensors(inputs, targets, wanted), threads, accumulate, False, workspace)
         except _core.OverlapError:
             pass
         else:
@@ -133,7 +139,7 @@ def execute_all(
     if any(map(_overlaps_itself, targets)) or any(np.shares_memory(*pair) for pair in pairs):
         raise ValueError("out overlaps itself, expected each element to have its own memory")
     stand_ins = [target.astype(result[1]) for target, result in zip(targets, results, strict=True)]
-    operation.run([*inputs, *stand_ins, *absent], threads, accumulate, True, workspace)
+    operation.run(_tensors(inputs, stand_ins, wanted), threads, accumulate, True, workspace)
     for target, stand_in in zip(targets, stand_ins, strict=True):
         target[...] = stand_in
     return returned

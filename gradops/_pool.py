@@ -6,56 +6,15 @@ An index counts the cells of the unpooled spatial axes in C order. Those are the
 
 from typing import Any, SupportsIndex
 
-import numpy as np
-
 from gradops import _arrays, _core
 from gradops._arguments import PerAxis, Shape, choice, flag, is_sequence, per_axis, shape
 from gradops._arrays import INT64, Array, Data, floats, numbers, shape_of
-from gradops._core import Operation
+from gradops._axes import Axes
 from gradops._execute import Options, execute_all, execute_indexed
 
 
-class _ChannelsLast(Operation):
-    """The engine pools the last axes, so it gets views with the channels moved before those."""
-
-    def __init__(self, name: str, /, **parameters: Any) -> None:
-        self._channel_axis = -parameters["spatial_dims"] - 1
-
-    def run(self, tensors: Any, *options: Any, **named: Any) -> None:
-        moved = [
-            np.moveaxis(array, -1, max(self._channel_axis, -array.ndim)) if array.ndim else array
-            for array in tensors
-        ]
-        try:
-            super().run(moved, *options, **named)
-        except (IndexError, ValueError) as error:
-            error.args = (f"{error} (counting the channel axis before the spatial ones)",)
-            raise
-
-
-class _Axes:
-    """Which axes of a call's arrays are spatial."""
-
-    def __init__(self, count: int, channels_last: Any) -> None:
-        self.count, self._last = count, flag(channels_last, "channels_last")
-
-    def split(self, sizes: Shape, name: str) -> tuple[Shape, Shape, Shape]:
-        """The sizes before the spatial axes, on them, and after them."""
-        if not self._last:
-            return sizes[: -self.count], sizes[-self.count :], ()
-        if len(sizes) <= self.count:
-            raise ValueError(
-                f"{name} has shape {sizes}, expected {self.count} spatial axes and then channels"
-            )
-        return sizes[: -self.count - 1], sizes[-self.count - 1 : -1], sizes[-1:]
-
-    def operation(self, name: str, **parameters: Any) -> Operation:
-        kind = _ChannelsLast if self._last else Operation
-        return kind(name, spatial_dims=self.count, **parameters)
-
-
 def _pool(
-    axes: _Axes,
+    axes: Axes,
     input: Data,
     kernel_size: Any,
     stride: Any,
@@ -82,7 +41,7 @@ def _pool(
 
 
 def _pool_backward(
-    axes: _Axes, grad_output: Data, indices: Data, input: Data, options: Options
+    axes: Axes, grad_output: Data, indices: Data, input: Data, options: Options
 ) -> Array:
     (grad_output,), indices = floats(grad_output=grad_output), _arrays.indices(indices, "indices")
     result = (shape_of(input, grad_output.ndim, "input"), grad_output.dtype, grad_output)
@@ -91,7 +50,7 @@ def _pool_backward(
     return execute_indexed(operation, [grad_output, indices], indices, result, options)
 
 
-def _unpooled_shape(output_size: Any, axes: _Axes, like: Array, name: str) -> Shape:
+def _unpooled_shape(output_size: Any, axes: Axes, like: Array, name: str) -> Shape:
     """As in PyTorch, output_size may list the other axes too."""
     leading, _, channels = axes.split(like.shape, name)
     if is_sequence(output_size) and len(output_size) == like.ndim > axes.count:
@@ -107,7 +66,7 @@ def _unpooled_shape(output_size: Any, axes: _Axes, like: Array, name: str) -> Sh
 
 
 def _unpool(
-    axes: _Axes, input: Data, indices: Data, output_size: PerAxis, options: Options
+    axes: Axes, input: Data, indices: Data, output_size: PerAxis, options: Options
 ) -> Array:
     input, indices = numbers(input, "input"), _arrays.indices(indices, "indices")
     result = (_unpooled_shape(output_size, axes, input, "input"), input.dtype, input)
@@ -116,7 +75,7 @@ def _unpool(
 
 
 def _unpool_backward(
-    axes: _Axes,
+    axes: Axes,
     grad_output: Data,
     indices: Data,
     output_size: Any,
@@ -155,7 +114,7 @@ def max_pool1d(
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last axis, and their int64 indices, as in PyTorch."""
     return _pool(
-        _Axes(1, channels_last),
+        Axes(1, channels_last),
         input,
         kernel_size,
         stride,
@@ -178,7 +137,7 @@ def max_pool1d_backward(
 ) -> Array:
     """The gradient of max_pool1d. `input` is its input, or that shape as a tuple."""
     return _pool_backward(
-        _Axes(1, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
+        Axes(1, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
     )
 
 
@@ -192,7 +151,7 @@ def max_unpool1d(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last axis. The last repeat wins."""
-    return _unpool(_Axes(1, channels_last), input, indices, output_size, Options(out, num_threads))
+    return _unpool(Axes(1, channels_last), input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool1d_backward(
@@ -213,7 +172,7 @@ def max_unpool1d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        _Axes(1, channels_last),
+        Axes(1, channels_last),
         grad_output,
         indices,
         output_size,
@@ -238,7 +197,7 @@ def max_pool2d(
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last two axes, and their int64 indices, as in PyTorch."""
     return _pool(
-        _Axes(2, channels_last),
+        Axes(2, channels_last),
         input,
         kernel_size,
         stride,
@@ -261,7 +220,7 @@ def max_pool2d_backward(
 ) -> Array:
     """The gradient of max_pool2d. `input` is its input, or that shape as a tuple."""
     return _pool_backward(
-        _Axes(2, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
+        Axes(2, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
     )
 
 
@@ -275,7 +234,7 @@ def max_unpool2d(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last two axes. The last repeat wins."""
-    return _unpool(_Axes(2, channels_last), input, indices, output_size, Options(out, num_threads))
+    return _unpool(Axes(2, channels_last), input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool2d_backward(
@@ -296,7 +255,7 @@ def max_unpool2d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        _Axes(2, channels_last),
+        Axes(2, channels_last),
         grad_output,
         indices,
         output_size,
@@ -321,7 +280,7 @@ def max_pool3d(
 ) -> tuple[Array, Array]:
     """The maxima of windows on the last three axes, and their int64 indices, as in PyTorch."""
     return _pool(
-        _Axes(3, channels_last),
+        Axes(3, channels_last),
         input,
         kernel_size,
         stride,
@@ -344,7 +303,7 @@ def max_pool3d_backward(
 ) -> Array:
     """The gradient of max_pool3d. `input` is its input, or that shape as a tuple."""
     return _pool_backward(
-        _Axes(3, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
+        Axes(3, channels_last), grad_output, indices, input, Options(out, num_threads, accumulate)
     )
 
 
@@ -358,7 +317,7 @@ def max_unpool3d(
     num_threads: SupportsIndex | None = None,
 ) -> Array:
     """Zeros, with each input at its index on the last three axes. The last repeat wins."""
-    return _unpool(_Axes(3, channels_last), input, indices, output_size, Options(out, num_threads))
+    return _unpool(Axes(3, channels_last), input, indices, output_size, Options(out, num_threads))
 
 
 def max_unpool3d_backward(
@@ -379,7 +338,7 @@ def max_unpool3d_backward(
     `padding` are checked, and change no value.
     """
     return _unpool_backward(
-        _Axes(3, channels_last),
+        Axes(3, channels_last),
         grad_output,
         indices,
         output_size,

@@ -536,6 +536,110 @@ gradops_status gradops_group_norm_backward(
     const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
     const gradops_tensor *grad_bias, const gradops_options *options, void *workspace, size_t size);
 
+/* ---- Resampling -------------------------------------------------------------------------
+ *
+ * The definitions are those of PyTorch's interpolate, avg_pool2d and grid_sample. Data is float. */
+
+typedef enum gradops_resize_mode {
+    GRADOPS_NEAREST = 0,
+    GRADOPS_NEAREST_EXACT = 1,
+    GRADOPS_LINEAR = 2,
+    GRADOPS_CUBIC = 3,
+    GRADOPS_AREA = 4 /* adaptive average pooling */
+} gradops_resize_mode;
+
+typedef struct gradops_resize_desc {
+    size_t struct_size;
+    int64_t spatial_dims; /* 1, 2 or 3 */
+    int64_t mode;
+    int64_t align_corners; /* these two only with GRADOPS_LINEAR and GRADOPS_CUBIC */
+    int64_t antialias;
+} gradops_resize_desc;
+
+/* Takes the last axes from the input's sizes to the output's. */
+gradops_status gradops_resize_workspace_size(const gradops_resize_desc *desc,
+                                             const gradops_tensor *input,
+                                             const gradops_tensor *output,
+                                             const gradops_options *options, size_t *size);
+gradops_status gradops_resize(const gradops_resize_desc *desc, const gradops_tensor *input,
+                              const gradops_tensor *output, const gradops_options *options,
+                              void *workspace, size_t size);
+gradops_status gradops_resize_backward_workspace_size(const gradops_resize_desc *desc,
+                                                      const gradops_tensor *grad_output,
+                                                      const gradops_tensor *grad_input,
+                                                      const gradops_options *options, size_t *size);
+gradops_status gradops_resize_backward(const gradops_resize_desc *desc,
+                                       const gradops_tensor *grad_output,
+                                       const gradops_tensor *grad_input,
+                                       const gradops_options *options, void *workspace,
+                                       size_t size);
+
+/* The windows are those of a max pool with dilation 1, so gradops_max_pool_shape gives the size. */
+typedef struct gradops_avg_pool_desc {
+    size_t struct_size;
+    int32_t spatial_dims; /* 1, 2 or 3 */
+    int32_t ceil_mode;
+    int64_t kernel[3];
+    int64_t stride[3];
+    int64_t padding[3];        /* at most half the kernel */
+    int64_t count_include_pad; /* nonzero: a window's padding counts among its cells */
+    int64_t divisor;           /* nonzero: each sum is divided by this, and not by its cells */
+} gradops_avg_pool_desc;
+
+gradops_status gradops_avg_pool_workspace_size(const gradops_avg_pool_desc *desc,
+                                               const gradops_tensor *input,
+                                               const gradops_tensor *output,
+                                               const gradops_options *options, size_t *size);
+gradops_status gradops_avg_pool(const gradops_avg_pool_desc *desc, const gradops_tensor *input,
+                                const gradops_tensor *output, const gradops_options *options,
+                                void *workspace, size_t size);
+gradops_status gradops_avg_pool_backward_workspace_size(const gradops_avg_pool_desc *desc,
+                                                        const gradops_tensor *grad_output,
+                                                        const gradops_tensor *grad_input,
+                                                        const gradops_options *options,
+                                                        size_t *size);
+gradops_status gradops_avg_pool_backward(const gradops_avg_pool_desc *desc,
+                                         const gradops_tensor *grad_output,
+                                         const gradops_tensor *grad_input,
+                                         const gradops_options *options, void *workspace,
+                                         size_t size);
+
+typedef enum gradops_grid_padding {
+    GRADOPS_GRID_ZEROS = 0,
+    GRADOPS_GRID_BORDER = 1,
+    GRADOPS_GRID_REFLECTION = 2
+} gradops_grid_padding;
+
+typedef struct gradops_grid_desc {
+    size_t struct_size;
+    int64_t mode; /* GRADOPS_NEAREST or GRADOPS_LINEAR */
+    int64_t padding;
+    int64_t align_corners;
+} gradops_grid_desc;
+
+/* Reads input (N, C, [D,] H, W) at the points of grid (N, size..., 2 or 3), into output (N, C,
+ * size...). A point is (x, y[, z]), each from -1 to 1 across the input. The grid may have any real
+ * float dtype. A coordinate that is NaN counts as minus infinity. */
+gradops_status gradops_grid_sample_workspace_size(const gradops_grid_desc *desc,
+                                                  const gradops_tensor *input,
+                                                  const gradops_tensor *grid,
+                                                  const gradops_tensor *output,
+                                                  const gradops_options *options, size_t *size);
+gradops_status gradops_grid_sample(const gradops_grid_desc *desc, const gradops_tensor *input,
+                                   const gradops_tensor *grid, const gradops_tensor *output,
+                                   const gradops_options *options, void *workspace, size_t size);
+
+/* Either gradient may be NULL. */
+gradops_status gradops_grid_sample_backward_workspace_size(
+    const gradops_grid_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *grid, const gradops_tensor *grad_input, const gradops_tensor *grad_grid,
+    const gradops_options *options, size_t *size);
+gradops_status
+gradops_grid_sample_backward(const gradops_grid_desc *desc, const gradops_tensor *grad_output,
+                             const gradops_tensor *input, const gradops_tensor *grid,
+                             const gradops_tensor *grad_input, const gradops_tensor *grad_grid,
+                             const gradops_options *options, void *workspace, size_t size);
+
 /* ---- Point clouds -----------------------------------------------------------------------
  *
  * features is (B, C, M). In an interpolation it and output (B, C, N) are float, idx and weight are

@@ -1,11 +1,12 @@
 from gradops.capi cimport (
-    gradops_ball_desc, gradops_conv_desc, gradops_norm_desc, gradops_pad_desc, gradops_padding,
-    gradops_pool_desc,
+    gradops_avg_pool_desc, gradops_ball_desc, gradops_conv_desc, gradops_grid_desc,
+    gradops_norm_desc, gradops_pad_desc, gradops_padding, gradops_pool_desc, gradops_resize_desc,
 )
 from pyx.base.call cimport LookupParameters
 from pyx.base.operator cimport Operator
 from pyx.conv.prepared cimport PreparedParameters
 from pyx.norm.norm cimport NormParameters
+from pyx.resample.operators cimport ResizeParameters
 
 
 # Each struct's size in the first release that had it. These never change.
@@ -17,6 +18,9 @@ cdef enum:
     FIRST_POOL_SIZE = 112
     FIRST_BALL_SIZE = 24
     FIRST_NORM_SIZE = 40
+    FIRST_RESIZE_SIZE = 40
+    FIRST_AVG_POOL_SIZE = 104
+    FIRST_GRID_SIZE = 32
     ONE_INTEGER_SIZE = 16
 
 # Each struct of parameters that an operator can have. Python fills them in by these names.
@@ -28,6 +32,10 @@ cdef union Descriptor:
     gradops_ball_desc ball
     gradops_norm_desc norm
     NormParameters torch_norm
+    gradops_resize_desc resize
+    ResizeParameters torch_resize
+    gradops_avg_pool_desc avg_pool
+    gradops_grid_desc grid
     LookupParameters lookup
     PreparedParameters prepared
 

@@ -30,6 +30,8 @@ cdef extern MakePlan plan_pool, plan_pool_backward, plan_unpool, plan_unpool_bac
 cdef extern MakePlan plan_sampling, plan_three_nn, plan_knn, plan_ball_query
 cdef extern MakePlan plan_group, plan_interpolate, plan_features_backward
 cdef extern MakePlan plan_batch_norm, plan_group_norm, plan_torch_norm
+cdef extern MakePlan plan_resize, plan_torch_resize, plan_avg_pool, plan_grid
+cdef extern RunPlan run_resampler, run_grid
 cdef extern RunPlan run_norm, run_pad, run_pool, run_unpool, run_unpool_backward
 cdef extern RunPlan run_sampling, run_search, run_group, run_interpolate, run_features_backward
 
@@ -164,6 +166,33 @@ cdef void list_norms() noexcept nogil:
     ])
 
 
+cdef void list_resamplings() noexcept nogil:
+    cdef Parameters resize = Parameters("resize", FIRST_RESIZE_SIZE, sizeof(gradops_resize_desc))
+    cdef Parameters torch = Parameters("torch_resize", FIRST_RESIZE_SIZE, sizeof(ResizeParameters))
+    cdef Parameters avg = Parameters("avg_pool", FIRST_AVG_POOL_SIZE, sizeof(gradops_avg_pool_desc))
+    cdef Parameters grid = Parameters("grid", FIRST_GRID_SIZE, sizeof(gradops_grid_desc))
+    cdef Argument points = read("grid", REAL_FLOATS), end = read(NULL)
+    cdef Argument forward[3]
+    cdef Argument backward[3]
+    forward[:] = [read("input"), written("output"), end]
+    backward[:] = [read("grad_output"), summed("grad_input"), end]
+    add_row("resize", resize, plan_resize, run_resampler, forward)
+    add_row("resize_backward", resize, plan_resize, run_resampler, backward)
+    add_row("avg_pool", avg, plan_avg_pool, run_resampler, forward)
+    add_row("avg_pool_backward", avg, plan_avg_pool, run_resampler, backward)
+    add_row("grid_sample", grid, plan_grid, run_grid, [
+        read("input"), points, written("output"), end,
+    ])
+    add_row("grid_sample_backward", grid, plan_grid, run_grid, [
+        read("grad_output"), read("input"), points, optional(summed("grad_input")),
+        optional(summed("grad_grid", REAL_FLOATS)), end,
+    ])
+
+    # These serve gradops.torch, and are not in gradops.h.
+    add_row("torch_resize", torch, plan_torch_resize, run_resampler, forward)
+    add_row("torch_resize_backward", torch, plan_torch_resize, run_resampler, backward)
+
+
 cdef inline Argument read(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
     return Argument(name, READ, dtypes)
 
@@ -209,6 +238,7 @@ cdef public void start_engine() noexcept nogil:
     list_methods()
     list_operators()
     list_norms()
+    list_resamplings()
 
 
 cdef public gradops_status gradops_private_call(const Request *request, void *kept) noexcept nogil:

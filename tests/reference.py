@@ -247,3 +247,97 @@ def norm_backward(grad_output, input, groups, mean, var, weight, eps=1e-5, train
     if training:
         u = u - u.mean(axes, keepdims=True) - unit * (u * unit).mean(axes, keepdims=True)
     return (inverse * u).reshape(input.shape), (g * unit).sum((0, 3)).ravel(), g.sum((0, 3)).ravel()
+
+
+def _keys_cubic(distance, a):
+    near = (a + 2) * distance**3 - (a + 3) * distance**2 + 1
+    far = a * (distance**3 - 5 * distance**2 + 8 * distance - 4)
+    return np.where(distance < 1, near, np.where(distance < 2, far, 0))
+
+
+def resizing(inputs, outputs, mode, align_corners=False, antialias=False):
+    """The (outputs, inputs) matrix of one axis."""
+    at, cells, scale = np.arange(outputs)[:, None], np.arange(inputs), inputs / outputs
+    if inputs == outputs:
+        return np.eye(inputs)
+    if mode == "area":
+        matrix = (cells >= at * inputs // outputs) & (cells * outputs < (at + 1) * inputs)
+        return matrix / matrix.sum(1, keepdims=True)
+    if mode.startswith("nearest"):
+        place = np.float32(at + (mode == "nearest-exact") / 2) * np.float32(scale)
+        return 1.0 * (cells == np.minimum(place // 1, inputs - 1))
+    if align_corners:
+        scale = (inputs - 1) / (outputs - 1) if outputs > 1 else 0
+    place = scale * at if align_corners and not antialias else scale * (at + 0.5) - 0.5
+    if antialias:
+        distance = np.abs(cells - place) / max(scale, 1)
+        matrix = _keys_cubic(distance, -0.5) if mode == "cubic" else np.maximum(1 - distance, 0)
+        return matrix / matrix.sum(1, keepdims=True)
+    matrix = np.zeros((outputs, inputs))
+    taps = np.floor(place).astype(int) + np.arange(-1, 3)
+    distance = np.abs(taps - place)
+    weights = _keys_cubic(distance, -0.75) if mode == "cubic" else np.maximum(1 - distance, 0)
+    np.add.at(matrix, (at, taps.clip(0, inputs - 1)), weights)
+    return matrix
+
+
+def averaging(sizes, kernel_size, stride, padding, ceil_mode, count_include_pad):
+    """Each axis's matrix of windows, and each output's divisor."""
+    windows, divisors = [], np.ones(())
+    for size, taps, step, pad in zip(sizes, kernel_size, stride, padding, strict=True):
+        last = size + pad - taps + (step - 1) * ceil_mode
+        starts = np.arange(-pad, min(last + 1, size), step)[:, None]
+        windows.append(1.0 * ((starts <= np.arange(size)) & (np.arange(size) < starts + taps)))
+        padded = np.minimum(size + pad - starts[:, 0], taps)
+        divisors = np.multiply.outer(divisors, padded if count_include_pad else windows[-1].sum(1))
+    return windows, divisors
+
+
+def separable(array, matrices):
+    """Applies a matrix to each of the last axes."""
+    array = wide(array)
+    for axis, matrix in enumerate(matrices, -len(matrices)):
+        array = np.moveaxis(np.moveaxis(array, axis, -1) @ matrix.T, -1, axis)
+    return array
+
+
+def _grid_places(grid, sizes, padding, align_corners):
+    """In cells, and their derivatives."""
+    span, edge = sizes - align_corners, 0 if align_corners else -0.5
+    place, slope = (grid + 1) * span / 2 + edge, np.broadcast_to(span / 2, grid.shape)
+    if padding == "reflection":
+        rest = np.abs(place - edge) % np.maximum(2 * span, 1)
+        slope = np.where((rest > span) ^ (place < edge), -slope, slope)
+        place = np.where(rest > span, 2 * span - rest, rest) + edge
+    if padding == "zeros":
+        return place, slope
+    return place.clip(0, sizes - 1), slope * ((place > 0) & (place < sizes - 1))
+
+
+def grid_sample(grad_output, input, grid, mode, padding, align_corners):
+    """The output, and the gradients of the input and the grid."""
+    g, x, sizes = (
+        np.moveaxis(wide(grad_output), 1, -1),
+        np.moveaxis(wide(input), 1, -1),
+        np.array(input.shape[2:]),
+    )
+    place, slope = _grid_places(wide(grid)[..., ::-1], sizes, padding, align_corners)
+    low = np.floor(place) if mode == "linear" else np.round(place)
+    share = (place - low) * (mode == "linear")
+    output, grad_input, grad_place = np.zeros_like(g), np.zeros_like(x), np.zeros_like(place)
+    sample = np.arange(len(x)).reshape(-1, *[1] * len(sizes))
+    for corner in np.ndindex(*[2 if mode == "linear" else 1] * len(sizes)):
+        cell, shares = (low + corner).astype(int), np.where(corner, share, 1 - share)
+        is_inside = ((cell >= 0) & (cell < sizes)).all(-1, keepdims=True)
+        index = sample, *np.moveaxis(cell.clip(0, sizes - 1), -1, 0)
+        weight = shares.prod(-1, keepdims=True) * is_inside
+        output += weight * x[index]
+        np.add.at(grad_input, index, weight * g)
+        product = (is_inside * g * x[index].conj()).real.sum(-1) * (mode == "linear")
+        for axis, side in enumerate(corner):
+            grad_place[..., axis] += (2 * side - 1) * product * np.delete(shares, axis, -1).prod(-1)
+    return (
+        np.moveaxis(output, -1, 1),
+        np.moveaxis(grad_input, -1, 1),
+        (grad_place * slope)[..., ::-1],
+    )

@@ -18,6 +18,8 @@ KERNEL_TESTS = [
     "pad",
     "pool",
     "norm",
+    "resample",
+    "grid",
     "points",
 ]
 

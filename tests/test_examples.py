@@ -33,6 +33,12 @@ def test_train_digits(tmp_path):
     assert (tmp_path / "train_digits.png").exists()
 
 
+def test_register_photos(tmp_path):
+    before, after = figures("register_photos.py", tmp_path, "before", "after")
+    assert after < before / 4
+    assert (tmp_path / "registered.png").exists()
+
+
 def test_segment_shapes(tmp_path):
     """A short run. A guess is right for one point in four."""
     pytest.importorskip("torch")

@@ -29,6 +29,11 @@ CALLS = {
     "max_unpool2d_backward": (X, INDICES),
     "pad": (X, [(1, 7), (-1, 2)], "reflect"),
     "pad_backward": (X, [(1, 2), (0, 0), (-1, 2)], "wrap"),
+    "resize": (X, (12, 3)),
+    "resize_backward": (G, (2, 3, 2, 8)),
+    "avg_pool2d": (X, 2, 1, 1),
+    "avg_pool2d_backward": (G, (2, 3, 8, 8), 2),
+    "grid_sample": (X, small_integers(rng, (2, 3, 5, 2)) / 4),
     "farthest_point_sample": (WEIGHT, 4),
     "ball_query": (WEIGHT, WEIGHT, 3, 4),
     "group_points": (VALUES, IDX),
@@ -239,6 +244,9 @@ def test_every_axis_of_every_array_is_checked(name):
         ("max_unpool2d_backward", 0),
         ("three_interpolate", 0),
         ("group_points", 0),
+        ("resize", 0),
+        ("resize_backward", 0),
+        ("grid_sample", 0),
         ("three_interpolate_backward_weight", 1),
     }
     for at, array in enumerate(arguments):

@@ -81,6 +81,23 @@ def norms(scale):
             yield Operation(f"{name}_backward", **desc), name, [x, x, s, s, c, x, c, c]
 
 
+def resamplings(scale):
+    for leading, size in (
+        ((1, 1), (256 * scale, 256, 256)),
+        ((8, 64), (2, 56 * scale, 56)),
+        ((1, 1), (1, 1, 10**7 * scale)),
+    ):
+        x = floats(*leading, *size)
+        for other in ((1, 1, 1), [n * 2 // 3 + 1 for n in size]):
+            y, grid = floats(*leading, *other), floats(leading[0], *other, 3)
+            desc = {"spatial_dims": 3, "mode": 3, "align_corners": 0, "antialias": 1}
+            yield Operation("resize", **desc), "resize", [x, y]
+            yield Operation("resize_backward", **desc), "resize", [y, x]
+            desc = {"mode": 2, "padding": 0, "align_corners": 0}
+            yield Operation("grid_sample", **desc), "grid_sample", [x, grid, y]
+            yield Operation("grid_sample_backward", **desc), "grid_sample", [y, x, grid, x, grid]
+
+
 def clouds(scale):
     for b, c, targets, sources in (
         (1, 3, 2_000_000, 500_000),
@@ -115,7 +132,7 @@ def clouds(scale):
 @pytest.mark.parametrize("scale", [1, 10])
 def test_each_operator_keeps_to_it(scale, threads):
     for operation, name, tensors in itertools.chain(
-        *(family(scale) for family in (convolutions, planes, norms, clouds))
+        *(family(scale) for family in (convolutions, planes, norms, resamplings, clouds))
     ):
         shared = sum(dtype.itemsize * math.prod(shape) for dtype, shape in filter(None, tensors))
         if name in ("three_nn", "knn", "ball_query", "farthest_point_sample"):

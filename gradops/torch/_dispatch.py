@@ -18,7 +18,7 @@ from torch import Tensor
 
 from gradops._core import signature
 from gradops._report import Report
-from gradops.torch import _convolution, _internals, _norms, _planes, _products
+from gradops.torch import _convolution, _internals, _norms, _planes, _products, _resampling
 from gradops.torch._compare import Trial, describe
 from gradops.torch._internals import profiler_range, running_node, uses_onednn, without_overrides
 from gradops.torch._recipe import (
@@ -51,6 +51,7 @@ OPERATORS: dict[str, Writer] = {
     "native_group_norm": _norms.group_norm,
     "native_group_norm_backward": _norms.group_norm_backward,
     "prelu_backward": _norms.prelu_backward,
+    **_resampling.WRITERS,
     "mm": _products.mm,
     "addmm": _products.addmm,
     "bmm": _products.bmm,

@@ -71,8 +71,8 @@ def enable(
 ) -> _Change:
     """Makes gradops run PyTorch's operators on the CPU, in every thread.
 
-    Those are the convolutions, batch and group norm, PReLU's gradient, padding, max pooling, and on
-    some CPUs the matrix products.
+    Those are the convolutions, batch and group norm, PReLU's gradient, padding, pooling,
+    upsampling, grid_sample, and on some CPUs the matrix products.
 
     `algorithm` is "auto", which keeps hand-made filters exact, "fastest" or "direct". A call goes
     on to PyTorch where gradops cannot take it, or, unless `always` is set, where PyTorch is faster.

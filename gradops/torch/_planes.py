@@ -81,7 +81,7 @@ def _is_strided_volume(axes: int, tensor: Tensor) -> bool:
     return tensor.ndim == 4 == axes + 1 and not tensor.is_contiguous()
 
 
-def _pooling(
+def read_pooling(
     axes: int,
     input: Tensor,
     kernel: Sequence[int],
@@ -107,7 +107,7 @@ def _pooling(
 def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | str:
     if reason := _unfit(axes, input):
         return reason
-    if not (pooling := _pooling(axes, input, *window)):
+    if not (pooling := read_pooling(axes, input, *window)):
         return REFUSED
     operation, shape = pooling
     results = [
@@ -147,7 +147,7 @@ def pool_backward(
     if reason := _unfit(axes, grad_output, input):
         return reason
     *window, indices = arguments
-    pooling = _pooling(axes, input, *window)
+    pooling = read_pooling(axes, input, *window)
     if not pooling or indices.dtype != torch.int64 or _is_strided_volume(axes, grad_output):
         return REFUSED
     if not pooling[1] == grad_output.shape == indices.shape:

@@ -2,8 +2,10 @@
  * VECTOR_REGISTERS. */
 #include "kernels.h"
 
+#include "blend.h"
 #include "butterfly.h"
 #include "channels.h"
+#include "corners.h"
 #include "distances.h"
 #include "dots.h"
 #include "empty_windows.h"
@@ -53,6 +55,10 @@ const Kernels TABLE = {
     .find_maxima = find_maxima,
     .sum_channels = sum_channels,
     .map_channels = map_channels,
+    .blend_rows = blend_rows,
+    .divide_rows = divide_rows,
+    .locate_points = locate_points,
+    .differentiate_points = differentiate_points,
     .measure_points = REAL_BYTES == 8 ? measure_points : NULL,
     .add = add,
     .finish = finish,

@@ -239,6 +239,23 @@ typedef struct {
     char *sums, *products;
 } Channels;
 
+/* A row of results is the sum of `count` rows from `first`, with the weights from this one on. */
+typedef struct {
+    int32_t first, count, weights;
+} Window;
+
+/* A chunk of a grid's points, as lists of CORNER_PITCH reals: one for each axis, X first, or one
+ * for each corner. A corner's row is the sum of its cells times the strides, less `first_row`. It
+ * is negative if the corner lies outside. */
+enum { GRID_POINTS = 256, CORNER_PITCH = GRID_POINTS + 16 };
+typedef struct {
+    char *coordinates, *slopes, *weights;
+    int64_t *rows;
+    int64_t count, first_row, sizes[3], strides[3];
+    int axes, is_linear, padding, align_corners;
+    int32_t reach[2]; /* the lowest and the highest cell of the last axis */
+} GridPoints;
+
 /* Of points that are `count` x's, then as many y's and z's. */
 enum { MOST_DISTANCES = 64 };
 typedef struct {
@@ -249,7 +266,9 @@ typedef struct {
     double *measures;     /* room for MOST_DISTANCES squared distances */
 } Distances;
 
-/* Entries that each have a row of `width` reals, and name `fan` rows of a table. */
+/* Entries that each have a row of `width` reals, and name `fan` rows of a table. Three rows and
+ * their weights are adjacent. Any other number are the lists of GridPoints, and a row that lies
+ * outside the table is left out. */
 enum { ROW_BYTES = 64 }; /* the width that is fastest */
 typedef struct {
     char *table, *values;
@@ -320,6 +339,15 @@ typedef struct {
     void (*sum_channels)(const Channels *);
     void (*map_channels)(const Channels *);
 
+    /* Both have adjacent columns of reals. A divisor may also repeat along its row. */
+    void (*blend_rows)(const Move *, const Window *, const char *weights);
+    void (*divide_rows)(const Move *);
+
+    /* Fills in the lists and the reach. A coordinate becomes the share of its higher cell. */
+    void (*locate_points)(GridPoints *);
+    /* After that, and with each corner's value for its weight, it becomes their derivative. */
+    void (*differentiate_points)(const GridPoints *);
+
     /* A bit for each point that is within its bound. Only the tables of doubles have it. */
     uint64_t (*measure_points)(const Distances *);
 
@@ -328,11 +356,11 @@ typedef struct {
     /* Whether no real on the `to` side, whose columns are adjacent, is NaN or beyond the limit. */
     int (*is_within)(const Move *, double limit);
 
-    /* From pyx/base/scatter.pyx. The last two take three rows of at most ROW_BYTES. */
+    /* From pyx/base/scatter.pyx. The last two take rows of at most ROW_BYTES. */
     void (*add_runs)(const Runs *);
     void (*scatter_add)(const Entries *); /* table[row] += weight * value */
     void (*gather_sum)(const Entries *);  /* value = sum of weight * table[row] */
-    void (*gather_dot)(const Entries *);  /* weight = value . table[row] */
+    void (*gather_dot)(const Entries *);  /* weight = value . table[row]; += for a grid */
 } Kernels;
 
 typedef struct {

@@ -1,13 +1,13 @@
-# The loops that follow indices into a table: the scatter-add that interpolation and grouping
-# share, and the two gathers. A row is adjacent reals, so one index moves many channels at once.
+# The loops that follow indices into a table: the scatter-add that interpolation, grouping and
+# grid_sample share, and the two gathers. A row is adjacent reals, so one index moves many channels.
 #
 # This file is compiled once for each table of kernels, and is reached through that table.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from pyx.base.numbers cimport LINE, MIB, prefetch, prefetch_far
-from pyx.headers cimport ROW_BYTES, Entries, Runs
+from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, Runs
 
 
 cdef extern from "kernels/rows.h" nogil:
@@ -21,19 +21,27 @@ cdef extern from "kernels/rows.h" nogil:
 
 cdef extern from "glue/memoryview.h" nogil:
     real[:, ::1] real_rows "BORROW_ROWS"(real *, int64_t, int64_t)
-    const int64_t[:, ::1] row_numbers "BORROW_ROWS"(const int64_t *, int64_t, int64_t)
 
 cdef enum:
     ENTRIES_AHEAD = 12
 
 
+cdef inline Py_ssize_t place_of(Py_ssize_t entry, Py_ssize_t slot, int64_t fan) noexcept nogil:
+    """Among the rows and the weights."""
+    return 3 * entry + slot if fan == 3 else entry + slot * CORNER_PITCH
+
+
+cdef inline bint is_inside(int64_t row, int64_t table_rows, int64_t fan) noexcept nogil:
+    return fan == 3 or <uint64_t>row < <uint64_t>table_rows
+
+
 cdef inline void scatter_rows(Entries entries, int64_t fan, int64_t width) noexcept nogil:
     cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, entries.pitch)
     cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, width)
-    cdef real[:, ::1] weights = real_rows(<real *>entries.weights, entries.count, fan)
-    cdef const int64_t[:, ::1] rows = row_numbers(entries.rows, entries.count, fan)
+    cdef const real *weights = <const real *>entries.weights
     cdef bint large = entries.table_rows * entries.pitch > <int64_t>(MIB // sizeof(real))
     cdef Py_ssize_t entry, slot
+    cdef int64_t row
     for entry in range(entries.count):
         if width == LINE_WIDTH and entries.next:
             prefetch_far(entries.next + (
@@ -41,11 +49,14 @@ cdef inline void scatter_rows(Entries entries, int64_t fan, int64_t width) noexc
             ))
         for slot in range(fan):
             if large and entry + ENTRIES_AHEAD < entries.count:
-                prefetch(&table[rows[entry + ENTRIES_AHEAD, slot], 0])
-            add_scaled(
-                &table[rows[entry, slot], 0], &values[entry, 0],
-                weights[entry, slot] if fan > 1 else 1, width,
-            )
+                row = entries.rows[place_of(entry + ENTRIES_AHEAD, slot, fan)]
+                prefetch(&table[row if is_inside(row, entries.table_rows, fan) else 0, 0])
+            row = entries.rows[place_of(entry, slot, fan)]
+            if is_inside(row, entries.table_rows, fan):
+                add_scaled(
+                    &table[row, 0], &values[entry, 0],
+                    weights[place_of(entry, slot, fan)] if fan > 1 else 1, width,
+                )
 
 
 cdef inline void scatter_by_width(Entries entries, int64_t fan) noexcept nogil:
@@ -54,16 +65,22 @@ cdef inline void scatter_by_width(Entries entries, int64_t fan) noexcept nogil:
         scatter_rows(entries, fan, LINE_WIDTH)
     elif entries.width == 1:
         scatter_rows(entries, fan, 1)
+    elif entries.width == 3:
+        scatter_rows(entries, fan, 3)
     else:
         scatter_rows(entries, fan, entries.width)
 
 
 cdef public void scatter_add "IN_TABLE(scatter_add)"(const Entries *entries) noexcept nogil:
     """Adds in the order of the entries."""
-    if entries.fan == 3:
-        scatter_by_width(entries[0], 3)
-    else:
+    if entries.fan == 1:
         scatter_by_width(entries[0], 1)
+    elif entries.fan == 3:
+        scatter_by_width(entries[0], 3)
+    elif entries.fan == 4:
+        scatter_by_width(entries[0], 4)
+    else:
+        scatter_by_width(entries[0], 8)
 
 
 cdef public void add_runs "IN_TABLE(add_runs)"(const Runs *given) noexcept nogil:
@@ -81,39 +98,54 @@ cdef public void add_runs "IN_TABLE(add_runs)"(const Runs *given) noexcept nogil
             )
 
 
-cdef inline void gather_rows(Entries entries, bint to_weights, int64_t width) noexcept nogil:
+cdef inline void gather_rows(
+    Entries entries, bint to_weights, int64_t fan, int64_t width
+) noexcept nogil:
     cdef real[:, ::1] table = real_rows(<real *>entries.table, entries.table_rows, entries.pitch)
     cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, width)
-    cdef real[:, ::1] weights = real_rows(<real *>entries.weights, entries.count, 3)
-    cdef const int64_t[:, ::1] rows = row_numbers(entries.rows, entries.count, 3)
+    cdef real *weights = <real *>entries.weights
     cdef size_t size = sizeof(real) if width == 1 else <size_t>ROW_BYTES
     cdef real total[ROW_BYTES]  # of which a row is used
-    cdef Py_ssize_t entry, slot
+    cdef real product
+    cdef Py_ssize_t entry, slot, at
     for entry in range(entries.count):
         memset(total, 0, size)
-        for slot in range(3):
+        for slot in range(fan):
+            at = place_of(entry, slot, fan)
+            if not is_inside(entries.rows[at], entries.table_rows, fan):
+                continue
             if to_weights:
-                weights[entry, slot] = dot(
-                    &table[rows[entry, slot], 0], &values[entry, 0], width
-                )
+                product = dot(&table[entries.rows[at], 0], &values[entry, 0], width)
+                weights[at] = product if fan == 3 else weights[at] + product
             else:
-                add_scaled(total, &table[rows[entry, slot], 0], weights[entry, slot], width)
+                add_scaled(total, &table[entries.rows[at], 0], weights[at], width)
         if not to_weights:
             memcpy(&values[entry, 0], total, size)
 
 
-cdef inline void gather_by_width(Entries entries, bint to_weights) noexcept nogil:
+cdef inline void gather_by_width(Entries entries, bint to_weights, int64_t fan) noexcept nogil:
     if entries.width == LINE_WIDTH:
-        gather_rows(entries, to_weights, LINE_WIDTH)
+        gather_rows(entries, to_weights, fan, LINE_WIDTH)
     elif entries.width == 1:
-        gather_rows(entries, to_weights, 1)
+        gather_rows(entries, to_weights, fan, 1)
     else:
-        gather_rows(entries, to_weights, min(entries.width, LINE_WIDTH))
+        gather_rows(entries, to_weights, fan, min(entries.width, LINE_WIDTH))
+
+
+cdef inline void gather_by_fan(Entries entries, bint to_weights) noexcept nogil:
+    if entries.fan == 1:
+        gather_by_width(entries, to_weights, 1)
+    elif entries.fan == 3:
+        gather_by_width(entries, to_weights, 3)
+    elif entries.fan == 4:
+        gather_by_width(entries, to_weights, 4)
+    else:
+        gather_by_width(entries, to_weights, 8)
 
 
 cdef public void gather_sum "IN_TABLE(gather_sum)"(const Entries *entries) noexcept nogil:
-    gather_by_width(entries[0], False)
+    gather_by_fan(entries[0], False)
 
 
 cdef public void gather_dot "IN_TABLE(gather_dot)"(const Entries *entries) noexcept nogil:
-    gather_by_width(entries[0], True)
+    gather_by_fan(entries[0], True)

@@ -44,13 +44,14 @@ static void spoil_tensor(Problem *p, int at) {
 static void size_with_extremes(const Problem *p) {
     for (int turn = 0; turn < 30; turn++) {
         Problem q = *p;
-        int64_t *fields[] = {q.conv.kernel,   q.conv.stride,   q.conv.dilation,
-                             q.conv.pad_low,  q.conv.pad_high, q.pad.low,
-                             q.pad.high,      q.pool.kernel,   q.pool.stride,
-                             q.pool.dilation, q.pool.padding,  q.conv.output_padding,
-                             q.padding.low,   q.padding.high};
+        int64_t *fields[] = {q.conv.kernel,    q.conv.stride,    q.conv.dilation,
+                             q.conv.pad_low,   q.conv.pad_high,  q.pad.low,
+                             q.pad.high,       q.pool.kernel,    q.pool.stride,
+                             q.pool.dilation,  q.pool.padding,   q.conv.output_padding,
+                             q.padding.low,    q.padding.high,   q.average.kernel,
+                             q.average.stride, q.average.padding};
         for (int change = 0; change < 8; change++)
-            fields[below(14)][below(2)] =
+            fields[below(17)][below(2)] =
                 PICK(0, -1, INT64_MAX, INT64_MIN, INT64_MAX / 2, INT64_MIN / 2, 1LL << 32);
         size_t size;
         gradops_status status = call(&q, &size, NULL, 0);

@@ -21,6 +21,12 @@ typedef enum {
     KNN,
     BALL_QUERY,
     SAMPLE,
+    RESIZE,
+    RESIZE_BACKWARD,
+    AVERAGE,
+    AVERAGE_BACKWARD,
+    GRID,
+    GRID_BACKWARD,
     NORM,
     NORM_INFERENCE,
     NORM_BACKWARD,
@@ -47,6 +53,9 @@ typedef struct {
     gradops_pool_desc pool;
     gradops_ball_desc ball;
     gradops_norm_desc norm; /* a batch norm's has no groups */
+    gradops_resize_desc resize;
+    gradops_avg_pool_desc average;
+    gradops_grid_desc grid;
     gradops_options options;
     int64_t later_option; /* where a later header would put it */
 } Problem;
@@ -110,6 +119,18 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
         if (p->indices)
             return PHASE(farthest_point_sample_from, t[0], t[1], t[2]);
         return PHASE(farthest_point_sample, t[0], t[1]);
+    case RESIZE:
+        return PHASE(resize, &p->resize, t[0], t[1]);
+    case RESIZE_BACKWARD:
+        return PHASE(resize_backward, &p->resize, t[0], t[1]);
+    case AVERAGE:
+        return PHASE(avg_pool, &p->average, t[0], t[1]);
+    case AVERAGE_BACKWARD:
+        return PHASE(avg_pool_backward, &p->average, t[0], t[1]);
+    case GRID:
+        return PHASE(grid_sample, &p->grid, t[0], t[1], t[2]);
+    case GRID_BACKWARD:
+        return PHASE(grid_sample_backward, &p->grid, t[2], t[0], t[1], t[3], t[4]);
     case NORM:
         if (p->norm.groups)
             return PHASE(group_norm, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
@@ -437,6 +458,78 @@ static void make_sample(Problem *p, int dtype) {
     }
 }
 
+/* Of an input cell for an output cell, along one axis. */
+static double resampling_weight(const Problem *p, int axis, int64_t cell, int64_t output,
+                                int64_t inputs, int64_t outputs) {
+    int64_t first = output * inputs / outputs, end = ((output + 1) * inputs - 1) / outputs + 1;
+    if (p->kind >= AVERAGE) {
+        first = output * p->average.stride[axis] - p->average.padding[axis];
+        end = first + p->average.kernel[axis];
+    } else if (p->resize.mode == GRADOPS_LINEAR) {
+        double place = fmin(fmax((output + 0.5) * inputs / outputs - 0.5, 0), inputs - 1);
+        return fmax(1 - fabs(cell - place), 0);
+    }
+    return (first <= cell && cell < end) / (double)(end - first);
+}
+
+static void make_resampling(Problem *p, int dtype) {
+    int64_t xs[] = {PICK(1, 5, 20), PICK(1, 4, 19), PICK(1, 7, 60)};
+    int64_t ys[] = {xs[0], PICK(1, 4, 19), PICK(1, 7, 60)};
+    int is_gradient = p->kind == RESIZE_BACKWARD || p->kind == AVERAGE_BACKWARD;
+    p->resize =
+        (gradops_resize_desc){sizeof p->resize, 2, PICK(GRADOPS_LINEAR, GRADOPS_AREA), 0, 0};
+    p->average = (gradops_avg_pool_desc){sizeof p->average, 2, 0, {0}, {0}, {0}, 1, 0};
+    for (int axis = 0; p->kind >= AVERAGE && axis < 2; axis++) {
+        int64_t taps = p->average.kernel[axis] = PICK(1, 2, 3, 33);
+        p->average.stride[axis] = PICK(1, 1, 2, 5);
+        p->average.padding[axis] = taps / 2;
+        ys[1 + axis] = (xs[1 + axis] - taps % 2) / p->average.stride[axis] + 1;
+    }
+    double complex *given = add(p, dtype, 3, is_gradient ? ys : xs, 0);
+    double complex *result = add(p, dtype, 3, is_gradient ? xs : ys, OUTPUT);
+    int64_t cells = xs[1] * xs[2], outputs = ys[1] * ys[2];
+    for (int64_t pair = 0; pair < cells * outputs; pair++) {
+        int64_t x = pair % cells, y = pair / cells;
+        double weight = resampling_weight(p, 0, x / xs[2], y / ys[2], xs[1], ys[1]);
+        weight *= weight ? resampling_weight(p, 1, x % xs[2], y % ys[2], xs[2], ys[2]) : 0;
+        for (int64_t plane = 0; weight && plane < xs[0]; plane++, x += cells, y += outputs)
+            result[is_gradient ? x : y] += weight * given[is_gradient ? y : x];
+    }
+    p->largest = is_gradient ? 16.0 * outputs / cells : 0;
+}
+
+/* Each point lies on a corner of cells, and some lie outside. */
+static void make_grid(Problem *p, int dtype) {
+    int64_t xs[] = {1 + below(2), PICK(1, 3, 5, 20), PICK(1, 2, 8), PICK(1, 4, 16)};
+    int64_t ys[] = {xs[0], xs[1], PICK(1, 5), PICK(1, 9, 70)}, gs[] = {xs[0], ys[2], ys[3], 2};
+    int64_t points = ys[2] * ys[3];
+    p->grid = (gradops_grid_desc){sizeof p->grid, GRADOPS_LINEAR, GRADOPS_GRID_ZEROS, 0};
+    p->optional = 0x18;
+    double complex *x = add(p, dtype, 4, xs, 0), *grid = add(p, GRADOPS_FLOAT32, 4, gs, 0);
+    for (int64_t at = 0; at < product(4, gs); at++)
+        set(&p->arrays[1], at, 2.0 * (below(xs[3 - at % 2] + 5) - 2) / xs[3 - at % 2] - 1);
+    double complex *y = add(p, dtype, 4, ys, p->kind == GRID ? OUTPUT : 0);
+    double complex *grad_input = p->kind == GRID ? NULL : add(p, dtype, 4, xs, OUTPUT);
+    double complex *grad_grid = grad_input ? add(p, GRADOPS_FLOAT32, 4, gs, OUTPUT) : NULL;
+    for (int64_t at = 0; at < 4 * product(4, ys); at++) {
+        int64_t value = at / 4, plane = value / points, cell = plane, is_inside = 1;
+        int64_t point = 2 * (plane / xs[1] * points + value % points);
+        for (int axis = 1; axis >= 0; axis--) {
+            int64_t size = xs[3 - axis];
+            int64_t own = (int64_t)((grid[point + axis] + 1) * size / 2) - 1 + (at >> axis & 1);
+            is_inside &= own >= 0 && own < size;
+            cell = cell * size + own;
+        }
+        if (is_inside && !grad_input)
+            y[value] += x[cell] / 4;
+        for (int axis = 0; is_inside && grad_input && axis < 2; axis++) {
+            grad_input[cell] += y[value] / 8;
+            grad_grid[point + axis] +=
+                (at >> axis & 1 ? 0.25 : -0.25) * xs[3 - axis] * creal(y[value] * conj(x[cell]));
+        }
+    }
+}
+
 /* Given statistics are a mean from -2 to 2, and a variance of 3. */
 static void make_norm(Problem *p, int dtype) {
     int is_batch = p->kind == NORM_INFERENCE || below(2), is_given = p->kind != NORM;
@@ -502,22 +595,27 @@ static void make_problem(Problem *p, int problem_seed) {
         make_sample(p, real_dtype(dtype));
     else if (p->kind >= NORM)
         make_norm(p, real_dtype(dtype));
+    else if (p->kind >= GRID)
+        make_grid(p, dtype);
+    else if (p->kind >= RESIZE)
+        make_resampling(p, dtype);
     else
         make_neighbours(p, real_dtype(dtype));
 }
 
-/* The answers are exact but for one rounding to the dtype, and for the error of transforms
- * and of a norm's factors. */
+/* The answers are exact but for one rounding to the dtype, and for the error of transforms,
+ * of a resampling's weights and of a norm's factors. */
 static void check_answer(const Problem *p) {
     int tiled = p->kind < CONV_BIAS && (p->conv.algorithm == GRADOPS_WINOGRAD || p->forced);
     for (const Array *a = p->arrays + p->count - p->outputs; a < p->arrays + p->count; a++) {
         double rounding = itemsize(a) == 2 ? 0x1p-8 : 0x1p-24, largest = fmax(p->largest, 16);
+        double weighted = p->kind >= RESIZE && p->kind < GRID ? 2e-7 * largest : 0;
         for (int64_t flat = 0; flat < a->count; flat++)
             largest = fmax(largest, tiled ? cabs(a->values[flat]) : 0);
         for (int64_t flat = 0; flat < a->count; flat++)
             REQUIRE(get(a, flat) == a->values[flat] ||
                     cabs(get(a, flat) - a->values[flat]) <=
-                        rounding * cabs(a->values[flat]) +
+                        rounding * cabs(a->values[flat]) + weighted +
                             (p->kind >= NORM ? 2e-6 : tiled * 5e-6 * largest));
     }
 }

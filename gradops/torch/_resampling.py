@@ -1,0 +1,256 @@
+"""Recipes for PyTorch's upsampling, average pools and grid samplers, on `axes` last axes."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradops._core import Operation
+from gradops._resize import MODES
+from gradops.torch._planes import read_pooling
+from gradops.torch._recipe import (
+    OTHER_DTYPE,
+    OTHER_FORM,
+    REFUSED,
+    Layout,
+    Recipe,
+    Setting,
+    Step,
+    Writer,
+    memory_order,
+    per_axis,
+    unfit,
+)
+
+_LINEAR, _NEAREST = 0, 1  # PyTorch's modes of grid_sample
+
+
+def _recipe(operation: Operation, source: Tensor, shape: Sequence[int], order: Any) -> Recipe:
+    step = Step(operation, [source], [Layout.new(source.dtype, shape, order)])
+    return lambda source, *_: step(source)[0]
+
+
+class _Upsampling(NamedTuple):
+    axes: int
+    mode: str
+    antialias: bool = False
+
+    def forward(
+        self, setting: Setting, input: Tensor, size: Sequence[int], *options: Any
+    ) -> Recipe | str:
+        if len(size) != self.axes:
+            return REFUSED
+        return self._write("", input, input.shape, (*input.shape[:2], *size), options)
+
+    def backward(
+        self,
+        setting: Setting,
+        gradient: Tensor,
+        size: Sequence[int],
+        shape: Sequence[int],
+        *options: Any,
+    ) -> Recipe | str:
+        if gradient.shape != (*shape[:2], *size):
+            return REFUSED
+        return self._write("_backward", gradient, shape, gradient.shape, options)
+
+    def _write(
+        self,
+        suffix: str,
+        source: Tensor,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        options: Any,
+    ) -> Recipe | str:
+        if reason := unfit(source):
+            return reason
+        if not len(inputs) == len(outputs) == self.axes + 2 or min(*inputs, *outputs) < 1:
+            return REFUSED
+        align_corners, *given = (False, *options) if "nearest" in self.mode else options
+        factors = [0 if align_corners else factor or 0 for factor in [*given, 0, 0, 0][: self.axes]]
+        for axis in zip(inputs[2:], outputs[2:], factors, strict=True):
+            if self._is_ambiguous(*axis, source.dtype):
+                return OTHER_FORM
+        operation = Operation(
+            f"torch_resize{suffix}",
+            spatial_dims=self.axes,
+            mode=MODES.index(self.mode),
+            align_corners=align_corners,
+            antialias=self.antialias,
+            factors=tuple(factors),
+        )
+        order = memory_order(source)
+        if suffix and (self.mode == "cubic" or ("nearest" in self.mode and self.axes == 3)):
+            order = torch.contiguous_format
+        return _recipe(operation, source, inputs if suffix else outputs, order)
+
+    def _is_ambiguous(self, inputs: int, outputs: int, factor: float, dtype: torch.dtype) -> bool:
+        """Whether PyTorch's own kernels read different cells, by the layout or the pass."""
+        if factor and not outputs <= inputs * factor < outputs + 1:
+            return True
+        has_shortcut = outputs == inputs or (outputs == 2 * inputs and self.mode == "nearest")
+        if factor and has_shortcut and inputs * factor != outputs:
+            return self.mode != "linear" or self.antialias
+        if "nearest" not in self.mode or dtype != torch.float64:
+            return False
+        # Some of its float64 kernels find the nearest cell in float32, and some do not.
+        places = np.arange(outputs) + (self.mode == "nearest-exact") / 2
+        scale = 1 / factor if factor else inputs / outputs
+        wide, narrow = (np.float32(places * own) // 1 for own in (scale, np.float32(scale)))
+        return bool(np.any(wide != narrow))
+
+
+def _pool_order(axes: int, input: Tensor) -> torch.memory_format:
+    return memory_order(input) if input.ndim == 4 == axes + 2 else torch.contiguous_format
+
+
+def _unfit_planes(axes: int, input: Tensor, *others: Tensor) -> str | None:
+    return unfit(input, *others) if input.ndim - axes in (1, 2) else REFUSED
+
+
+def _averaging(
+    name: str,
+    axes: int,
+    input: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+) -> tuple[Operation, tuple[int, ...]] | None:
+    """The pool and its output's shape, if PyTorch and gradops both take it."""
+    pooling = read_pooling(axes, input, kernel, stride, padding, (1,), ceil_mode)
+    kernel = per_axis(kernel, axes)
+    if (
+        not pooling
+        or divisor == 0
+        or (axes == 3 and min(np.subtract(input.shape[-3:], kernel)) < 0)
+    ):
+        return None
+    operation = Operation(
+        name,
+        spatial_dims=axes,
+        kernel=kernel,
+        stride=per_axis(stride or kernel, axes),
+        padding=per_axis(padding, axes),
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor=divisor or 0,
+    )
+    return operation, pooling[1]
+
+
+def _avg_pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | str:
+    if reason := _unfit_planes(axes, input):
+        return reason
+    if axes == 3 and input.element_size() == 2:  # PyTorch refuses these
+        return OTHER_DTYPE
+    if not (pool := _averaging("avg_pool", axes, input, *window)):
+        return REFUSED
+    return _recipe(pool[0], input, pool[1], _pool_order(axes, input))
+
+
+def _avg_pool_backward(
+    axes: int, setting: Setting, grad_output: Tensor, input: Tensor, *window: Any
+) -> Recipe | str:
+    if reason := _unfit_planes(axes, input, grad_output):
+        return reason
+    if axes == 3 and input.element_size() == 2:
+        return OTHER_DTYPE
+    if not (pool := _averaging("avg_pool_backward", axes, input, *window)):
+        return REFUSED
+    return _recipe(pool[0], grad_output, input.shape, _pool_order(axes, input))
+
+
+def _area(name: str, axes: int) -> Operation:
+    mode = MODES.index("area")
+    return Operation(name, spatial_dims=axes, mode=mode, align_corners=False, antialias=False)
+
+
+def _adaptive(axes: int, setting: Setting, input: Tensor, size: Sequence[int]) -> Recipe | str:
+    if reason := _unfit_planes(axes, input):
+        return reason
+    if len(size) != axes or min(size) < 1:
+        return REFUSED
+    shape = *input.shape[:-axes], *size
+    return _recipe(_area("resize", axes), input, shape, _pool_order(axes, input))
+
+
+def _adaptive_backward(
+    axes: int, setting: Setting, grad_output: Tensor, input: Tensor
+) -> Recipe | str:
+    if reason := _unfit_planes(axes, input, grad_output):
+        return reason
+    operation = _area("resize_backward", axes)
+    return _recipe(operation, grad_output, input.shape, _pool_order(axes, input))
+
+
+def _sampling(
+    name: str, axes: int, tensors: Sequence[Tensor], options: Sequence[Any]
+) -> Operation | str:
+    mode, padding, align_corners = options
+    if reason := unfit(*tensors):
+        return reason
+    if mode not in (_LINEAR, _NEAREST):
+        return OTHER_FORM
+    if any(tensor.ndim != axes + 2 for tensor in tensors):
+        return REFUSED
+    mode = MODES.index("linear" if mode == _LINEAR else "nearest")
+    return Operation(name, mode=mode, padding=padding, align_corners=align_corners)
+
+
+def _grid_sample(
+    axes: int, setting: Setting, input: Tensor, grid: Tensor, *options: Any
+) -> Recipe | str:
+    operation = _sampling("grid_sample", axes, [input, grid], options)
+    if isinstance(operation, str):
+        return operation
+    result = Layout.new(input.dtype, input.shape[:2] + grid.shape[1:-1], torch.contiguous_format)
+    step = Step(operation, [input, grid], [result])
+    return lambda input, grid, *_: step(input, grid)[0]
+
+
+def _grid_sample_backward(axes: int, setting: Setting, *arguments: Any) -> Recipe | str:
+    """PyTorch gives the grid's gradient even if it is not wanted, but autograd never reads that."""
+    tensors, options, mask = arguments[:3], arguments[3:6], arguments[6]
+    operation = _sampling("grid_sample_backward", axes, tensors, options)
+    if isinstance(operation, str):
+        return operation
+    results = [
+        Layout.new(tensor.dtype, tensor.shape, torch.contiguous_format) if wanted else None
+        for tensor, wanted in zip(tensors[1:], mask, strict=True)
+    ]
+    step = Step(operation, tensors, results)
+    return lambda *arguments: tuple(step(*arguments[:3]))
+
+
+_UPSAMPLINGS = {
+    **{f"upsample_nearest{n}d": _Upsampling(n, "nearest") for n in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{n}d": _Upsampling(n, "nearest-exact") for n in (1, 2, 3)},
+    "upsample_linear1d": _Upsampling(1, "linear"),
+    "upsample_bilinear2d": _Upsampling(2, "linear"),
+    "upsample_trilinear3d": _Upsampling(3, "linear"),
+    "upsample_bicubic2d": _Upsampling(2, "cubic"),
+    "_upsample_bilinear2d_aa": _Upsampling(2, "linear", antialias=True),
+    "_upsample_bicubic2d_aa": _Upsampling(2, "cubic", antialias=True),
+}
+WRITERS: dict[str, Writer] = {
+    **{name: kind.forward for name, kind in _UPSAMPLINGS.items()},
+    **{f"{name}_backward": kind.backward for name, kind in _UPSAMPLINGS.items()},
+    **{
+        name.format(n): partial(writer, n)
+        for name, writer in {
+            "avg_pool{}d": _avg_pool,
+            "avg_pool{}d_backward": _avg_pool_backward,
+            "_adaptive_avg_pool{}d": _adaptive,
+            "_adaptive_avg_pool{}d_backward": _adaptive_backward,
+            "grid_sampler_{}d": _grid_sample,
+            "grid_sampler_{}d_backward": _grid_sample_backward,
+        }.items()
+        for n in (2, 3)
+    },
+}

@@ -1,0 +1,130 @@
+/* The leaves of grid_sample, whose lanes hold points. Bit a of a corner's number says whether it is
+ * the higher cell on axis a. */
+#ifndef GRADOPS_CORNERS_H
+#define GRADOPS_CORNERS_H
+
+#include "masks.h"
+
+typedef int32_t lane_cells __attribute__((vector_size(4 * LANES)));
+typedef int64_t lane_rows __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
+#define CONVERT __builtin_convertvector
+
+INLINE vec either(lane_integers lanes, vec chosen, vec other) {
+    return (vec)((lanes & (lane_integers)chosen) | (~lanes & (lane_integers)other));
+}
+INLINE vec at_least(vec value, real low) { return either(value > low, value, low - (vec){0}); }
+INLINE vec at_most(vec value, real high) { return either(value < high, value, high - (vec){0}); }
+INLINE vec truncated(vec value) { return CONVERT(CONVERT(value, lane_cells), vec); }
+INLINE char *list_at(char *lists, int list, int64_t point) {
+    return lists + (list * CORNER_PITCH + point) * REAL_BYTES;
+}
+
+/* A place counts cells, and lies within two of the input. Its slope is its derivative. */
+typedef struct {
+    vec place, slope;
+} Place;
+
+INLINE Place reflect(Place p, real edge, real period) {
+    vec distance = either(p.place < edge, edge - p.place, p.place - edge);
+    vec rest = distance - period * truncated(at_most(distance / period, 1 << 30));
+    lane_integers returns = rest > period - rest;
+    return (Place){either(returns, period - rest, rest) + edge,
+                   either(returns ^ (p.place < edge), -p.slope, p.slope)};
+}
+
+/* The operations are PyTorch's, down to their rounding: a point that lies on a cell has two slopes
+ * and may have two nearest cells. */
+INLINE Place place_of(const GridPoints *g, vec coordinate, int64_t size, int axes) {
+    real span = (real)(size - g->align_corners), edge = g->align_corners ? 0 : -0.5f;
+    vec scaled = (coordinate + 1) * (span / 2);
+    Place p = {(axes == 3 ? settled(scaled) : scaled) + edge, span / 2 - (vec){0}};
+    if (g->padding == GRADOPS_GRID_REFLECTION && span > 0)
+        p = reflect(p, edge, 2 * span);
+    real outside = g->padding == GRADOPS_GRID_ZEROS ? 2 : 0, last = (real)(size - 1) + outside;
+    return (Place){at_most(at_least(p.place, -outside), last),
+                   either((p.place > -outside) & (p.place < last), p.slope, (vec){0})};
+}
+
+INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
+    GridPoints g = *given;
+    vec lowest = 0x1p30f - (vec){0}, highest = -lowest;
+    for (int64_t at = 0; at < g.count; at += LANES) {
+        vec weights[8] = {1 - (vec){0}}, low;
+        lane_rows rows[8] = {(lane_rows){0} - g.first_row};
+        FOR_UNROLLED (axis, axes) {
+            Place p = place_of(&g, load(list_at(g.coordinates, axis, at)), g.sizes[axis], axes);
+            low = truncated(p.place);
+            low = either(low > p.place, low - 1, low);
+            vec share = p.place - low;
+            if (!is_linear) { /* a tie goes to the even cell */
+                lane_integers is_odd = truncated(low / 2) != low / 2;
+                low = either((share > 0.5f) | ((share == 0.5f) & is_odd), low + 1, low);
+            }
+            store(list_at(g.coordinates, axis, at), share);
+            store(list_at(g.slopes, axis, at), p.slope);
+            lane_cells cell = CONVERT(low, lane_cells);
+            lane_rows offset = CONVERT(cell, lane_rows) * g.strides[axis], sides[2];
+            FOR_UNROLLED (side, 2) { /* three such negative parts still do not overflow */
+                lane_cells is_outside = (cell + side < 0) | (cell + side >= (int32_t)g.sizes[axis]);
+                sides[side] = offset + side * g.strides[axis] +
+                              (CONVERT(is_outside, lane_rows) & (INT64_MIN / 4));
+            }
+            FOR_UNROLLED (corner, is_linear << axis) {
+                rows[corner + (1 << axis)] = rows[corner] + sides[1];
+                weights[corner + (1 << axis)] = weights[corner] * share;
+                weights[corner] *= 1 - share;
+            }
+            FOR_UNROLLED (corner, 1 << is_linear * axis)
+                rows[corner] += sides[0];
+        }
+        FOR_UNROLLED (corner, 1 << is_linear * axes) {
+            *(lane_rows *)(g.rows + corner * CORNER_PITCH + at) = rows[corner];
+            store(list_at(g.weights, corner, at), weights[corner]);
+        }
+        lane_integers exists = lane_numbers() < (lane_integer)(g.count - at);
+        lowest = either(exists & (low < lowest), low, lowest);
+        highest = either(exists & (low > highest), low, highest);
+    }
+    FOR_UNROLLED (lane, LANES) {
+        lowest[0] = lowest[lane] < lowest[0] ? lowest[lane] : lowest[0];
+        highest[0] = highest[lane] > highest[0] ? highest[lane] : highest[0];
+    }
+    given->reach[0] = (int32_t)lowest[0];
+    given->reach[1] = (int32_t)highest[0] + is_linear;
+}
+
+static void locate_points(GridPoints *g) {
+    if (g->axes == 2)
+        g->is_linear ? locate_as(g, 2, 1) : locate_as(g, 2, 0);
+    else
+        g->is_linear ? locate_as(g, 3, 1) : locate_as(g, 3, 0);
+}
+
+INLINE void differentiate_as(const GridPoints *g, int axes) {
+    for (int64_t at = 0; at < g->count; at += LANES) {
+        vec shares[3];
+        FOR_UNROLLED (axis, axes)
+            shares[axis] = load(list_at(g->coordinates, axis, at));
+        FOR_UNROLLED (axis, axes) {
+            vec sum = {0};
+            FOR_UNROLLED (corner, 1 << axes) {
+                if (corner >> axis & 1)
+                    continue;
+                vec rise = load(list_at(g->weights, corner + (1 << axis), at)) -
+                           load(list_at(g->weights, corner, at));
+                FOR_UNROLLED (other, axes)
+                    if (other != axis)
+                        rise *= corner >> other & 1 ? shares[other] : 1 - shares[other];
+                sum += rise;
+            }
+            store(list_at(g->coordinates, axis, at), sum * load(list_at(g->slopes, axis, at)));
+        }
+    }
+}
+
+static void differentiate_points(const GridPoints *given) {
+    GridPoints g = *given;
+    g.axes == 2 ? differentiate_as(&g, 2) : differentiate_as(&g, 3);
+}
+
+#endif

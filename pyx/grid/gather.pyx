@@ -1,0 +1,109 @@
+# The output and the grid's gradient. A task is a chunk of points.
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box, fit_boxes, tiling_of
+from pyx.base.call cimport Call
+from pyx.base.copy cimport load_view, store_view
+from pyx.base.threads cimport run_tasks
+from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, crop
+from pyx.grid.grid cimport (
+    GRAD_GRID, INPUT, TABLE, VALUES, Lists, Reach, as_lists, as_rows,
+    chunk_of, entries_of, lists_of, locate_chunk, some_channels,
+)
+from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, GridPoints
+
+
+cdef enum:
+    COPIED_CELLS = 16384  # by one task
+
+
+cdef void gather_channels(
+    const Grid *g, const GridPoints *points, Lists *lists, const View *table, const View *values
+) noexcept nogil:
+    """At most ROW_BYTES of channels. For the gradient, it adds to each corner's dot product."""
+    cdef View stage = (as_rows if g.has_rows else as_lists)(g.kernels, values[0], lists.values)
+    cdef int64_t channel, width = values.shape[CHANNEL] if g.has_rows else 1
+    cdef Entries entries = entries_of(g, points, width)
+    if g.is_gradient:
+        load_view(g.kernels, &stage, values)
+    for channel in range(values.shape[CHANNEL] // width):
+        entries.table = table.data + channel * table.strides[CHANNEL]
+        entries.values = stage.data + channel * stage.strides[CHANNEL]
+        (g.kernels.gather_dot if g.is_gradient else g.kernels.gather_sum)(&entries)
+    if not g.is_gradient:
+        store_view(g.kernels, values, &stage)
+
+
+cdef void store_grid_gradient(
+    const Grid *g, const GridPoints *points, Lists *lists, const Box *chunk
+) noexcept nogil:
+    cdef View result = chunk_of(g, GRAD_GRID, chunk)
+    cdef View found = as_lists(g.kernels, result, points.coordinates)
+    cdef View old = as_lists(g.kernels, result, lists.values)
+    cdef int axis
+    if points.is_linear:
+        g.kernels.differentiate_points(points)
+    else:
+        memset(lists.coordinates, 0, sizeof(lists.coordinates))
+    if g.accumulates:
+        load_view(g.kernels, &old, &result)
+        for axis in range(points.axes):
+            g.kernels.add(
+                found.data + axis * old.strides[CHANNEL], old.data + axis * old.strides[CHANNEL],
+                points.count,
+            )
+    store_view(g.kernels, &result, &found)
+
+
+cdef int gather_chunk(const Call *call, const void *work, int64_t task, int seat) noexcept nogil:
+    """It also notes the chunk's reach for the scatter-add."""
+    cdef const Grid *g = <const Grid *>work
+    cdef Lists *lists = lists_of(g, seat)
+    cdef Box chunk = box_at(&g.chunks, task)
+    cdef View some_table, some_values, values = chunk_of(g, VALUES, &chunk), table = g.views[TABLE]
+    crop(&table, SAMPLE, chunk.start[SAMPLE], 1)
+    cdef GridPoints points = locate_chunk(g, &chunk, lists, &table, g.kernels.itemsize, 0)
+    if g.is_gradient:
+        (<Reach *>(g.workspace + g.reaches_at))[task] = Reach(points.reach[0], points.reach[1])
+        memset(points.weights, 0, g.fan * CORNER_PITCH * g.kernels.itemsize)
+    cdef int64_t channel, most = ROW_BYTES // g.kernels.itemsize
+    cdef int part
+    for part in range(values.shape[SPARE] if g.gathers else 0):
+        channel = 0
+        while channel < values.shape[CHANNEL]:
+            some_table = some_channels(table, part, channel, most)
+            some_values = some_channels(values, part, channel, most)
+            gather_channels(g, &points, lists, &some_table, &some_values)
+            channel += most
+    if g.views[GRAD_GRID].dtype:
+        store_grid_gradient(g, &points, lists, &chunk)
+    return 0
+
+
+cdef Tiling copied_boxes(const Grid *g) noexcept nogil:
+    cdef Tiling boxes = tiling_of(&g.views[INPUT], SAMPLE)
+    boxes.step[SPARE] = boxes.size[SPARE]
+    fit_boxes(&boxes, Z, COPIED_CELLS // min(boxes.size[CHANNEL], <int64_t>ROW_BYTES))
+    boxes.step[CHANNEL] = min(boxes.size[CHANNEL], <int64_t>ROW_BYTES)
+    return boxes
+
+
+cdef int copy_box(const Call *call, const void *work, int64_t task, int seat) noexcept nogil:
+    cdef const Grid *g = <const Grid *>work
+    cdef Tiling boxes = copied_boxes(g)
+    cdef Box box = box_at(&boxes, task)
+    cdef View input = g.views[INPUT], table = g.views[TABLE]
+    crop_to_box(&input, &box, SAMPLE, X)
+    crop_to_box(&table, &box, SAMPLE, X)
+    load_view(g.kernels, &table, &input)
+    return 0
+
+
+cdef void gather_points(const Grid *g) noexcept nogil:
+    cdef Tiling boxes
+    if g.copies:
+        boxes = copied_boxes(g)
+        run_tasks(copy_box, NULL, g, count_boxes(&boxes, SAMPLE), g.threads)
+    run_tasks(gather_chunk, NULL, g, count_boxes(&g.chunks, SAMPLE), g.threads)

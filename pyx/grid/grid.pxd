@@ -1,0 +1,111 @@
+# grid_sample is an interpolation whose indices and weights follow from each point's place.
+#
+# They are found for a chunk of points at a time, and then go to the loops that three_interpolate
+# has: a gather for the output, a gather of dot products for the grid's gradient, and a scatter-add
+# for the input's.
+
+from libc.stdint cimport INT64_MAX, int32_t, int64_t
+
+from pyx.base.boxes cimport Box, Tiling, crop_to_box, pack_box
+from pyx.base.copy cimport load_view
+from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, crop
+from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, GridPoints, Kernels
+
+
+cdef enum:  # the views
+    INPUT
+    GRID  # with a point's coordinates as its channels
+    VALUES  # the output, or its gradient
+    GRAD_INPUT
+    GRAD_GRID
+    TABLE  # the input, or else a copy that suits the gathers
+    VIEWS
+
+# A thread's scratch. The lists are as long as doubles need.
+cdef struct Lists:
+    int64_t rows[8 * CORNER_PITCH]
+    double weights[8 * CORNER_PITCH]
+    double wide_weights[8 * CORNER_PITCH]
+    double coordinates[3 * CORNER_PITCH]
+    double slopes[3 * CORNER_PITCH]
+    char values[CORNER_PITCH * ROW_BYTES]
+    char spare[CORNER_PITCH * ROW_BYTES]
+
+# The lowest and highest cell of the input's outermost axis that a chunk of points reads.
+cdef struct Reach:
+    int32_t lowest, highest
+
+cdef struct Grid:
+    View views[VIEWS]  # they are real, with the parts of a complex number in SPARE
+    int places[TABLE]  # among the call's tensors
+    GridPoints points  # all but what depends on the chunk
+    bint is_gradient, accumulates, gathers, copies
+    bint has_rows  # the table's channels are adjacent, and are gathered together
+    int fan, threads
+    const Kernels *kernels
+    Tiling chunks
+    int64_t band_height, band_bytes  # the most that a task of the scatter-add can have
+    int64_t reaches_at, shared_at  # in the workspace; the copy and the bands take turns in the last
+    char *workspace
+
+
+cdef inline Lists *lists_of(const Grid *g, int seat) noexcept nogil:
+    return <Lists *>g.workspace + seat
+
+
+cdef inline View chunk_of(const Grid *g, int role, const Box *chunk) noexcept nogil:
+    cdef View view = g.views[role]
+    crop(&view, SAMPLE, chunk.start[SAMPLE], 1)
+    crop_to_box(&view, chunk, Z, X)
+    return view
+
+
+cdef inline View some_channels(View view, int part, int64_t first, int64_t most) noexcept nogil:
+    crop(&view, SPARE, part, 1)
+    crop(&view, CHANNEL, first, min(most, view.shape[CHANNEL] - first))
+    return view
+
+
+cdef inline View as_rows(const Kernels *kernels, View view, char *memory) noexcept nogil:
+    """A view of that shape, with a row of channels for each cell."""
+    view.data, view.dtype = memory, kernels.dtype
+    pack_box(&view, view.shape, SAMPLE, view.shape[CHANNEL] * kernels.itemsize)
+    view.strides[CHANNEL] = kernels.itemsize
+    return view
+
+
+cdef inline View as_lists(const Kernels *kernels, View view, char *memory) noexcept nogil:
+    """A view of a chunk's shape, with a list of the points for each channel."""
+    view.data, view.dtype = memory, kernels.dtype
+    pack_box(&view, view.shape, SAMPLE, kernels.itemsize)
+    view.strides[CHANNEL] = CORNER_PITCH * kernels.itemsize
+    return view
+
+
+cdef inline GridPoints locate_chunk(
+    const Grid *g, const Box *chunk, Lists *lists, const View *table, int64_t row_bytes,
+    int64_t first_row,
+) noexcept nogil:
+    """Lists the corners of a chunk's points, as rows of a table that starts at `first_row`."""
+    cdef GridPoints points = g.points
+    cdef View grid = chunk_of(g, GRID, chunk)
+    cdef View coordinates = as_lists(g.kernels, grid, <char *>lists.coordinates)
+    cdef int axis
+    load_view(g.kernels, &coordinates, &grid)
+    points.coordinates, points.slopes = coordinates.data, <char *>lists.slopes
+    points.rows, points.weights = &lists.rows[0], <char *>lists.weights
+    points.count, points.first_row = cells_of(&grid), first_row
+    for axis in range(points.axes):
+        points.strides[axis] = table.strides[X - axis] // row_bytes
+    g.kernels.locate_points(&points)
+    return points
+
+
+cdef inline Entries entries_of(
+    const Grid *g, const GridPoints *points, int64_t width
+) noexcept nogil:
+    """They still lack their table and their values."""
+    return Entries(
+        NULL, NULL, points.rows, points.weights, INT64_MAX, points.count, g.fan, width, pitch=1,
+        next=NULL, next_stride=0,
+    )

@@ -1,0 +1,167 @@
+# Checks the arguments of grid_sample and its gradient, plans them, and runs their steps.
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from gradops.capi cimport (
+    GRADOPS_ERROR_VALUE, GRADOPS_GRID_REFLECTION, GRADOPS_GRID_ZEROS, GRADOPS_LINEAR,
+    GRADOPS_NEAREST, GRADOPS_OK, gradops_grid_desc,
+)
+from pyx.base.boxes cimport count_boxes, fit_boxes, pack_box, tiling_of
+from pyx.base.call cimport ABSENT, Call, Plan, room_for
+from pyx.base.dtypes cimport is_complex
+from pyx.base.isa cimport kernels_for
+from pyx.base.numbers cimport claim
+from pyx.base.tensor cimport (
+    Tensor, check_positive, expect_axes, expect_dtype, expect_like, expect_shape,
+)
+from pyx.base.threads cimport threads_for
+from pyx.base.view cimport (
+    CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, count_of, part_of, scalar_view, set_axis,
+)
+from pyx.grid.gather cimport gather_points
+from pyx.grid.grid cimport GRAD_GRID, GRAD_INPUT, GRID, INPUT, TABLE, VALUES, Grid, Lists, Reach
+from pyx.grid.scatter cimport plan_bands, scatter_points
+from pyx.headers cimport GRID_POINTS, fail
+
+
+cdef enum:
+    FEW_CHANNELS = 3  # these are gathered one at a time
+    MOST_CELLS = 1 << 30  # of an axis, as the lanes count in 32 bits
+
+
+cdef int check_desc(const gradops_grid_desc *desc) noexcept nogil:
+    if desc.mode != GRADOPS_NEAREST and desc.mode != GRADOPS_LINEAR:
+        return fail(GRADOPS_ERROR_VALUE, "mode is %jd, expected nearest or linear", desc.mode)
+    if GRADOPS_GRID_ZEROS <= desc.padding <= GRADOPS_GRID_REFLECTION:
+        return GRADOPS_OK
+    return fail(GRADOPS_ERROR_VALUE, "padding is %jd, expected 0, 1 or 2", desc.padding)
+
+
+cdef int check_tensors(const Tensor **tensors) noexcept nogil:
+    cdef const Tensor *input = tensors[INPUT]
+    cdef const Tensor *grid = tensors[GRID]
+    cdef int axis, axes = input.ndim - 2
+    cdef int status = expect_axes(input, 4, 5, "(N, C, H, W) or (N, C, D, H, W)") or expect_axes(
+        grid, input.ndim, input.ndim, "(N, H, W, 2)" if axes == 2 else "(N, D, H, W, 3)"
+    ) or check_positive("the input's size", axes, &input.shape[2], "")
+    if status:
+        return status
+    cdef int64_t shape[6]  # of the values, and then a point's coordinates
+    for axis in range(2, input.ndim):
+        shape[axis] = grid.shape[axis - 1]
+        if input.shape[axis] >= MOST_CELLS:
+            return fail(
+                GRADOPS_ERROR_VALUE, "input has %jd cells on axis %d, expected fewer than 2**30",
+                input.shape[axis], axis,
+            )
+    shape[1], shape[input.ndim] = input.shape[0], axes
+    status = expect_shape(grid, input.ndim, &shape[1])
+    shape[0], shape[1] = input.shape[0], input.shape[1]
+    return (
+        status or expect_shape(tensors[VALUES], input.ndim, shape)
+        or expect_dtype(tensors[VALUES], input.dtype) or expect_like(tensors[GRAD_INPUT], input)
+        or expect_like(tensors[GRAD_GRID], grid)
+    )
+
+
+cdef View view_of(const Tensor *tensor, bint is_grid, int64_t part_bytes) noexcept nogil:
+    cdef View view = scalar_view(NULL, tensor.dtype)
+    cdef int axis, axes = tensor.ndim - 2, channel = tensor.ndim - 1 if is_grid else 1
+    set_axis(&view, SAMPLE, tensor.shape[0], tensor.strides[0])
+    set_axis(&view, CHANNEL, tensor.shape[channel], tensor.strides[channel])
+    for axis in range(2 - is_grid, tensor.ndim - is_grid):
+        set_axis(&view, X - 1 - axes + axis + is_grid, tensor.shape[axis], tensor.strides[axis])
+    if is_complex(tensor.dtype):
+        set_axis(&view, SPARE, 2, part_bytes)
+    return part_of(&view, 0)
+
+
+cdef void choose_table(Grid *g) noexcept nogil:
+    """Many channels are copied to make them adjacent, unless the points read only a few cells."""
+    cdef View *table = &g.views[TABLE]
+    cdef int64_t itemsize = g.kernels.itemsize
+    cdef int axis
+    table[0] = g.views[INPUT]
+    cdef bint is_usable = table.dtype == g.kernels.dtype
+    for axis in range(Z, X + 1):
+        is_usable = is_usable and table.strides[axis] >= 0
+    cdef bint is_thin = cells_of(&g.views[GRID]) * g.fan < cells_of(table) // 2
+    cdef bint are_adjacent = table.strides[CHANNEL] == itemsize
+    cdef bint has_many = table.shape[CHANNEL] > FEW_CHANNELS
+    g.has_rows = has_many and (are_adjacent or not (is_thin and is_usable))
+    g.copies = g.gathers and count_of(table) > 0 and (
+        not is_usable or (g.has_rows and not are_adjacent)
+    )
+    if not g.copies:
+        return
+    table.dtype = g.kernels.dtype
+    pack_box(table, table.shape, SAMPLE, itemsize * (table.shape[CHANNEL] if g.has_rows else 1))
+    table.strides[CHANNEL] = itemsize if g.has_rows else cells_of(table) * itemsize
+    table.strides[SPARE] = table.shape[CHANNEL] * cells_of(table) * itemsize
+    table.strides[SAMPLE] = table.shape[SPARE] * table.strides[SPARE]
+
+
+cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
+    cdef Grid *g = <Grid *>room_for(plan.room, sizeof(Grid))
+    cdef const gradops_grid_desc *desc = <const gradops_grid_desc *>call.parameters
+    cdef const Tensor *tensors[TABLE]
+    cdef int at
+    memset(g, 0, sizeof(Grid))
+    g.is_gradient, g.accumulates = call.count == TABLE, call.accumulate
+    if g.is_gradient:
+        g.places[:] = [1, 2, 0, 3, 4]
+    else:
+        g.places[:] = [0, 1, 2, ABSENT, ABSENT]
+    for at in range(TABLE):
+        if g.places[at] != ABSENT and not call.tensors[g.places[at]].dtype:
+            g.places[at] = ABSENT
+        tensors[at] = NULL
+        if g.places[at] != ABSENT:
+            tensors[at] = &call.tensors[g.places[at]]
+    cdef int status = check_desc(desc) or check_tensors(tensors)
+    if status:
+        return status
+    g.kernels = kernels_for(tensors[INPUT].dtype)
+    for at in range(TABLE):
+        if tensors[at]:
+            g.views[at] = view_of(tensors[at], at in (GRID, GRAD_GRID), g.kernels.itemsize)
+    g.points.axes, g.points.is_linear = tensors[INPUT].ndim - 2, desc.mode == GRADOPS_LINEAR
+    g.points.padding, g.points.align_corners = <int>desc.padding, desc.align_corners != 0
+    for at in range(g.points.axes):
+        g.points.sizes[at] = g.views[INPUT].shape[X - at]
+    g.fan = 1 << g.points.axes if g.points.is_linear else 1
+    g.gathers = not g.is_gradient or (g.points.is_linear != 0 and tensors[GRAD_GRID] != NULL)
+    choose_table(g)
+    g.chunks = tiling_of(&g.views[GRID], SAMPLE)
+    g.chunks.step[CHANNEL] = g.chunks.size[CHANNEL]
+    fit_boxes(&g.chunks, Z, GRID_POINTS)
+    g.threads = threads_for(call.threads, tensors[INPUT].count + g.fan * (
+        <double>tensors[VALUES].count + tensors[GRID].count
+    ))
+
+    cdef int64_t used = g.threads * sizeof(Lists)
+    if g.is_gradient and tensors[GRID].count > 0:
+        g.reaches_at = claim(&used, count_boxes(&g.chunks, SAMPLE) * sizeof(Reach))
+    cdef double shared = 0
+    if g.copies or (g.gathers and call.reusable):
+        shared = <double>count_of(&g.views[INPUT]) * g.kernels.itemsize
+    if count_of(&g.views[GRAD_INPUT]):
+        shared = max(shared, plan_bands(g))
+    g.shared_at, plan.workspace_bytes = used, used + shared
+    return GRADOPS_OK
+
+
+cdef public int run_grid(const Call *call, const Plan *plan) noexcept nogil:
+    cdef Grid g = (<const Grid *>plan.room)[0]
+    cdef int at
+    for at in range(TABLE):
+        if g.places[at] != ABSENT:
+            g.views[at].data = call.tensors[g.places[at]].data
+    g.workspace = call.workspace
+    g.views[TABLE].data = g.workspace + g.shared_at if g.copies else g.views[INPUT].data
+    if count_of(&g.views[GRID]):
+        gather_points(&g)
+    if count_of(&g.views[GRAD_INPUT]):
+        scatter_points(&g)
+    return GRADOPS_OK

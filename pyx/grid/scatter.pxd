@@ -1,0 +1,5 @@
+from pyx.grid.grid cimport Grid
+
+
+cdef extern double plan_bands(Grid *) noexcept nogil
+cdef extern void scatter_points(Grid *) noexcept nogil

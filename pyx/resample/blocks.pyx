@@ -1,0 +1,122 @@
+# Cuts a resampling into blocks that fit the cache. The cut does not depend on the threads.
+
+from libc.math cimport INFINITY, ceil
+from libc.stdint cimport int64_t
+
+from pyx.base.boxes cimport count_boxes, tiling_of, volume
+from pyx.base.numbers cimport LINE, MIB, ceil_div, claim, clip, even_step, round_up
+from pyx.base.reduction cimport Reduction, choose_slabs
+from pyx.base.threads cimport threads_for
+from pyx.base.view cimport AXES, SAMPLE, SPARE, View, X, Z, count_of, sort_axes
+from pyx.resample.modes cimport Axis
+from pyx.resample.resampler cimport RESULT, SOURCE, STAGES, Nesting
+from pyx.resample.tables cimport table_bytes
+
+
+cdef enum:
+    BLOCK_CELLS = 32768
+    MOST_EXTENT = 1024  # of an axis that changes, which also bounds the terms of one plain sum
+    JUMP_CELLS = 48  # that could be read in the time that a jump in memory costs
+
+
+cdef Nesting nesting_of(const View *view) noexcept nogil:
+    cdef Nesting order
+    cdef int axis, count = sort_axes(order.axes, view.shape, view.strides, AXES)
+    for axis in reversed(range(AXES)):
+        if view.shape[axis] == 1:
+            order.axes[count], count = axis, count + 1
+    return order
+
+
+cdef inline double sources_per_result(const Resampler *r, int axis) noexcept nogil:
+    return <double>r.planes.views[SOURCE].shape[axis] / r.planes.views[RESULT].shape[axis]
+
+
+cdef void order_passes(Resampler *r, const Nesting *order) noexcept nogil:
+    """An inner axis may need transposing, so it runs while the block is smallest."""
+    cdef int at, axis
+    r.passes = 0
+    for at in range(2 * AXES):
+        axis = order.axes[AXES - 1 - at if at < AXES else at - AXES]
+        if r.axes[axis].mode != NULL and (sources_per_result(r, axis) >= 1) == (at < AXES):
+            r.sequence[r.passes], r.passes = axis, r.passes + 1
+
+
+cdef double sources_of_step(const Resampler *r, int axis, int64_t results) noexcept nogil:
+    """About the most that so many adjacent results read."""
+    cdef const Axis *a = &r.axes[axis]
+    cdef double sources = ceil((results - 1) * a.scale + a.width) + 1
+    if not a.mode:
+        return results
+    if r.is_gradient:
+        sources = ceil((results + a.width - 1) / a.scale) + 1 if a.scale else INFINITY
+    return min(sources, <double>r.planes.views[SOURCE].shape[axis])
+
+
+cdef int64_t cut_axis(Resampler *r, int axis, int64_t extent) noexcept nogil:
+    """Gives the longer side about so many cells. Returns how many it may really have."""
+    cdef int64_t results = r.blocks.size[axis]
+    cdef int64_t step = <int64_t>(extent / max(sources_per_result(r, axis), 1.0) + 0.5)
+    step = even_step(results, max(step, 1))
+    r.blocks.step[axis] = step = min(round_up(step, 16), results) if step > 64 else step
+    r.chunk_steps[axis] = <int64_t>min(sources_of_step(r, axis, step), 2.0 * extent)
+    return max(step, r.chunk_steps[axis])
+
+
+cdef void fit_blocks(Resampler *r, const Nesting *order) noexcept nogil:
+    """Halves one axis at a time. Each time it takes the one whose cut adds the least work: the
+    sources that two blocks both read, and the jumps between shorter runs in memory."""
+    cdef int64_t extents[AXES]
+    cdef double cells, harm, least
+    cdef int at, axis, best
+    for axis in range(AXES):
+        extents[axis] = max(r.planes.views[SOURCE].shape[axis], r.blocks.size[axis])
+        extents[axis] = min(extents[axis], <int64_t>(MOST_EXTENT if r.axes[axis].mode else MIB))
+    while True:
+        cells, least, best = 1, INFINITY, 0
+        for at in range(AXES):
+            axis = order.axes[at]
+            cells *= cut_axis(r, axis, extents[axis])
+            harm = JUMP_CELLS / cells
+            if r.axes[axis].mode:
+                harm += max(r.axes[axis].width - r.axes[axis].scale, 0.5) / (
+                    extents[axis] * min(max(r.axes[axis].scale, 1e-3), 1.0)
+                )
+            if extents[axis] > 1 and axis != SPARE and harm <= least:
+                least, best = harm, axis
+        if cells <= BLOCK_CELLS:
+            return
+        extents[best] = ceil_div(extents[best], 2)
+
+
+cdef double lay_out_blocks(Resampler *r, int threads) noexcept nogil:
+    """Returns the workspace's bytes, which are enough for any strides."""
+    cdef const View *source = &r.planes.views[SOURCE]
+    cdef const View *result = &r.planes.views[RESULT]
+    r.nestings[SOURCE], r.nestings[RESULT] = nesting_of(source), nesting_of(result)
+    cdef const Nesting *order = &r.nestings[count_of(result) >= count_of(source)]
+    r.blocks = tiling_of(result, SAMPLE)
+    order_passes(r, order)
+    fit_blocks(r, order)
+
+    cdef double chunks = 1, cells = r.planes.batches
+    cdef int axis
+    for axis in range(AXES):
+        chunks *= ceil(sources_of_step(r, axis, r.blocks.step[axis]) / r.chunk_steps[axis])
+        cells *= max(source.shape[axis], result.shape[axis])
+    r.stage_bytes = round_up(<int64_t>min(cells, <double>BLOCK_CELLS) * r.kernels.itemsize, LINE)
+    cdef int64_t used = STAGES * r.stage_bytes
+    for axis in range(Z, X + 1):
+        r.extents[axis] = clip(max(source.shape[axis], result.shape[axis]), 1, 2 * MOST_EXTENT)
+        r.tables_at[axis] = claim(&used, table_bytes(r.extents[axis] if r.axes[axis].mode else 0))
+
+    cdef double cycles = <double>r.planes.batches * (count_of(source) + count_of(result))
+    cdef int64_t blocks = r.planes.batches * count_boxes(&r.blocks, SAMPLE)
+    cdef int64_t sums_bytes = round_up(
+        volume(r.blocks.step, SAMPLE) * result.shape[SPARE] * r.kernels.itemsize, LINE
+    )
+    # Told that a block is eight times as large, it keeps the sums of all slabs within 1 MiB.
+    cdef int64_t slabs = choose_slabs(cycles, blocks, <int64_t>min(chunks, 1e9), 8 * sums_bytes)
+    r.reduction = Reduction(blocks, slabs, slabs, sums_bytes, used, 0)
+    r.threads = threads_for(threads, cycles)
+    return <double>r.threads * (used + r.stage_bytes) + (MIB if cycles > BLOCK_CELLS else 0)

@@ -1,0 +1,133 @@
+# Checks the arguments of resize, the average pools and their gradients, and plans them.
+
+from libc.string cimport memcpy, memset
+
+from gradops.capi cimport (
+    GRADOPS_AREA, GRADOPS_CUBIC, GRADOPS_ERROR_VALUE, GRADOPS_LINEAR, GRADOPS_MAX_DIMS,
+    GRADOPS_NEAREST, GRADOPS_OK, gradops_avg_pool_desc, gradops_pool_desc, gradops_resize_desc,
+)
+from pyx.base.call cimport Call, Plan, place_of, room_for
+from pyx.base.dtypes cimport is_complex
+from pyx.base.isa cimport kernels_for
+from pyx.base.numbers cimport multiply_overflows
+from pyx.base.planes cimport Planes, expect_planes, read_planes
+from pyx.base.tensor cimport Tensor, check_positive, expect_dtype, expect_shape
+from pyx.base.view cimport AXES, SAMPLE, SPARE, X, Z, part_of, set_axis
+from pyx.headers cimport fail
+from pyx.pool.pool_windows cimport PoolAxis, read_axes
+from pyx.resample.blocks cimport lay_out_blocks
+from pyx.resample.modes cimport Axis, pooled_axis, resized_axis, unchanged_axis
+from pyx.resample.resampler cimport RESULT, SOURCE, Resampler
+
+
+cdef enum:
+    MOST_ROUNDED = 4096  # weights of a window, past which they are too small to be rounded
+
+
+cdef Resampler *start_plan(const Call *call, Plan *plan) noexcept nogil:
+    cdef Resampler *r = <Resampler *>room_for(plan.room, sizeof(Resampler))
+    cdef int axis
+    for axis in range(AXES):
+        r.axes[axis] = unchanged_axis(1)
+    r.is_gradient, r.accumulates = place_of(call, "input") == RESULT, call.accumulate
+    r.kernels = kernels_for(call.tensors[SOURCE].dtype)
+    return r
+
+
+cdef int finish_plan(Resampler *r, const Call *call, Plan *plan, int spatial_dims) noexcept nogil:
+    if not call.tensors[RESULT].count:
+        return GRADOPS_OK
+    cdef Planes *planes = &r.planes
+    cdef int at, larger = call.tensors[RESULT].count >= call.tensors[SOURCE].count
+    read_planes(planes, spatial_dims, call.tensors, 2, larger)
+    for at in range(2):
+        if is_complex(planes.views[at].dtype):
+            planes.views[at] = part_of(&planes.views[at], 0)
+            set_axis(&planes.views[at], SPARE, 2, r.kernels.itemsize)
+        if planes.axes == 2:  # then a block can have several small samples
+            set_axis(&planes.views[at], SAMPLE, planes.batches, planes.strides[at][1])
+    if planes.axes == 2:
+        planes.axes = planes.batches = 1
+    r.divides = r.axes[Z].divisor != 1 or r.axes[Z + 1].divisor != 1 or r.axes[X].divisor != 1
+    plan.workspace_bytes = lay_out_blocks(r, call.threads)
+    return GRADOPS_OK
+
+
+cdef int check_mode(const ResizeParameters *desc) noexcept nogil:
+    if not GRADOPS_NEAREST <= desc.mode <= GRADOPS_AREA:
+        return fail(GRADOPS_ERROR_VALUE, "mode is %jd, expected a gradops_resize_mode", desc.mode)
+    if desc.mode in (GRADOPS_LINEAR, GRADOPS_CUBIC) or desc.align_corners == desc.antialias == 0:
+        return GRADOPS_OK
+    return fail(
+        GRADOPS_ERROR_VALUE, "%s is set, expected it only with the modes linear and cubic",
+        <const char *>"antialias" if desc.antialias else <const char *>"align_corners",
+    )
+
+
+cdef int plan_sizes(const Call *call, Plan *plan, size_t parameters_size) noexcept nogil:
+    cdef Resampler *r = start_plan(call, plan)
+    cdef ResizeParameters desc
+    memset(&desc, 0, sizeof(desc))
+    memcpy(&desc, call.parameters, parameters_size)
+    cdef const Tensor *input = &call.tensors[r.is_gradient]
+    cdef const Tensor *output = &call.tensors[not r.is_gradient]
+    cdef int status = check_mode(&desc) or expect_planes(input, desc.spatial_dims)
+    status = status or expect_planes(output, desc.spatial_dims) or expect_dtype(output, input.dtype)
+    if status:
+        return status
+    cdef int64_t shape[GRADOPS_MAX_DIMS]
+    cdef int at, axes = <int>desc.spatial_dims, leading = input.ndim - axes
+    memcpy(shape, input.shape, sizeof(shape))
+    memcpy(&shape[leading], &output.shape[output.ndim - axes], axes * sizeof(int64_t))
+    status = (
+        expect_shape(output, input.ndim, shape) or check_positive("size", axes, &shape[leading], "")
+        or check_positive("the input's size", axes, &input.shape[leading], "")
+    )
+    if status:
+        return status
+    cdef Axis *axis = &r.axes[X + 1 - axes]
+    cdef int64_t product
+    for at in range(axes):
+        if multiply_overflows(input.shape[leading + at], shape[leading + at], &product):
+            return fail(GRADOPS_ERROR_VALUE, "size %jd overflows 64 bits", shape[leading + at])
+        axis[at] = resized_axis(
+            <const gradops_resize_desc *>&desc, input.shape[leading + at], shape[leading + at],
+            desc.factors[at],
+        )
+        if desc.mode == GRADOPS_LINEAR and not r.is_gradient and axis[at].width <= MOST_ROUNDED:
+            axis[at].rounder = 2.0 ** 28 if r.kernels.itemsize == 4 else 1  # to 2**-24 or 2**-52
+    return finish_plan(r, call, plan, axes)
+
+
+cdef public int plan_resize(const Call *call, Plan *plan) noexcept nogil:
+    return plan_sizes(call, plan, sizeof(gradops_resize_desc))
+
+
+cdef public int plan_torch_resize(const Call *call, Plan *plan) noexcept nogil:
+    return plan_sizes(call, plan, sizeof(ResizeParameters))
+
+
+cdef public int plan_avg_pool(const Call *call, Plan *plan) noexcept nogil:
+    cdef Resampler *r = start_plan(call, plan)
+    cdef const gradops_avg_pool_desc *desc = <const gradops_avg_pool_desc *>call.parameters
+    cdef const Tensor *input = &call.tensors[r.is_gradient]
+    cdef const Tensor *output = &call.tensors[not r.is_gradient]
+    cdef gradops_pool_desc window
+    cdef PoolAxis axes[AXES]
+    cdef int64_t shape[GRADOPS_MAX_DIMS]
+    cdef int at
+    window.spatial_dims, window.ceil_mode = desc.spatial_dims, desc.ceil_mode
+    for at in range(3):
+        window.kernel[at], window.stride[at] = desc.kernel[at], desc.stride[at]
+        window.padding[at], window.dilation[at] = desc.padding[at], 1
+    cdef int status = (
+        read_axes(axes, shape, &window, input) or expect_shape(output, input.ndim, shape)
+        or expect_dtype(output, input.dtype)
+    )
+    if status:
+        return status
+    for at in range(Z, X + 1):
+        r.axes[at] = pooled_axis(&axes[at], desc.count_include_pad != 0)
+        if desc.divisor:
+            r.axes[at].divisor = desc.divisor if at == X else 1
+    return finish_plan(r, call, plan, desc.spatial_dims)

@@ -1,0 +1,56 @@
+# One resampler serves resize, the average pools and their gradients.
+#
+# All of them are separable. Along each axis a table has, for each result, a window of adjacent
+# sources and their weights. A gradient only transposes the tables, so it too gathers.
+#
+# A task takes a block of the results, and runs one axis after the other while it is in the cache.
+# Where the block's sources are too many for that, they come in chunks, whose results are added.
+
+from libc.stdint cimport int64_t
+
+from pyx.base.boxes cimport Tiling
+from pyx.base.planes cimport Planes
+from pyx.base.reduction cimport Reduction
+from pyx.base.view cimport AXES, View
+from pyx.headers cimport Kernels
+from pyx.resample.modes cimport Axis
+
+
+cdef enum:
+    SOURCE  # the tensors
+    RESULT
+
+cdef enum:
+    STAGES = 3  # two take turns, and one holds divisors or a running sum
+
+# A memory order: every axis, the innermost first.
+cdef struct Nesting:
+    int axes[AXES]
+
+cdef struct Resampler:
+    Axis axes[AXES]
+    bint is_gradient, divides, accumulates
+    int passes, threads
+    int sequence[3]  # the axes that change, in the order of their passes
+    const Kernels *kernels
+    Planes planes  # its views are real, with the parts of a complex number in SPARE
+    Nesting nestings[2]  # of the source and the result
+    Tiling blocks
+    int64_t chunk_steps[AXES]
+    Reduction reduction  # its chunks are its slabs, as blocks differ in how many they have
+    int64_t extents[AXES]  # the most cells of a block or a chunk
+    int64_t stage_bytes  # a thread's scratch starts with its stages
+    int64_t tables_at[AXES]
+
+
+cdef inline View nested(
+    const Resampler *r, View view, const Nesting *order, char *memory
+) noexcept nogil:
+    """A view of that shape without gaps, in the kernels' precision."""
+    cdef int64_t stride = r.kernels.itemsize
+    cdef int at
+    view.data, view.dtype = memory, r.kernels.dtype
+    for at in range(AXES):
+        view.strides[order.axes[at]] = stride
+        stride *= view.shape[order.axes[at]]
+    return view

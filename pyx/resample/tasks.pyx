@@ -1,0 +1,116 @@
+# Runs a planned resampling, as a reduction over each block's chunks.
+
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
+
+from gradops.capi cimport GRADOPS_OK
+from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box
+from pyx.base.call cimport Call, Plan
+from pyx.base.copy cimport load_view, store_view
+from pyx.base.planes cimport take_batch
+from pyx.base.reduction cimport Reducer, Slab, run_reduction
+from pyx.base.view cimport AXES, SAMPLE, View, X, Z, count_of
+from pyx.resample.modes cimport Range
+from pyx.resample.passes cimport Progress, divide, resample_chunk, restage
+from pyx.resample.resampler cimport RESULT, SOURCE, Resampler, nested
+from pyx.resample.tables cimport Table, sources_of
+
+
+cdef struct Work:
+    const Call *call
+    const Resampler *resampler
+
+
+cdef Box take_block(View *views, const Work *work, int64_t number) noexcept nogil:
+    """Fills in the views of the block's results, and of its batch's whole source."""
+    cdef const Resampler *r = work.resampler
+    cdef Box block = box_at(&r.blocks, number)
+    take_batch(views, &r.planes, work.call.tensors, number // count_boxes(&r.blocks, SAMPLE))
+    crop_to_box(&views[RESULT], &block, SAMPLE, X)
+    return block
+
+
+cdef void finish(
+    const Resampler *r, Progress *p, const Box *block, const View *result
+) noexcept nogil:
+    if r.divides and not r.is_gradient:
+        divide(r, p, block)
+    cdef View old
+    if r.accumulates:
+        old = nested(r, p.view, &p.order, p.free)
+        load_view(r.kernels, &old, result)
+        r.kernels.add(p.view.data, old.data, count_of(&old))
+    store_view(r.kernels, result, &p.view)
+
+
+cdef void store_sums(
+    const void *work, int64_t number, uint8_t[::1] sums, uint8_t[::1] scratch
+) noexcept nogil:
+    cdef const Resampler *r = (<const Work *>work).resampler
+    cdef View views[2]
+    cdef Box block = take_block(views, <const Work *>work, number)
+    cdef View view = nested(r, views[RESULT], &r.nestings[RESULT], <char *>&sums[0])
+    cdef Progress p = Progress(view, r.nestings[RESULT], <char *>&scratch[0], <char *>&scratch[0])
+    finish(r, &p, &block, &views[RESULT])
+
+
+cdef void store_slabs(
+    const void *work, int64_t number, uint8_t[::1] sums, uint8_t[::1] scratch
+) noexcept nogil:
+    """A task that had the whole block has stored it."""
+    if (<const Work *>work).resampler.reduction.slabs > 1:
+        store_sums(work, number, sums, scratch)
+
+
+cdef void sum_slab(
+    const void *work, Slab slab, uint8_t[::1] sums, uint8_t[::1] scratch
+) noexcept nogil:
+    cdef const Resampler *r = (<const Work *>work).resampler
+    cdef View views[2]
+    cdef Box chunk, block = take_block(views, <const Work *>work, slab.block), sources = block
+    cdef Tiling chunks
+    cdef Range cells
+    cdef int axis
+    for axis in range(AXES):
+        cells = sources_of(r, axis, Range(block.start[axis], block.start[axis] + block.size[axis]))
+        sources.start[axis], chunks.size[axis] = cells.first, cells.end - cells.first
+        chunks.step[axis] = r.chunk_steps[axis]
+    cdef int64_t number, count = count_boxes(&chunks, SAMPLE), slabs = r.reduction.slabs
+    cdef bint is_alone = count == slabs == 1
+    cdef bint is_final = is_alone and not r.accumulates and (r.is_gradient or not r.divides)
+    if not is_alone:
+        memset(&sums[0], 0, sums.shape[0])
+    cdef Progress p
+    for number in range(count * slab.first // slabs, count * slab.end // slabs):
+        chunk = box_at(&chunks, number)
+        for axis in range(AXES):
+            chunk.start[axis] += sources.start[axis]
+        p = Progress(views[SOURCE], r.nestings[SOURCE], <char *>&scratch[0], <char *>&scratch[0])
+        crop_to_box(&p.view, &chunk, SAMPLE, X)
+        resample_chunk(r, &p, &block, &chunk, &views[RESULT] if is_final else NULL)
+        if not is_alone:
+            restage(r, &p, &r.nestings[RESULT])
+            r.kernels.add(<char *>&sums[0], p.view.data, count_of(&p.view))
+        elif p.view.data != views[RESULT].data:
+            finish(r, &p, &block, &views[RESULT])
+    if slabs == 1 and not is_alone:
+        store_sums(work, slab.block, sums, scratch)
+
+
+cdef public int run_resampler(const Call *call, const Plan *plan) noexcept nogil:
+    cdef const Resampler *r = <const Resampler *>plan.room
+    cdef Work work = Work(call, r)
+    cdef int thread, axis
+    if not call.tensors[RESULT].count:
+        return GRADOPS_OK
+    for thread in range(r.threads):  # the workspace may hold another call's tables
+        for axis in range(Z, X + 1):
+            memset(
+                call.workspace + thread * r.reduction.scratch_bytes + r.tables_at[axis], 0,
+                sizeof(Table),
+            )
+    run_reduction(
+        &r.reduction, Reducer(&work, r.kernels.itemsize, sum_slab, store_slabs), call.workspace,
+        r.threads,
+    )
+    return GRADOPS_OK
