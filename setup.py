@@ -237,7 +237,7 @@ class BuildLibrary(build_ext):
                 table += [f"-DREAL_BYTES={real}", f"-DVECTOR_BYTES={width}"]
                 table += [f"-DVECTOR_REGISTERS={registers}"]
                 jobs.append((Path("include/kernels/kernels.c"), table))
-                jobs.append((modules[IN_EVERY_TABLE], [*ENGINE_FLAGS, *table]))
+                jobs.append((modules[IN_EVERY_TABLE], [*ENGINE_FLAGS, *table, "-O3"]))
         glue = [
             write(Path("build/entry_points.c"), generate.entry_points()),
             Path("include/kernels/tuning.c"),

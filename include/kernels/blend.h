@@ -6,39 +6,42 @@
 #include "move.h"
 
 INLINE void blend_vectors(char *to, const char *from, int64_t stride, const real *weights,
-                          int64_t count, int vectors) {
+                          int64_t count, real divisor, int vectors) {
     vec sums[4];
     FOR_UNROLLED (v, vectors)
         sums[v] = settled(weights[0] * load(from + v * VECTOR_BYTES));
     for (int64_t term = 1; term < count; term++)
         FOR_UNROLLED (v, vectors)
             sums[v] += weights[term] * load(from + term * stride + v * VECTOR_BYTES);
+    if (divisor != 1)
+        FOR_UNROLLED (v, vectors)
+            sums[v] /= divisor;
     FOR_UNROLLED (v, vectors)
         store(to + v * VECTOR_BYTES, sums[v]);
 }
 
 INLINE void blend_row(char *restrict to, const char *from, int64_t stride,
-                      const real *restrict weights, int64_t count, int64_t size) {
+                      const real *restrict weights, int64_t count, real divisor, int64_t size) {
     int64_t at = 0;
     for (; at + 4 * VECTOR_BYTES <= size; at += 4 * VECTOR_BYTES)
-        blend_vectors(to + at, from + at, stride, weights, count, 4);
+        blend_vectors(to + at, from + at, stride, weights, count, divisor, 4);
     for (; at < size; at += VECTOR_BYTES) {
         at = at < size - VECTOR_BYTES ? at : size - VECTOR_BYTES;
-        blend_vectors(to + at, from + at, stride, weights, count, 1);
+        blend_vectors(to + at, from + at, stride, weights, count, divisor, 1);
     }
 }
 
 INLINE void blend_singly(char *to, const char *from, int64_t stride, const real *weights,
-                         int64_t count, int64_t size) {
+                         int64_t count, real divisor, int64_t size) {
     for (int64_t at = 0; at < size; at += REAL_BYTES) {
         real sum = weights[0] * *(const real *)(from + at);
         for (int64_t term = 1; term < count; term++)
             sum += weights[term] * *(const real *)(from + term * stride + at);
-        *(real *)(to + at) = sum;
+        *(real *)(to + at) = divisor != 1 ? sum / divisor : sum;
     }
 }
 
-static void blend_rows(const Move *given, const Window *windows, const char *all_weights) {
+static void blend_rows(const Move *given, const Window *windows, const char *all_weights, double divisor) {
     Move m = *given;
     int64_t size = m.shape[2] * REAL_BYTES, stride = m.from_.strides[1];
     for (int64_t plane = 0; plane < m.shape[0]; plane++)
@@ -50,13 +53,13 @@ static void blend_rows(const Move *given, const Window *windows, const char *all
             if (window.count == 0)
                 memset(to, 0, size);
             else if (size < VECTOR_BYTES)
-                blend_singly(to, from, stride, weights, window.count, size);
+                blend_singly(to, from, stride, weights, window.count, (real)divisor, size);
             else if (window.count == 1)
-                blend_row(to, from, stride, weights, 1, size);
+                blend_row(to, from, stride, weights, 1, (real)divisor, size);
             else if (window.count == 2)
-                blend_row(to, from, stride, weights, 2, size);
+                blend_row(to, from, stride, weights, 2, (real)divisor, size);
             else
-                blend_row(to, from, stride, weights, window.count, size);
+                blend_row(to, from, stride, weights, window.count, (real)divisor, size);
         }
 }
 

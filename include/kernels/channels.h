@@ -68,13 +68,7 @@ INLINE Terms add_terms(Terms to, const Channels *c, int64_t plane, int64_t row, 
     return (Terms){to.sum + term, to.product + term * deviation};
 }
 
-INLINE real sum_of_lanes(vec value) {
-    piece folded = piece_of(value, 0);
-    FOR_UNROLLED (i, PIECES - 1)
-        folded += piece_of(value, i + 1);
-    return PIECE == 2 ? folded[0] + folded[1]
-                      : (folded[0] + folded[PIECE / 2]) + (folded[1] + folded[PIECE - 1]);
-}
+INLINE real sum_of_lanes(vec value) { return sum_of_piece(fold_to_piece(value)); }
 
 INLINE void sum_rows(const Channels *c, Case v) {
     lane_integers all = ~(lane_integers){0}, rest = last_lanes(c, v);

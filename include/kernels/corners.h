@@ -5,8 +5,9 @@
 
 #include "masks.h"
 
-typedef int32_t lane_cells __attribute__((vector_size(4 * LANES)));
+typedef int32_t lane_cells __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 typedef int64_t lane_rows __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
+typedef double lane_doubles __attribute__((vector_size(8 * LANES)));
 #define CONVERT __builtin_convertvector
 
 INLINE vec either(lane_integers lanes, vec chosen, vec other) {
@@ -45,12 +46,17 @@ INLINE Place place_of(const GridPoints *g, vec coordinate, int64_t size, int axe
                    either((p.place > -outside) & (p.place < last), p.slope, (vec){0})};
 }
 
+/* The corners that are the lower cell on each axis. */
+static const int32_t LOWER_CORNERS[] = {0x55, 0x33, 0x0f};
+
 INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
     GridPoints g = *given;
     vec lowest = 0x1p30f - (vec){0}, highest = -lowest;
     for (int64_t at = 0; at < g.count; at += LANES) {
         vec weights[8] = {1 - (vec){0}}, low;
-        lane_rows rows[8] = {(lane_rows){0} - g.first_row};
+        lane_cells outside = (lane_cells){0} + (is_linear ? 0 : ~1);
+        /* A row is summed in a double, as AVX2 cannot multiply 64 bits. Its last bits count ones. */
+        lane_doubles zero = (lane_doubles){0} + 0x1.8p52, row = zero;
         FOR_UNROLLED (axis, axes) {
             Place p = place_of(&g, load(list_at(g.coordinates, axis, at)), g.sizes[axis], axes);
             low = truncated(p.place);
@@ -62,25 +68,20 @@ INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
             }
             store(list_at(g.coordinates, axis, at), share);
             store(list_at(g.slopes, axis, at), p.slope);
-            lane_cells cell = CONVERT(low, lane_cells);
-            lane_rows offset = CONVERT(cell, lane_rows) * g.strides[axis], sides[2];
-            FOR_UNROLLED (side, 2) { /* three such negative parts still do not overflow */
-                lane_cells is_outside = (cell + side < 0) | (cell + side >= (int32_t)g.sizes[axis]);
-                sides[side] = offset + side * g.strides[axis] +
-                              (CONVERT(is_outside, lane_rows) & (INT64_MIN / 4));
-            }
+            lane_cells cell = CONVERT(low, lane_cells) - (axis == axes - 1 ? g.band[0] : 0);
+            int32_t size = axis == axes - 1 ? g.band[1] : (int32_t)g.sizes[axis];
+            outside |= ((cell < 0) | (cell >= size)) & LOWER_CORNERS[axis];
+            outside |= ((cell < -1) | (cell >= size - 1)) & ~LOWER_CORNERS[axis];
+            row += CONVERT(cell, lane_doubles) * (double)g.strides[axis];
             FOR_UNROLLED (corner, is_linear << axis) {
-                rows[corner + (1 << axis)] = rows[corner] + sides[1];
                 weights[corner + (1 << axis)] = weights[corner] * share;
                 weights[corner] *= 1 - share;
             }
-            FOR_UNROLLED (corner, 1 << is_linear * axis)
-                rows[corner] += sides[0];
         }
-        FOR_UNROLLED (corner, 1 << is_linear * axes) {
-            *(lane_rows *)(g.rows + corner * CORNER_PITCH + at) = rows[corner];
+        *(lane_rows *)(g.rows + at) = (lane_rows)row - (lane_rows)zero;
+        *(lane_cells *)(g.outside + at) = outside;
+        FOR_UNROLLED (corner, 1 << is_linear * axes)
             store(list_at(g.weights, corner, at), weights[corner]);
-        }
         lane_integers exists = lane_numbers() < (lane_integer)(g.count - at);
         lowest = either(exists & (low < lowest), low, lowest);
         highest = either(exists & (low > highest), low, highest);
@@ -94,6 +95,8 @@ INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
 }
 
 static void locate_points(GridPoints *g) {
+    FOR_UNROLLED (corner, 8)
+        g->corners[corner] = (corner & 1) * g->strides[0] + (corner >> 1 & 1) * g->strides[1] + (corner >> 2) * g->strides[2];
     if (g->axes == 2)
         g->is_linear ? locate_as(g, 2, 1) : locate_as(g, 2, 0);
     else

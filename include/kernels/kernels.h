@@ -244,16 +244,20 @@ typedef struct {
     int32_t first, count, weights;
 } Window;
 
-/* A chunk of a grid's points, as lists of CORNER_PITCH reals: one for each axis, X first, or one
- * for each corner. A corner's row is the sum of its cells times the strides, less `first_row`. It
- * is negative if the corner lies outside. */
-enum { GRID_POINTS = 256, CORNER_PITCH = GRID_POINTS + 16 };
+/* A chunk of a grid's points. Each has the row of its lowest corner, which is its cells times the
+ * strides, and a bit for each corner that lies outside. The reals are lists of CORNER_PITCH: one for
+ * each axis, X first, or one for each corner. The nearest cell counts as the first of four corners.
+ */
+enum { GRID_POINTS = 512, CORNER_PITCH = GRID_POINTS + 16 };
 typedef struct {
     char *coordinates, *slopes, *weights;
     int64_t *rows;
-    int64_t count, first_row, sizes[3], strides[3];
+    int32_t *outside;
+    int64_t count, sizes[3], strides[3];
+    int64_t corners[8]; /* the rows from the lowest corner to each */
     int axes, is_linear, padding, align_corners;
-    int32_t reach[2]; /* the lowest and the highest cell of the last axis */
+    int32_t band[2];  /* the first cell of the last axis that is inside, and how many are */
+    int32_t reach[2]; /* the lowest and the highest cell of that axis that a point has */
 } GridPoints;
 
 /* Of points that are `count` x's, then as many y's and z's. */
@@ -266,9 +270,8 @@ typedef struct {
     double *measures;     /* room for MOST_DISTANCES squared distances */
 } Distances;
 
-/* Entries that each have a row of `width` reals, and name `fan` rows of a table. Three rows and
- * their weights are adjacent. Any other number are the lists of GridPoints, and a row that lies
- * outside the table is left out. */
+/* Entries that each have a row of `width` reals, and name `fan` rows of a table. If that is 4 or 8,
+ * they are GridPoints. */
 enum { ROW_BYTES = 64 }; /* the width that is fastest */
 typedef struct {
     char *table, *values;
@@ -279,6 +282,8 @@ typedef struct {
     /* NULL, or what a scatter prefetches: the next entries' values, a run for each real of a row */
     const char *next;
     int64_t next_stride;
+    const int32_t *outside;
+    const int64_t *corners;
 } Entries;
 
 /* Entries that each have so many runs of `width` reals, side by side. Each run is added to the sums
@@ -340,7 +345,7 @@ typedef struct {
     void (*map_channels)(const Channels *);
 
     /* Both have adjacent columns of reals. A divisor may also repeat along its row. */
-    void (*blend_rows)(const Move *, const Window *, const char *weights);
+    void (*blend_rows)(const Move *, const Window *, const char *weights, double divisor);
     void (*divide_rows)(const Move *);
 
     /* Fills in the lists and the reach. A coordinate becomes the share of its higher cell. */

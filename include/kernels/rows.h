@@ -17,16 +17,16 @@ INLINE void add_scaled(real *to, const real *from, real weight, int64_t width) {
 }
 
 INLINE real dot(const real *first, const real *second, int64_t width) {
-    piece products = {0};
+    vec wide = {0};
     int64_t at = 0;
 #pragma GCC unroll 4
+    for (; at + LANES <= width; at += LANES)
+        wide += *(const unaligned_vec *)(first + at) * *(const unaligned_vec *)(second + at);
+    piece products = fold_to_piece(wide);
     for (; at + PIECE <= width; at += PIECE)
         products +=
             *(const unaligned_piece *)(first + at) * *(const unaligned_piece *)(second + at);
-    real sum = 0;
-    if (at)
-        FOR_UNROLLED (lane, PIECE)
-            sum += products[lane];
+    real sum = at ? sum_of_piece(products) : 0;
     for (; at < width; at++)
         sum += first[at] * second[at];
     return sum;

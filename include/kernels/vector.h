@@ -97,6 +97,17 @@ INLINE piece piece_of(vec whole, int index) {
     return part;
 }
 
+INLINE piece fold_to_piece(vec value) {
+    piece folded = piece_of(value, 0);
+    FOR_UNROLLED (i, PIECES - 1)
+        folded += piece_of(value, i + 1);
+    return folded;
+}
+
+INLINE real sum_of_piece(piece p) {
+    return PIECE == 2 ? p[0] + p[1] : (p[0] + p[PIECE / 2]) + (p[1] + p[PIECE - 1]);
+}
+
 /* A shuffle's lanes: FROM(lane) for each lane. */
 #define TWO_LANES(FROM, at) FROM(at), FROM(at + 1)
 #define FOUR_LANES(FROM, at) TWO_LANES(FROM, at), TWO_LANES(FROM, at + 2)

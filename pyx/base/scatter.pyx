@@ -3,7 +3,7 @@
 #
 # This file is compiled once for each table of kernels, and is reached through that table.
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from pyx.base.numbers cimport LINE, MIB, prefetch, prefetch_far
@@ -26,13 +26,16 @@ cdef enum:
     ENTRIES_AHEAD = 12
 
 
-cdef inline Py_ssize_t place_of(Py_ssize_t entry, Py_ssize_t slot, int64_t fan) noexcept nogil:
-    """Among the rows and the weights."""
-    return 3 * entry + slot if fan == 3 else entry + slot * CORNER_PITCH
+cdef inline Py_ssize_t weight_at(Py_ssize_t entry, Py_ssize_t slot, int64_t fan) noexcept nogil:
+    return entry + slot * CORNER_PITCH if fan > 3 else entry * fan + slot
 
 
-cdef inline bint is_inside(int64_t row, int64_t table_rows, int64_t fan) noexcept nogil:
-    return fan == 3 or <uint64_t>row < <uint64_t>table_rows
+cdef inline int64_t row_of(
+    const Entries *entries, Py_ssize_t entry, Py_ssize_t slot, int64_t fan
+) noexcept nogil:
+    if fan > 3:
+        return entries.rows[entry] + entries.corners[slot]
+    return entries.rows[entry * fan + slot]
 
 
 cdef inline void scatter_rows(Entries entries, int64_t fan, int64_t width) noexcept nogil:
@@ -41,21 +44,20 @@ cdef inline void scatter_rows(Entries entries, int64_t fan, int64_t width) noexc
     cdef const real *weights = <const real *>entries.weights
     cdef bint large = entries.table_rows * entries.pitch > <int64_t>(MIB // sizeof(real))
     cdef Py_ssize_t entry, slot
-    cdef int64_t row
+    cdef int32_t outside
     for entry in range(entries.count):
         if width == LINE_WIDTH and entries.next:
             prefetch_far(entries.next + (
                 <size_t>entry % width * entries.next_stride + <size_t>entry // width * LINE
             ))
+        outside = entries.outside[entry] if fan > 3 else 0
         for slot in range(fan):
-            if large and entry + ENTRIES_AHEAD < entries.count:
-                row = entries.rows[place_of(entry + ENTRIES_AHEAD, slot, fan)]
-                prefetch(&table[row if is_inside(row, entries.table_rows, fan) else 0, 0])
-            row = entries.rows[place_of(entry, slot, fan)]
-            if is_inside(row, entries.table_rows, fan):
+            if fan <= 3 and large and entry + ENTRIES_AHEAD < entries.count:
+                prefetch(&table[row_of(&entries, entry + ENTRIES_AHEAD, slot, fan), 0])
+            if not outside >> slot & 1:
                 add_scaled(
-                    &table[row, 0], &values[entry, 0],
-                    weights[place_of(entry, slot, fan)] if fan > 1 else 1, width,
+                    &table[row_of(&entries, entry, slot, fan), 0], &values[entry, 0],
+                    weights[weight_at(entry, slot, fan)] if fan > 1 else 1, width,
                 )
 
 
@@ -107,18 +109,21 @@ cdef inline void gather_rows(
     cdef size_t size = sizeof(real) if width == 1 else <size_t>ROW_BYTES
     cdef real total[ROW_BYTES]  # of which a row is used
     cdef real product
+    cdef const real *row
     cdef Py_ssize_t entry, slot, at
+    cdef int32_t outside
     for entry in range(entries.count):
         memset(total, 0, size)
+        outside = entries.outside[entry] if fan > 3 else 0
         for slot in range(fan):
-            at = place_of(entry, slot, fan)
-            if not is_inside(entries.rows[at], entries.table_rows, fan):
+            if outside >> slot & 1:
                 continue
+            row, at = &table[row_of(&entries, entry, slot, fan), 0], weight_at(entry, slot, fan)
             if to_weights:
-                product = dot(&table[entries.rows[at], 0], &values[entry, 0], width)
+                product = dot(row, &values[entry, 0], width)
                 weights[at] = product if fan == 3 else weights[at] + product
             else:
-                add_scaled(total, &table[entries.rows[at], 0], weights[at], width)
+                add_scaled(total, row, weights[at], width)
         if not to_weights:
             memcpy(&values[entry, 0], total, size)
 
@@ -133,9 +138,7 @@ cdef inline void gather_by_width(Entries entries, bint to_weights, int64_t fan) 
 
 
 cdef inline void gather_by_fan(Entries entries, bint to_weights) noexcept nogil:
-    if entries.fan == 1:
-        gather_by_width(entries, to_weights, 1)
-    elif entries.fan == 3:
+    if entries.fan == 3:
         gather_by_width(entries, to_weights, 3)
     elif entries.fan == 4:
         gather_by_width(entries, to_weights, 4)

@@ -4,7 +4,7 @@
 # has: a gather for the output, a gather of dot products for the grid's gradient, and a scatter-add
 # for the input's.
 
-from libc.stdint cimport INT64_MAX, int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from pyx.base.boxes cimport Box, Tiling, crop_to_box, pack_box
 from pyx.base.copy cimport load_view
@@ -23,7 +23,8 @@ cdef enum:  # the views
 
 # A thread's scratch. The lists are as long as doubles need.
 cdef struct Lists:
-    int64_t rows[8 * CORNER_PITCH]
+    int64_t rows[CORNER_PITCH]
+    int32_t outside[CORNER_PITCH]
     double weights[8 * CORNER_PITCH]
     double wide_weights[8 * CORNER_PITCH]
     double coordinates[3 * CORNER_PITCH]
@@ -83,10 +84,13 @@ cdef inline View as_lists(const Kernels *kernels, View view, char *memory) noexc
 
 
 cdef inline GridPoints locate_chunk(
-    const Grid *g, const Box *chunk, Lists *lists, const View *table, int64_t row_bytes,
-    int64_t first_row,
+    const Grid *g, const Box *chunk, Lists *lists, const View *table, int64_t itemsize,
+    int64_t first,
 ) noexcept nogil:
-    """Lists the corners of a chunk's points, as rows of a table that starts at `first_row`."""
+    """Lists the corners of a chunk's points, as rows of a table.
+
+    The table may be a band of the input, from cell `first` of the outermost axis.
+    """
     cdef GridPoints points = g.points
     cdef View grid = chunk_of(g, GRID, chunk)
     cdef View coordinates = as_lists(g.kernels, grid, <char *>lists.coordinates)
@@ -94,9 +98,10 @@ cdef inline GridPoints locate_chunk(
     load_view(g.kernels, &coordinates, &grid)
     points.coordinates, points.slopes = coordinates.data, <char *>lists.slopes
     points.rows, points.weights = &lists.rows[0], <char *>lists.weights
-    points.count, points.first_row = cells_of(&grid), first_row
+    points.count, points.outside = cells_of(&grid), &lists.outside[0]
+    points.band[:] = [<int32_t>first, <int32_t>table.shape[X + 1 - points.axes]]
     for axis in range(points.axes):
-        points.strides[axis] = table.strides[X - axis] // row_bytes
+        points.strides[axis] = table.strides[X - axis] // itemsize
     g.kernels.locate_points(&points)
     return points
 
@@ -106,6 +111,6 @@ cdef inline Entries entries_of(
 ) noexcept nogil:
     """They still lack their table and their values."""
     return Entries(
-        NULL, NULL, points.rows, points.weights, INT64_MAX, points.count, g.fan, width, pitch=1,
-        next=NULL, next_stride=0,
+        NULL, NULL, points.rows, points.weights, 0, points.count, g.fan, width, pitch=1, next=NULL,
+        next_stride=0, outside=points.outside, corners=&points.corners[0],
     )

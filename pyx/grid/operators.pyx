@@ -130,7 +130,7 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
     g.points.padding, g.points.align_corners = <int>desc.padding, desc.align_corners != 0
     for at in range(g.points.axes):
         g.points.sizes[at] = g.views[INPUT].shape[X - at]
-    g.fan = 1 << g.points.axes if g.points.is_linear else 1
+    g.fan = 1 << g.points.axes if g.points.is_linear else 4
     g.gathers = not g.is_gradient or (g.points.is_linear != 0 and tensors[GRAD_GRID] != NULL)
     choose_table(g)
     g.chunks = tiling_of(&g.views[GRID], SAMPLE)

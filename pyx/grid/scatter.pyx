@@ -95,18 +95,16 @@ cdef void scatter_chunk(
 ) noexcept nogil:
     """The band starts at cell `first` of the outer axis."""
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
-    cdef int64_t width = sums.shape[CHANNEL], row_bytes = width * sizeof(double)
-    cdef int64_t first_row = first * (sums.strides[outer_axis(g)] // row_bytes)
-    cdef GridPoints points = locate_chunk(g, chunk, lists, sums, row_bytes, first_row)
+    cdef int64_t width = sums.shape[CHANNEL]
+    cdef GridPoints points = locate_chunk(g, chunk, lists, sums, sizeof(double), first)
     cdef View wide, weights = scalar_view(NULL, 0)
-    weights.shape[CHANNEL], weights.shape[X] = g.fan, points.count
+    weights.shape[CHANNEL], weights.shape[X] = g.fan if points.is_linear else 1, points.count
     weights = as_lists(g.kernels, weights, points.weights)
     wide = as_lists(doubles, weights, <char *>lists.wide_weights)
     load_view(doubles, &wide, &weights)
     points.weights = wide.data
     cdef Entries entries = entries_of(g, &points, width)
-    entries.table, entries.table_rows, entries.pitch = sums.data, cells_of(sums), width
-    entries.values = load_wide(g, lists, gradient).data
+    entries.table, entries.values = sums.data, load_wide(g, lists, gradient).data
     doubles.scatter_add(&entries)
 
 

@@ -14,9 +14,11 @@ from pyx.resample.tables cimport table_bytes
 
 
 cdef enum:
-    BLOCK_CELLS = 32768
+    BLOCK_CELLS = 32768  # between two passes
+    MOST_CELLS = 4 * BLOCK_CELLS  # before the first or after the last, where they seldom are staged
+    FEWEST_BLOCKS = 16  # for which they grow past BLOCK_CELLS
     MOST_EXTENT = 1024  # of an axis that changes, which also bounds the terms of one plain sum
-    JUMP_CELLS = 48  # that could be read in the time that a jump in memory costs
+    JUMP_CELLS = 128  # that could be read in the time that a jump in memory costs
 
 
 cdef Nesting nesting_of(const View *view) noexcept nogil:
@@ -63,12 +65,16 @@ cdef int64_t cut_axis(Resampler *r, int axis, int64_t extent) noexcept nogil:
     return max(step, r.chunk_steps[axis])
 
 
-cdef void fit_blocks(Resampler *r, const Nesting *order) noexcept nogil:
+cdef void fit_blocks(Resampler *r, const Nesting *order, double most_cells) noexcept nogil:
     """Halves one axis at a time. Each time it takes the one whose cut adds the least work: the
     sources that two blocks both read, and the jumps between shorter runs in memory."""
     cdef int64_t extents[AXES]
     cdef double cells, harm, least
+    cdef double growth = 1  # of the one pass that meets the larger array
     cdef int at, axis, best
+    if r.passes:
+        growth = sources_per_result(r, r.sequence[0])
+        growth = max(growth, 1 / sources_per_result(r, r.sequence[r.passes - 1]), 1.0)
     for axis in range(AXES):
         extents[axis] = max(r.planes.views[SOURCE].shape[axis], r.blocks.size[axis])
         extents[axis] = min(extents[axis], <int64_t>(MOST_EXTENT if r.axes[axis].mode else MIB))
@@ -84,7 +90,7 @@ cdef void fit_blocks(Resampler *r, const Nesting *order) noexcept nogil:
                 )
             if extents[axis] > 1 and axis != SPARE and harm <= least:
                 least, best = harm, axis
-        if cells <= BLOCK_CELLS:
+        if cells <= most_cells and cells <= BLOCK_CELLS * growth:
             return
         extents[best] = ceil_div(extents[best], 2)
 
@@ -97,14 +103,15 @@ cdef double lay_out_blocks(Resampler *r, int threads) noexcept nogil:
     cdef const Nesting *order = &r.nestings[count_of(result) >= count_of(source)]
     r.blocks = tiling_of(result, SAMPLE)
     order_passes(r, order)
-    fit_blocks(r, order)
-
     cdef double chunks = 1, cells = r.planes.batches
     cdef int axis
     for axis in range(AXES):
-        chunks *= ceil(sources_of_step(r, axis, r.blocks.step[axis]) / r.chunk_steps[axis])
         cells *= max(source.shape[axis], result.shape[axis])
-    r.stage_bytes = round_up(<int64_t>min(cells, <double>BLOCK_CELLS) * r.kernels.itemsize, LINE)
+    cells = min(max(cells / FEWEST_BLOCKS, min(cells, <double>BLOCK_CELLS)), <double>MOST_CELLS)
+    fit_blocks(r, order, cells)
+    for axis in range(AXES):
+        chunks *= ceil(sources_of_step(r, axis, r.blocks.step[axis]) / r.chunk_steps[axis])
+    r.stage_bytes = round_up(<int64_t>cells * r.kernels.itemsize, LINE)
     cdef int64_t used = STAGES * r.stage_bytes
     for axis in range(Z, X + 1):
         r.extents[axis] = clip(max(source.shape[axis], result.shape[axis]), 1, 2 * MOST_EXTENT)

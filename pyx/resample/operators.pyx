@@ -12,7 +12,7 @@ from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport multiply_overflows
 from pyx.base.planes cimport Planes, expect_planes, read_planes
 from pyx.base.tensor cimport Tensor, check_positive, expect_dtype, expect_shape
-from pyx.base.view cimport AXES, SAMPLE, SPARE, X, Z, part_of, set_axis
+from pyx.base.view cimport AXES, SAMPLE, SPARE, X, Y, Z, part_of, set_axis
 from pyx.headers cimport fail
 from pyx.pool.pool_windows cimport PoolAxis, read_axes
 from pyx.resample.blocks cimport lay_out_blocks
@@ -48,7 +48,7 @@ cdef int finish_plan(Resampler *r, const Call *call, Plan *plan, int spatial_dim
             set_axis(&planes.views[at], SAMPLE, planes.batches, planes.strides[at][1])
     if planes.axes == 2:
         planes.axes = planes.batches = 1
-    r.divides = r.axes[Z].divisor != 1 or r.axes[Z + 1].divisor != 1 or r.axes[X].divisor != 1
+    r.divisor = r.axes[Z].divisor * r.axes[Y].divisor * r.axes[X].divisor
     plan.workspace_bytes = lay_out_blocks(r, call.threads)
     return GRADOPS_OK
 

@@ -9,10 +9,17 @@ cdef struct Progress:
     Nesting order
     char *scratch
     char *free  # the stage that does not hold it
+    bint is_divided  # or needs no division
+
+
+cdef inline Progress start_from(
+    const Resampler *r, View view, int tensor, char *scratch
+) noexcept nogil:
+    return Progress(view, r.nestings[tensor], scratch, scratch, r.divisor == 1)
 
 
 cdef extern void restage(const Resampler *, Progress *, const Nesting *) noexcept nogil
 cdef extern void divide(const Resampler *, Progress *, const Box *outputs) noexcept nogil
 cdef extern void resample_chunk(
-    const Resampler *, Progress *, const Box *block, const Box *chunk, const View *target
+    const Resampler *, Progress *, const Box *block, const Box *chunk, const View *result
 ) noexcept nogil

@@ -64,7 +64,8 @@ cdef inline View next_stage(
 
 
 cdef void blend(
-    const Resampler *r, Progress *p, int axis, const Table *table, const View *target
+    const Resampler *r, Progress *p, int axis, const Table *table, double divisor,
+    const View *target,
 ) noexcept nogil:
     """Writes to the target instead of a stage if there is one, and it suits the kernel."""
     cdef Loops loops
@@ -87,7 +88,7 @@ cdef void blend(
     cdef Walk walk = start_walk()
     while step_walk(&walk, &loops, loops.count - 2):
         move.to.data, move.from_.data = to.data + walk.lead, p.view.data + walk.other
-        r.kernels.blend_rows(&move, table.windows, table.weights)
+        r.kernels.blend_rows(&move, table.windows, table.weights, divisor)
     advance(r, p, &to)
 
 
@@ -159,6 +160,7 @@ cdef void divide(const Resampler *r, Progress *p, const Box *outputs) noexcept n
     while step_walk(&walk, &loops, loops.count - 3):
         move.to.data, move.from_.data = p.view.data + walk.lead, divisors.data + walk.other
         r.kernels.divide_rows(&move)
+    p.is_divided = True
 
 
 cdef inline Range range_of(const Box *box, int axis) noexcept nogil:
@@ -166,19 +168,30 @@ cdef inline Range range_of(const Box *box, int axis) noexcept nogil:
 
 
 cdef void resample_chunk(
-    const Resampler *r, Progress *p, const Box *block, const Box *chunk, const View *target
+    const Resampler *r, Progress *p, const Box *block, const Box *chunk, const View *result
 ) noexcept nogil:
-    """Leaves the chunk's share of the block in a stage, or maybe in the target, if there is one."""
-    if r.passes == 0 or (r.divides and r.is_gradient):
+    """Leaves the chunk's share of the block in a stage. `result` is the block's, if it has no
+    other chunk, and the last pass then tries to write there.
+
+    A gradient is divided as early as it can be, and a mean only once its sum is whole.
+    """
+    if r.passes == 0:
         restage(r, p, &r.nestings[RESULT])
-    if r.divides and r.is_gradient:
+    if r.is_gradient and not p.is_divided and (r.divisor == 0 or r.passes == 0):
+        restage(r, p, &r.nestings[RESULT])
         divide(r, p, chunk)
     cdef const Table *table
     cdef int at, axis
+    cdef bint is_final, divides
     for at in range(r.passes):
-        axis = r.sequence[at]
+        axis, is_final = r.sequence[at], at == r.passes - 1 and result != NULL
         table = table_for(r, axis, range_of(block, axis), range_of(chunk, axis), p.scratch)
+        divides = not p.is_divided and r.divisor != 0 and (r.is_gradient or is_final)
         if table.terms > MOST_OVERLAP * max(block.size[axis], chunk.size[axis]):
             slide(r, p, axis, table)  # only windows of ones can overlap so much
+            if divides:
+                divide(r, p, block)
         else:
-            blend(r, p, axis, table, target if at == r.passes - 1 else NULL)
+            p.is_divided |= divides
+            is_final = is_final and p.is_divided and not r.accumulates
+            blend(r, p, axis, table, r.divisor if divides else 1, result if is_final else NULL)

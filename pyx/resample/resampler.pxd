@@ -29,7 +29,8 @@ cdef struct Nesting:
 
 cdef struct Resampler:
     Axis axes[AXES]
-    bint is_gradient, divides, accumulates
+    bint is_gradient, accumulates
+    double divisor  # of every output, or 0 if that varies
     int passes, threads
     int sequence[3]  # the axes that change, in the order of their passes
     const Kernels *kernels

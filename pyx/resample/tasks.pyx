@@ -11,7 +11,7 @@ from pyx.base.planes cimport take_batch
 from pyx.base.reduction cimport Reducer, Slab, run_reduction
 from pyx.base.view cimport AXES, SAMPLE, View, X, Z, count_of
 from pyx.resample.modes cimport Range
-from pyx.resample.passes cimport Progress, divide, resample_chunk, restage
+from pyx.resample.passes cimport Progress, divide, resample_chunk, restage, start_from
 from pyx.resample.resampler cimport RESULT, SOURCE, Resampler, nested
 from pyx.resample.tables cimport Table, sources_of
 
@@ -22,8 +22,13 @@ cdef struct Work:
 
 
 cdef Box take_block(View *views, const Work *work, int64_t number) noexcept nogil:
-    """Fills in the views of the block's results, and of its batch's whole source."""
+    """Fills in the views of the block's results, and of its batch's whole source.
+
+    Blocks at the same place of different planes come in a row, as they have the same tables.
+    """
     cdef const Resampler *r = work.resampler
+    cdef int64_t places = count_boxes(&r.blocks, Z), planes = r.reduction.blocks // places
+    number = number % planes * places + number // planes
     cdef Box block = box_at(&r.blocks, number)
     take_batch(views, &r.planes, work.call.tensors, number // count_boxes(&r.blocks, SAMPLE))
     crop_to_box(&views[RESULT], &block, SAMPLE, X)
@@ -33,7 +38,7 @@ cdef Box take_block(View *views, const Work *work, int64_t number) noexcept nogi
 cdef void finish(
     const Resampler *r, Progress *p, const Box *block, const View *result
 ) noexcept nogil:
-    if r.divides and not r.is_gradient:
+    if not (p.is_divided or r.is_gradient):
         divide(r, p, block)
     cdef View old
     if r.accumulates:
@@ -50,7 +55,7 @@ cdef void store_sums(
     cdef View views[2]
     cdef Box block = take_block(views, <const Work *>work, number)
     cdef View view = nested(r, views[RESULT], &r.nestings[RESULT], <char *>&sums[0])
-    cdef Progress p = Progress(view, r.nestings[RESULT], <char *>&scratch[0], <char *>&scratch[0])
+    cdef Progress p = start_from(r, view, RESULT, <char *>&scratch[0])
     finish(r, &p, &block, &views[RESULT])
 
 
@@ -77,7 +82,6 @@ cdef void sum_slab(
         chunks.step[axis] = r.chunk_steps[axis]
     cdef int64_t number, count = count_boxes(&chunks, SAMPLE), slabs = r.reduction.slabs
     cdef bint is_alone = count == slabs == 1
-    cdef bint is_final = is_alone and not r.accumulates and (r.is_gradient or not r.divides)
     if not is_alone:
         memset(&sums[0], 0, sums.shape[0])
     cdef Progress p
@@ -85,9 +89,9 @@ cdef void sum_slab(
         chunk = box_at(&chunks, number)
         for axis in range(AXES):
             chunk.start[axis] += sources.start[axis]
-        p = Progress(views[SOURCE], r.nestings[SOURCE], <char *>&scratch[0], <char *>&scratch[0])
+        p = start_from(r, views[SOURCE], SOURCE, <char *>&scratch[0])
         crop_to_box(&p.view, &chunk, SAMPLE, X)
-        resample_chunk(r, &p, &block, &chunk, &views[RESULT] if is_final else NULL)
+        resample_chunk(r, &p, &block, &chunk, &views[RESULT] if is_alone else NULL)
         if not is_alone:
             restage(r, &p, &r.nestings[RESULT])
             r.kernels.add(<char *>&sums[0], p.view.data, count_of(&p.view))
