@@ -21,7 +21,7 @@ import gradops
 Array = NDArray[np.float32]
 SHRINKS = [32, 16, 8, 4, 2]
 STEPS = 100  # at each size
-STIFFNESS = 0.02
+STIFFNESS = 0.2
 
 
 def warp_grid(field: Array) -> Array:
@@ -45,7 +45,7 @@ def gradient_of(field: Array, moving: Array, fixed: Array) -> Array:
     )
     mismatch = gradops.resize_backward(np.moveaxis(grad_grid, -1, 1), field)
     roughness = field - gradops.avg_pool2d(field, 3, 1, 1, count_include_pad=False)
-    return mismatch + np.float32(STIFFNESS * fixed.shape[3] ** 2 * 10) * roughness
+    return mismatch + np.float32(STIFFNESS * fixed.shape[3] ** 2) * roughness
 
 
 def register(moving: Array, fixed: Array) -> Array:

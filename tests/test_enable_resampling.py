@@ -112,6 +112,17 @@ X, GRID = (
 )
 
 
+def test_the_kinds_that_pytorch_runs_faster_go_to_it():
+    last = X.repeat(1, 4, 1, 1).contiguous(memory_format=torch.channels_last)
+    with enable():
+        for x in (X, last):
+            functional.avg_pool2d(functional.interpolate(x, 10), 2)
+        functional.grid_sample(X, GRID, "nearest")
+    assert report().ran == {"upsample_nearest2d": 1, "avg_pool2d": 1}
+    assert {reason for _, reason in report().passed_on} == {"PyTorch is faster"}
+    assert report().passed_on.total() == 3
+
+
 def test_integer_images_and_bicubic_grids_go_to_pytorch():
     def work():
         image = functional.interpolate((100 * X + 100).byte(), 9, mode="bilinear", antialias=True)

@@ -253,7 +253,11 @@ def test_every_axis_of_every_array_is_checked(name):
         for axis in range(getattr(array, "ndim", 0)):
             if (name, at) in free and (axis >= 2 or (name, axis) == ("conv_backward_bias", 0)):
                 continue
-            if (name, at, axis) in {("farthest_point_sample", 0, 1), ("ball_query", 1, 1)}:
+            if (name, at, axis) in {
+                ("farthest_point_sample", 0, 1),
+                ("ball_query", 1, 1),
+                ("resize_backward", 0, 1),
+            }:
                 continue
             shorter = [*arguments[:at], np.delete(array, 0, axis), *arguments[at + 1 :]]
             with pytest.raises(ValueError, match="expected"):

@@ -29,7 +29,7 @@ def _order(axes: int, like: Tensor) -> torch.memory_format:
     return memory_order(like) if like.ndim == axes + 2 else torch.contiguous_format
 
 
-def _unfit(axes: int, *tensors: Tensor) -> str | None:
+def unfit_planes(axes: int, *tensors: Tensor) -> str | None:
     fits = all(tensor.ndim - axes in (1, 2) for tensor in tensors)
     return unfit(*tensors) if fits else REFUSED
 
@@ -51,7 +51,7 @@ def _padding(
 
 
 def pad(mode: str, axes: int, setting: Setting, input: Tensor, pads: Sequence[int]) -> Recipe | str:
-    if reason := _unfit(axes, input):
+    if reason := unfit_planes(axes, input):
         return reason
     parameters, shape = _padding(mode, axes, input, pads)
     if not shape:
@@ -66,7 +66,7 @@ def pad(mode: str, axes: int, setting: Setting, input: Tensor, pads: Sequence[in
 def pad_backward(
     mode: str, axes: int, setting: Setting, grad_output: Tensor, input: Tensor, pads: Sequence[int]
 ) -> Recipe | str:
-    if reason := _unfit(axes, grad_output, input):
+    if reason := unfit_planes(axes, grad_output, input):
         return reason
     parameters, shape = _padding(mode, axes, input, pads)
     if shape != list(grad_output.shape):
@@ -105,7 +105,7 @@ def read_pooling(
 
 
 def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | str:
-    if reason := _unfit(axes, input):
+    if reason := unfit_planes(axes, input):
         return reason
     if not (pooling := read_pooling(axes, input, *window)):
         return REFUSED
@@ -144,7 +144,7 @@ def _windows_on_a_cell(axes: int, *window: Sequence[int]) -> int:
 def pool_backward(
     axes: int, setting: Setting, grad_output: Tensor, input: Tensor, *arguments: Any
 ) -> Recipe | str:
-    if reason := _unfit(axes, grad_output, input):
+    if reason := unfit_planes(axes, grad_output, input):
         return reason
     *window, indices = arguments
     pooling = read_pooling(axes, input, *window)
@@ -167,7 +167,7 @@ def pool_backward(
 def unpool(
     axes: int, setting: Setting, input: Tensor, indices: Tensor, size: Sequence[int], *steps: Any
 ) -> Recipe | str:
-    if reason := _unfit(axes, input):
+    if reason := unfit_planes(axes, input):
         return reason
     fits = (indices.dtype, indices.shape, len(size)) == (torch.int64, input.shape, axes)
     if not fits or min(size) < 1 or any(len(values) != axes for values in steps):

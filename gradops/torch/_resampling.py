@@ -1,5 +1,7 @@
 """Recipes for PyTorch's upsampling, average pools and grid samplers, on `axes` last axes."""
 
+import math
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,11 +12,12 @@ from torch import Tensor
 
 from gradops._core import Operation
 from gradops._resize import MODES
-from gradops.torch._planes import read_pooling
+from gradops.torch._planes import read_pooling, unfit_planes
 from gradops.torch._recipe import (
     OTHER_DTYPE,
     OTHER_FORM,
     REFUSED,
+    SLOWER,
     Layout,
     Recipe,
     Setting,
@@ -24,6 +27,7 @@ from gradops.torch._recipe import (
     per_axis,
     unfit,
 )
+from gradops.torch._speed import loses_average, loses_grid, loses_resize
 
 _LINEAR, _NEAREST = 0, 1  # PyTorch's modes of grid_sample
 
@@ -43,7 +47,7 @@ class _Upsampling(NamedTuple):
     ) -> Recipe | str:
         if len(size) != self.axes:
             return REFUSED
-        return self._write("", input, input.shape, (*input.shape[:2], *size), options)
+        return self._write(setting, "", input, input.shape, (*input.shape[:2], *size), options)
 
     def backward(
         self,
@@ -55,10 +59,11 @@ class _Upsampling(NamedTuple):
     ) -> Recipe | str:
         if gradient.shape != (*shape[:2], *size):
             return REFUSED
-        return self._write("_backward", gradient, shape, gradient.shape, options)
+        return self._write(setting, "_backward", gradient, shape, gradient.shape, options)
 
     def _write(
         self,
+        setting: Setting,
         suffix: str,
         source: Tensor,
         inputs: Sequence[int],
@@ -69,6 +74,11 @@ class _Upsampling(NamedTuple):
             return reason
         if not len(inputs) == len(outputs) == self.axes + 2 or min(*inputs, *outputs) < 1:
             return REFUSED
+        taps = math.inf if self.antialias else {"linear": 2, "cubic": 4}.get(self.mode, 1)
+        if not setting.always and loses_resize(
+            source, taps, outputs[-1] / inputs[-1], bool(suffix)
+        ):
+            return SLOWER
         align_corners, *given = (False, *options) if "nearest" in self.mode else options
         factors = [0 if align_corners else factor or 0 for factor in [*given, 0, 0, 0][: self.axes]]
         for axis in zip(inputs[2:], outputs[2:], factors, strict=True):
@@ -107,13 +117,10 @@ def _pool_order(axes: int, input: Tensor) -> torch.memory_format:
     return memory_order(input) if input.ndim == 4 == axes + 2 else torch.contiguous_format
 
 
-def _unfit_planes(axes: int, input: Tensor, *others: Tensor) -> str | None:
-    return unfit(input, *others) if input.ndim - axes in (1, 2) else REFUSED
-
-
 def _averaging(
     name: str,
     axes: int,
+    setting: Setting,
     input: Tensor,
     kernel: Sequence[int],
     stride: Sequence[int] = (),
@@ -121,21 +128,23 @@ def _averaging(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor: int | None = None,
-) -> tuple[Operation, tuple[int, ...]] | None:
-    """The pool and its output's shape, if PyTorch and gradops both take it."""
+) -> tuple[Operation, tuple[int, ...]] | str:
+    """The pool and its output's shape, or the reason to pass it on."""
+    if axes == 3 and input.element_size() == 2:  # PyTorch refuses these
+        return OTHER_DTYPE
     pooling = read_pooling(axes, input, kernel, stride, padding, (1,), ceil_mode)
-    kernel = per_axis(kernel, axes)
-    if (
-        not pooling
-        or divisor == 0
-        or (axes == 3 and min(np.subtract(input.shape[-3:], kernel)) < 0)
-    ):
-        return None
+    kernel, stride = per_axis(kernel, axes), per_axis(stride or kernel, axes)
+    if not pooling or divisor == 0:
+        return REFUSED
+    if axes == 3 and any(map(operator.gt, kernel, input.shape[-3:])):  # even with padding
+        return REFUSED
+    if axes == 2 and not setting.always and loses_average(input, kernel, stride):
+        return SLOWER
     operation = Operation(
         name,
         spatial_dims=axes,
         kernel=kernel,
-        stride=per_axis(stride or kernel, axes),
+        stride=stride,
         padding=per_axis(padding, axes),
         ceil_mode=ceil_mode,
         count_include_pad=count_include_pad,
@@ -145,24 +154,19 @@ def _averaging(
 
 
 def _avg_pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | str:
-    if reason := _unfit_planes(axes, input):
-        return reason
-    if axes == 3 and input.element_size() == 2:  # PyTorch refuses these
-        return OTHER_DTYPE
-    if not (pool := _averaging("avg_pool", axes, input, *window)):
-        return REFUSED
+    pool = unfit_planes(axes, input) or _averaging("avg_pool", axes, setting, input, *window)
+    if isinstance(pool, str):
+        return pool
     return _recipe(pool[0], input, pool[1], _pool_order(axes, input))
 
 
 def _avg_pool_backward(
     axes: int, setting: Setting, grad_output: Tensor, input: Tensor, *window: Any
 ) -> Recipe | str:
-    if reason := _unfit_planes(axes, input, grad_output):
-        return reason
-    if axes == 3 and input.element_size() == 2:
-        return OTHER_DTYPE
-    if not (pool := _averaging("avg_pool_backward", axes, input, *window)):
-        return REFUSED
+    reason = unfit_planes(axes, input, grad_output)
+    pool = reason or _averaging("avg_pool_backward", axes, setting, input, *window)
+    if isinstance(pool, str):
+        return pool
     return _recipe(pool[0], grad_output, input.shape, _pool_order(axes, input))
 
 
@@ -172,7 +176,7 @@ def _area(name: str, axes: int) -> Operation:
 
 
 def _adaptive(axes: int, setting: Setting, input: Tensor, size: Sequence[int]) -> Recipe | str:
-    if reason := _unfit_planes(axes, input):
+    if reason := unfit_planes(axes, input):
         return reason
     if len(size) != axes or min(size) < 1:
         return REFUSED
@@ -183,15 +187,16 @@ def _adaptive(axes: int, setting: Setting, input: Tensor, size: Sequence[int]) -
 def _adaptive_backward(
     axes: int, setting: Setting, grad_output: Tensor, input: Tensor
 ) -> Recipe | str:
-    if reason := _unfit_planes(axes, input, grad_output):
+    if reason := unfit_planes(axes, input, grad_output):
         return reason
     operation = _area("resize_backward", axes)
     return _recipe(operation, grad_output, input.shape, _pool_order(axes, input))
 
 
 def _sampling(
-    name: str, axes: int, tensors: Sequence[Tensor], options: Sequence[Any]
+    name: str, axes: int, setting: Setting, tensors: Sequence[Tensor], options: Sequence[Any]
 ) -> Operation | str:
+    """The tensors end with the input and the grid."""
     mode, padding, align_corners = options
     if reason := unfit(*tensors):
         return reason
@@ -199,6 +204,9 @@ def _sampling(
         return OTHER_FORM
     if any(tensor.ndim != axes + 2 for tensor in tensors):
         return REFUSED
+    input, grid = tensors[-2:]
+    if not setting.always and loses_grid(input, grid, mode == _LINEAR, name.endswith("backward")):
+        return SLOWER
     mode = MODES.index("linear" if mode == _LINEAR else "nearest")
     return Operation(name, mode=mode, padding=padding, align_corners=align_corners)
 
@@ -206,7 +214,7 @@ def _sampling(
 def _grid_sample(
     axes: int, setting: Setting, input: Tensor, grid: Tensor, *options: Any
 ) -> Recipe | str:
-    operation = _sampling("grid_sample", axes, [input, grid], options)
+    operation = _sampling("grid_sample", axes, setting, [input, grid], options)
     if isinstance(operation, str):
         return operation
     result = Layout.new(input.dtype, input.shape[:2] + grid.shape[1:-1], torch.contiguous_format)
@@ -217,7 +225,7 @@ def _grid_sample(
 def _grid_sample_backward(axes: int, setting: Setting, *arguments: Any) -> Recipe | str:
     """PyTorch gives the grid's gradient even if it is not wanted, but autograd never reads that."""
     tensors, options, mask = arguments[:3], arguments[3:6], arguments[6]
-    operation = _sampling("grid_sample_backward", axes, tensors, options)
+    operation = _sampling("grid_sample_backward", axes, setting, tensors, options)
     if isinstance(operation, str):
         return operation
     results = [
@@ -238,19 +246,16 @@ _UPSAMPLINGS = {
     "_upsample_bilinear2d_aa": _Upsampling(2, "linear", antialias=True),
     "_upsample_bicubic2d_aa": _Upsampling(2, "cubic", antialias=True),
 }
+_FOR_EACH_RANK: dict[str, Writer] = {
+    "avg_pool{}d": _avg_pool,
+    "avg_pool{}d_backward": _avg_pool_backward,
+    "_adaptive_avg_pool{}d": _adaptive,
+    "_adaptive_avg_pool{}d_backward": _adaptive_backward,
+    "grid_sampler_{}d": _grid_sample,
+    "grid_sampler_{}d_backward": _grid_sample_backward,
+}
 WRITERS: dict[str, Writer] = {
     **{name: kind.forward for name, kind in _UPSAMPLINGS.items()},
     **{f"{name}_backward": kind.backward for name, kind in _UPSAMPLINGS.items()},
-    **{
-        name.format(n): partial(writer, n)
-        for name, writer in {
-            "avg_pool{}d": _avg_pool,
-            "avg_pool{}d_backward": _avg_pool_backward,
-            "_adaptive_avg_pool{}d": _adaptive,
-            "_adaptive_avg_pool{}d_backward": _adaptive_backward,
-            "grid_sampler_{}d": _grid_sample,
-            "grid_sampler_{}d_backward": _grid_sample_backward,
-        }.items()
-        for n in (2, 3)
-    },
+    **{name.format(n): partial(write, n) for name, write in _FOR_EACH_RANK.items() for n in (2, 3)},
 }

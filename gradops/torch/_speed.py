@@ -1,14 +1,16 @@
 """The kinds of call that PyTorch runs faster than gradops does.
 
-The rules come from `./dev bench random linear`. They look only at the CPU's features and the
+The rules come from `./dev bench enabled`. They look only at the CPU's features and the
 layer, never at a clock, so a program takes the same kernels on every run.
 """
 
 import math
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from gradops._core import amd_family
 from gradops._geometry import Geometry
@@ -128,6 +130,45 @@ def loses_backward(kind: Kind) -> bool:
 def loses_evaluation(dtype: torch.dtype, elements: int) -> bool:
     """A batch norm with given statistics is one plain loop. gradops gains only by prefetching."""
     return elements < _MANY_ELEMENTS or dtype.itemsize == 2
+
+
+def _has_channel_vectors(tensor: Tensor) -> bool:
+    """PyTorch resamples such an image in one pass over whole vectors, where gradops makes two."""
+    return tensor.ndim == 4 and tensor.stride(1) == 1 and tensor.shape[1] >= 8
+
+
+def _is_few_rows(tensor: Tensor) -> bool:
+    """Then gradops takes longer to fill its table than to use it."""
+    return tensor.numel() < 8 * tensor.shape[-1]
+
+
+def loses_resize(source: Tensor, taps: float, growth: float, is_gradient: bool) -> bool:
+    """`taps` is the cells that an output reads on an axis, and `growth` the outputs of an input."""
+    if _is_few_rows(source):
+        return True
+    if taps > 2:
+        return False
+    if growth <= 1 / 4:  # PyTorch touches only the cells that are read, and gradops their rows
+        return True
+    sums_some = is_gradient and taps == 2 and 1 < growth < 6
+    return _has_channel_vectors(source) and not sums_some
+
+
+def loses_average(input: Tensor, kernel: Sequence[int], stride: Sequence[int]) -> bool:
+    """Of a 2-D pool. gradops gains where windows overlap, as it sums one axis at a time."""
+    return _is_few_rows(input) or (_has_channel_vectors(input) and max(kernel) <= min(stride))
+
+
+def loses_grid(input: Tensor, grid: Tensor, is_linear: bool, is_gradient: bool) -> bool:
+    """PyTorch's 2-D kernels for float32 and float64 use vectors, but one thread for a sample."""
+    samples, channels = input.shape[:2]
+    has_vectors = input.ndim == 4 and input.element_size() > 2
+    if not is_linear:
+        return has_vectors or is_gradient
+    is_sparse = 16 * math.prod(grid.shape[1:-1]) < math.prod(input.shape[2:])
+    has_all_threads = 2 * samples > torch.get_num_threads()
+    has_few = channels < (8 if is_gradient else 16)
+    return has_few and (is_sparse or (has_vectors and has_all_threads))
 
 
 def has_slow_blas() -> bool:

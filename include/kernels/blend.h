@@ -41,7 +41,8 @@ INLINE void blend_singly(char *to, const char *from, int64_t stride, const real 
     }
 }
 
-static void blend_rows(const Move *given, const Window *windows, const char *all_weights, double divisor) {
+static void blend_rows(const Move *given, const Window *windows, const char *all_weights,
+                       double divisor) {
     Move m = *given;
     int64_t size = m.shape[2] * REAL_BYTES, stride = m.from_.strides[1];
     for (int64_t plane = 0; plane < m.shape[0]; plane++)

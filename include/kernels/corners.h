@@ -55,7 +55,8 @@ INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
     for (int64_t at = 0; at < g.count; at += LANES) {
         vec weights[8] = {1 - (vec){0}}, low;
         lane_cells outside = (lane_cells){0} + (is_linear ? 0 : ~1);
-        /* A row is summed in a double, as AVX2 cannot multiply 64 bits. Its last bits count ones. */
+        /* A row is summed in a double, as AVX2 cannot multiply 64 bits. Its last bits count ones.
+         */
         lane_doubles zero = (lane_doubles){0} + 0x1.8p52, row = zero;
         FOR_UNROLLED (axis, axes) {
             Place p = place_of(&g, load(list_at(g.coordinates, axis, at)), g.sizes[axis], axes);
@@ -96,7 +97,8 @@ INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
 
 static void locate_points(GridPoints *g) {
     FOR_UNROLLED (corner, 8)
-        g->corners[corner] = (corner & 1) * g->strides[0] + (corner >> 1 & 1) * g->strides[1] + (corner >> 2) * g->strides[2];
+        g->corners[corner] = (corner & 1) * g->strides[0] + (corner >> 1 & 1) * g->strides[1] +
+                             (corner >> 2) * g->strides[2];
     if (g->axes == 2)
         g->is_linear ? locate_as(g, 2, 1) : locate_as(g, 2, 0);
     else

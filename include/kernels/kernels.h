@@ -245,8 +245,9 @@ typedef struct {
 } Window;
 
 /* A chunk of a grid's points. Each has the row of its lowest corner, which is its cells times the
- * strides, and a bit for each corner that lies outside. The reals are lists of CORNER_PITCH: one for
- * each axis, X first, or one for each corner. The nearest cell counts as the first of four corners.
+ * strides, and a bit for each corner that lies outside. The reals are lists of CORNER_PITCH: one
+ * for each axis, X first, or one for each corner. The nearest cell counts as the first of four
+ * corners.
  */
 enum { GRID_POINTS = 512, CORNER_PITCH = GRID_POINTS + 16 };
 typedef struct {

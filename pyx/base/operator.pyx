@@ -110,7 +110,7 @@ cdef int make_plan(Plan *plan, const Key *key) noexcept nogil:
 
 cdef inline size_t bytes_needed(const Plan *plan) noexcept nogil:
     """With room to start on a cache line."""
-    return <size_t>plan.workspace_bytes + LINE if plan.workspace_bytes else 0
+    return round_up(<size_t>plan.workspace_bytes, LINE) + LINE if plan.workspace_bytes else 0
 
 
 cdef int check_workspace(const Key *key, size_t size, size_t needed) noexcept nogil:
