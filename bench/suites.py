@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from bench import clouds, enabled, inference, training, workloads
+from bench import clouds, enabled, flax_models, inference, training, workloads
 from bench.layers import Layer, random_layers, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
@@ -424,6 +424,15 @@ SUITES = {
         [Target(TORCH, 3, 1.5)],
         keeps_memory=True,
     ),
+    "flax": Suite(
+        "The jitted gradient of a Flax model, with gradops.jax.enable()",
+        [
+            Case(name, partial(flax_models.gradient, name=name), tolerance=5e-2)
+            for name in flax_models.MODELS
+        ],
+        [Target(("XLA",), 3, 1.2)],
+        keeps_memory=True,
+    ),
     "tiny": Suite("A tiny call", on_layers(workloads.weights, [TINY]), [Target(TORCH, 2)]),
     **{
         f"{name}{suffix}": Suite(
@@ -655,6 +664,7 @@ SUITES = {
 # Each topic's suites, and the studies of studies.py.
 TOPICS = {
     "pytorch": "training autocast eval compiled memory overhead",
+    "jax": "flax",
     "enabled": "narrow random planes norms linear resampling grid",
     "weight-gradient": "weights activations neighbours channels-last direct algorithms "
     "per-sample tiny",

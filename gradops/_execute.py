@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,20 @@ class Options(NamedTuple):
     num_threads: Any
     accumulate: Any = False
     workspace: Array | None = None
+
+
+class _KeptWorkspace(threading.local):
+    """One for each thread of a framework. It only grows, so that no call waits for fresh pages."""
+
+    memory: Array = np.empty(0, np.uint8)
+
+    def of(self, size: int) -> Array | None:
+        if self.memory.size < size:
+            self.memory = np.empty(size, np.uint8)
+        return self.memory if size else None
+
+
+kept_workspace = _KeptWorkspace()
 
 
 def _allocate(shape: Shape, dtype: DType, like: Array | None) -> Array:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from gradops._arguments import PerAxis, Shape, choice, integer, is_sequence, per_axis
-from gradops._core import Operation
+from gradops._core import DATA_CAREFUL, Operation
 
 Padding: TypeAlias = PerAxis | Sequence[PerAxis] | str
 
 ALGORITHMS = ("auto", "direct", "winograd", "fft")  # in the order of gradops_algorithm
 DATA_ALGORITHMS = ("direct", "auto", "winograd", "fft")  # and of gradops_data_algorithm
+FRAMEWORK_ALGORITHMS = ("auto", "fastest", "direct")  # of enable
 
 _ADD_AXES = (
     ". A plain signal, image or filter needs batch and channel axes, as in "
@@ -144,3 +145,10 @@ def read_geometry(kernel: Shape, spelling: Spelling) -> Geometry:
         choice(spelling.algorithm, ALGORITHMS, "algorithm"),
         choice(spelling.data_algorithm, DATA_ALGORITHMS, "algorithm"),
     )
+
+
+def for_framework(geometry: Geometry, algorithm: str) -> Geometry:
+    """Under enable's "auto", the engine keeps the passes over data exact for hand-made filters."""
+    own = "direct" if algorithm == "direct" else "auto"
+    for_data = DATA_CAREFUL if algorithm == "auto" else DATA_ALGORITHMS.index(own)
+    return geometry._replace(algorithm=ALGORITHMS.index(own), data_algorithm=for_data)

@@ -1,6 +1,6 @@
 """What gradops did for a framework's program, and how that compared with the framework's own."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +41,7 @@ class Report:
     ran: Counter[str] = field(default_factory=Counter)
     passed_on: Counter[tuple[str, str]] = field(default_factory=Counter)
     _by_shape: dict[tuple[str, str], Comparison] = field(default_factory=dict)
+    _peer: str = "PyTorch"  # that runs what is passed on
 
     @property
     def compared(self) -> dict[str, Comparison]:
@@ -62,7 +63,9 @@ class Report:
 
     def _calls_table(self) -> str:
         rows = [(name, "gradops", str(calls)) for name, calls in self.ran.items()]
-        rows += [(name, f"PyTorch ({why})", str(n)) for (name, why), n in self.passed_on.items()]
+        rows += [
+            (name, f"{self._peer} ({why})", str(n)) for (name, why), n in self.passed_on.items()
+        ]
         return _table([("Operator", "Run by", " Calls"), *sorted(rows)], "<<>")
 
     def _comparison_table(self) -> str:
@@ -96,3 +99,14 @@ class Report:
         return "\n\n".join([self._calls_table(), *comparisons])
 
     __repr__ = __str__
+
+
+class Tally:
+    """The calls since an `enable`. Any thread adds to it, so it is read only through copies."""
+
+    def __init__(self) -> None:
+        self.ran: dict[str, int] = defaultdict(int)
+        self.passed_on: dict[tuple[str, str], int] = defaultdict(int)
+
+    def report(self, peer: str) -> Report:
+        return Report(+Counter(self.ran.copy()), +Counter(self.passed_on.copy()), _peer=peer)

@@ -51,11 +51,11 @@ def test_a_block_undoes_its_own_plain_calls_and_no_other_thread_s():
         disable()
         assert not is_on()
     assert is_on()
-    before = len(_enable._changes)
+    before = len(_enable._switch._changes)
     for _ in range(50):
         enable()
         disable()
-    assert len(_enable._changes) <= before + 2
+    assert len(_enable._switch._changes) <= before + 2
 
 
 def test_kernels_go_only_where_no_other_thread_can_be_in_them():

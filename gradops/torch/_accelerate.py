@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F  # noqa: F401
 
 from gradops._arguments import choice
+from gradops._geometry import FRAMEWORK_ALGORITHMS
 from gradops.torch import _dispatch
 from gradops.torch._internals import next_node_number, node_number
-from gradops.torch._recipe import ALGORITHMS, Setting
+from gradops.torch._recipe import Setting
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _KINDS = [
@@ -103,7 +104,7 @@ def accelerate(model: _Model, *, algorithm: str = "auto") -> _Model:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, expected a torch.nn.Module")
-    choice(algorithm, ALGORITHMS, "algorithm")
+    choice(algorithm, FRAMEWORK_ALGORITHMS, "algorithm")
     for module in model.modules():
         kind: Any = type(module)
         if torch.nn.utils.parametrize.is_parametrized(module):

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from gradops import _core
 from gradops._arguments import Shape
-from gradops._core import DATA_CAREFUL
-from gradops._geometry import Geometry, Spelling, read_geometry
+from gradops._geometry import Spelling, for_framework, read_geometry
 from gradops.torch import _internals
 from gradops.torch._recipe import (
     FLOATS,
@@ -46,13 +45,9 @@ class _Layer:
             per_axis(values, axes)
             for values in (stride, padding, dilation, output_padding if transposed else [0])
         )
-        algorithm = "direct" if setting.algorithm == "direct" else "auto"
-        spelling = Spelling(
-            transposed, False, stride, padding, dilation, groups, extra, algorithm, algorithm
-        )
-        self.geometry: Geometry = read_geometry(tuple(weight.shape[2:]), spelling)
-        if setting.algorithm == "auto":
-            self.geometry = self.geometry._replace(data_algorithm=DATA_CAREFUL)
+        spelling = Spelling(transposed, False, stride, padding, dilation, groups, extra)
+        geometry = read_geometry(tuple(weight.shape[2:]), spelling)
+        self.geometry = for_framework(geometry, setting.algorithm)
         self.name = "conv_transpose" if transposed else "conv"
         self.channels = weight.shape[1] * groups if transposed else weight.shape[0]
         self._dtype, self._order, self._transposed = input.dtype, backend.order, transposed

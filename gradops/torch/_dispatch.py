@@ -8,7 +8,6 @@ import re
 import sys
 import threading
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Set
 from functools import partial
 from typing import Any
@@ -17,7 +16,8 @@ import torch
 from torch import Tensor
 
 from gradops._core import signature
-from gradops._report import Report
+from gradops._execute import kept_workspace
+from gradops._report import Report, Tally
 from gradops.torch import _convolution, _internals, _norms, _planes, _products, _resampling
 from gradops.torch._compare import Trial, describe
 from gradops.torch._internals import profiler_range, running_node, uses_onednn, without_overrides
@@ -29,7 +29,6 @@ from gradops.torch._recipe import (
     RefusedError,
     Setting,
     Writer,
-    workspace,
 )
 from gradops.torch._speed import has_slow_blas
 
@@ -66,16 +65,13 @@ _OF_ACCELERATED = {name for name in _REPLACED if re.search("convolution|replicat
 _MOST_RECIPES = 512  # of an operator
 
 
-class Tally:
-    """The calls since an `enable`. Any thread adds to it, so it is read only through copies."""
-
+class _Tally(Tally):
     def __init__(self) -> None:
-        self.ran: dict[str, int] = defaultdict(int)
-        self.passed_on: dict[tuple[str, str], int] = defaultdict(int)
+        super().__init__()
         self.trials: dict[tuple[Any, ...], Trial] = {}
 
-    def report(self) -> Report:
-        report = Report(+Counter(self.ran.copy()), +Counter(self.passed_on.copy()))
+    def report(self, peer: str) -> Report:
+        report = super().report(peer)
         for trial in self.trials.copy().values():
             if trial.calls:
                 report._add_shape(trial.name, trial.shape, trial.comparison())
@@ -85,7 +81,7 @@ class Tally:
 class _State:
     def __init__(self) -> None:
         self.setting: Setting | None = None  # while enabled
-        self.tally = Tally()
+        self.tally = _Tally()
         self.libraries: dict[str, torch.library.Library] = {}  # each holds one operator's kernel
         self.has_accelerated = False  # such modules need their kernels for good
         self.has_other_threads = False  # a thread other than the main one has been in a kernel
@@ -201,7 +197,7 @@ def switch(setting: Setting | None) -> None:
     _state.setting = setting
     _remove(_state.libraries.keys() - wanted)
     if not wanted:
-        vars(workspace).clear()
+        vars(kept_workspace).clear()
 
 
 def serve_accelerated() -> None:
@@ -211,9 +207,9 @@ def serve_accelerated() -> None:
 
 
 def start_tally() -> None:
-    _state.tally = Tally()
+    _state.tally = _Tally()
 
 
 def report() -> Report:
     """The calls since the latest `enable`, until `disable`. It prints as a table."""
-    return _state.tally.report()
+    return _state.tally.report("PyTorch")

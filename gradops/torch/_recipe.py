@@ -1,7 +1,6 @@
 """A recipe is how gradops runs one PyTorch operator on tensors of given shapes and strides."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from gradops import _core
 from gradops._arrays import Array, DType
 from gradops._dlpack import RAW_BFLOAT16
+from gradops._execute import kept_workspace
 
 FLOATS: dict[torch.dtype, DType] = {
     torch.float32: np.dtype(np.float32),
@@ -29,8 +29,6 @@ OTHER_FORM = "form"
 EMPTY = "empty"
 SKIPPED = "skipped"
 SLOWER = "PyTorch is faster"
-
-ALGORITHMS = ("auto", "fastest", "direct")
 
 
 class RefusedError(Exception):
@@ -93,15 +91,6 @@ def memory_order(tensor: Tensor) -> torch.memory_format:
     return torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
 
 
-class _Workspace(threading.local):
-    """One for each calling thread. It only grows, so that no call waits for fresh pages."""
-
-    memory: Array = np.empty(0, np.uint8)
-
-
-workspace = _Workspace()
-
-
 def _readable(tensor: Tensor) -> Tensor:
     """The tensor, or an aligned copy with its strides. Weights in a mapped file may need one."""
     address, itemsize = tensor.data_ptr(), tensor.element_size()
@@ -137,9 +126,7 @@ class Step:
         self._results = results
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        if workspace.memory.size < self._bytes:
-            workspace.memory = np.empty(self._bytes, np.uint8)
-        memory = workspace.memory if self._bytes else None
+        memory = kept_workspace.of(self._bytes)
         results = [
             x and torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device=_CPU)
             for x in self._results

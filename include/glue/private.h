@@ -40,6 +40,9 @@ void gradops_private_prefer_large_pages(void *start, size_t size);
 /* The CPU's family, or 0 if it is not AMD's. Other libraries' speed depends on that. */
 int gradops_private_amd_family(void);
 
+/* Idle OpenMP threads then sleep at once, at least for as long as the calling thread lives. */
+void gradops_private_stop_spinning(void);
+
 /* Runs later regions on the OpenMP runtime of a loaded library, if it has libgomp's interface. */
 void gradops_private_adopt_openmp(const char *library);
 

@@ -1,4 +1,4 @@
-/* Two matters of the OpenMP runtime: forks, and sharing one with another library.
+/* Three matters of the OpenMP runtime: forks, idle threads, and sharing it with another library.
  *
  * A wheel carries its own libgomp, and PyTorch has another. After a parallel region each one's
  * threads spin for milliseconds, on the cores that the other then needs. So the calls that a
@@ -29,6 +29,19 @@ __attribute__((constructor)) static void watch_forks_that_llvm_ignores(void) {
     if (kmp_set_defaults && is_watched && !strchr("1tTyY", is_watched[0]))
         pthread_atfork(NULL, NULL, stay_on_one_thread);
 }
+
+/* libgomp reads its settings only when it loads. But it hardly spins while it has more threads than
+ * CPUs, and it keeps a thread's team until that thread ends. */
+void gradops_private_stop_spinning(void) {
+    if (kmp_set_defaults) {
+        kmp_set_defaults("KMP_BLOCKTIME=0");
+        return;
+    }
+#pragma omp parallel num_threads(omp_get_num_procs() + 1)
+    __asm__ volatile("");
+}
+#else
+void gradops_private_stop_spinning(void) {}
 #endif
 
 #ifndef __linux__

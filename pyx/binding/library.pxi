@@ -2,7 +2,7 @@
 
 from pyx.headers cimport (
     gradops_private_adopt_openmp, gradops_private_amd_family, gradops_private_force_method,
-    gradops_private_method, gradops_private_tuning,
+    gradops_private_method, gradops_private_stop_spinning, gradops_private_tuning,
 )
 
 
@@ -36,6 +36,11 @@ def adopt_openmp(const char *library):
     """From now on, uses the OpenMP runtime of a library that is loaded already."""
     with nogil:
         gradops_private_adopt_openmp(library)
+
+
+def stop_spinning():
+    with nogil:
+        gradops_private_stop_spinning()
 
 
 def tensor_names(str operator_name):

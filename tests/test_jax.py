@@ -1,0 +1,260 @@
+"""gradops.jax, against XLA in float64."""
+
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+from support import ROOT, pick, run_python
+
+jax = pytest.importorskip("jax")
+from jax import lax  # noqa: E402
+from jax import numpy as jnp  # noqa: E402
+
+import gradops  # noqa: E402
+from gradops.jax import disable, enable, report  # noqa: E402
+
+NAME = "conv_general_dilated"
+
+
+@pytest.fixture(autouse=True)
+def _float64():
+    with jax.enable_x64():
+        yield
+
+
+def assert_same(work, tolerance=1e-11, ran=True):
+    """Does the work with and without gradops, and returns the report."""
+    expected = jax.tree.leaves(work())
+    with enable():
+        found = jax.tree.leaves(jax.block_until_ready(work()))
+    for at, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        wide, wanted = (np.asarray(array).astype(complex) for array in (ours, theirs))
+        assert np.abs(wide - wanted).max(initial=0) <= tolerance * np.abs(wanted).max(initial=1), at
+    assert (bool(report().ran), not report().passed_on) == (ran, ran)
+    return report()
+
+
+def normal(*shape, dtype=float, seed=0):
+    real, imaginary = np.random.default_rng(seed).standard_normal((2, *shape))
+    return np.asarray(real + 1j * imaginary if np.dtype(dtype).kind == "c" else real, dtype)
+
+
+def random_case(rng):
+    """A convolution with any parameters and a result that is not empty, and its operands."""
+    axes, groups = pick(rng, [1, 2, 2, 3]), pick(rng, [1, 1, 2, 3])
+    feature_groups, batch_groups = pick(rng, [(groups, 1), (groups, 1), (1, groups)])
+    while True:
+        size, kernel = rng.integers(1, 12, axes), rng.integers(1, 6, axes)
+        stride, spread, dilation = (rng.integers(1, pick(rng, [2, 4]), axes) for _ in range(3))
+        padding = rng.integers(-2, 5, (axes, 2))
+        if ((size - 1) * spread + padding.sum(1) >= (kernel - 1) * dilation).all():
+            break
+    samples, inputs, outputs = rng.choice([1, 2, 5], 3)
+    shapes = (
+        (samples * batch_groups, inputs * feature_groups, *size),
+        (outputs * groups, inputs, *kernel),
+    )
+    specs = [tuple(rng.permutation(axes + 2).tolist()) for _ in range(3)]
+    function = partial(
+        lax.conv_general_dilated,
+        window_strides=stride.tolist(),
+        padding=padding.tolist(),
+        lhs_dilation=spread.tolist(),
+        rhs_dilation=dilation.tolist(),
+        dimension_numbers=lax.ConvDimensionNumbers(*specs),
+        feature_group_count=feature_groups,
+        batch_group_count=batch_groups,
+    )
+    pairs = zip(shapes, specs, strict=False)
+    return function, [
+        rng.standard_normal(shape).transpose(np.argsort(spec)) for shape, spec in pairs
+    ]
+
+
+def with_gradients(function, *operands):
+    output, backward = jax.vjp(function, *operands)
+    return output, backward(jnp.sin(output))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_geometry_and_both_gradients(seed):
+    rng = np.random.default_rng(seed)
+    functions, operands = zip(*(random_case(rng) for _ in range(20)), strict=True)
+
+    @jax.jit
+    def work(operands):
+        return [with_gradients(f, *own) for f, own in zip(functions, operands, strict=True)]
+
+    assert assert_same(partial(work, operands)).ran == {NAME: 60}
+
+
+X, W = normal(2, 3, 9, 8), normal(4, 3, 3, 2, seed=1)
+
+
+def conv(x, w, **options):
+    return lax.conv(x, w, (2, 1), "SAME", **options)
+
+
+def loss(w, x):
+    return jnp.sin(conv(x, w)).sum()
+
+
+def test_every_transformation():
+    def scanned(w):
+        step = jax.checkpoint(lambda total, x: (total + loss(w, x[None]), None))
+        return lax.scan(step, 0.0, X)[0]
+
+    assert_same(
+        lambda: [
+            conv(X, W),
+            jax.jit(jax.vmap(jax.grad(loss), (None, 0)))(W, X[:, None]),
+            jax.jit(jax.vmap(conv, (None, 0)))(X, np.stack([W, 2 * W])),
+            jax.jit(lambda: jax.jvp(conv, (X, W), (X**2, W**2)))(),
+            jax.jit(jax.hessian(loss))(W, X),
+            jax.jit(jax.grad(scanned))(W),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "preferred"),
+    [
+        *((dtype, None) for dtype in ("float16", "bfloat16", "float32", "complex64", "complex128")),
+        *((dtype, "float32") for dtype in ("float16", "bfloat16")),
+        ("float32", "float64"),
+    ],
+)
+def test_small_integers_are_exact_in_every_dtype(dtype, preferred):
+    kind = complex if "complex" in dtype else float
+    x, w = (normal(*array.shape, dtype=kind).round().astype(jnp.dtype(dtype)) for array in (X, W))
+
+    @jax.jit
+    def work():
+        output, backward = jax.vjp(partial(conv, preferred_element_type=preferred), x, w)
+        return output, backward(jnp.ones_like(output) * (1 + 2j if kind is complex else 1))
+
+    assert_same(work, tolerance=0)
+
+
+def test_flax_and_equinox():
+    nn, eqx = pytest.importorskip("flax.linen"), pytest.importorskip("equinox")
+    layers = (
+        nn.Conv(6, (3, 3), 2),
+        nn.Conv(6, (3, 3), feature_group_count=6),
+        nn.ConvTranspose(2, (4, 4), 2),
+    )
+    model, x, key = nn.Sequential(layers), X.transpose(0, 2, 3, 1), jax.random.key(0)
+    variables = jax.tree.map(lambda array: array.astype(float), model.init(key, x))
+    layer = eqx.nn.ConvTranspose2d(3, 6, 3, 2, groups=3, key=key)
+    assert_same(
+        lambda: [
+            jax.jit(jax.grad(lambda own: jnp.sin(model.apply(own, x)).sum()))(variables),
+            jax.jit(jax.grad(lambda own: jnp.sin(jax.vmap(own)(X)).sum()))(layer),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "taps"), [(32, 40, 3), (1, 300, 41), (1, 100, 81), (16, 7, 5)]
+)
+def test_auto_keeps_hand_made_filters_exact(channels, size, taps):
+    mask = np.float32(normal(channels, channels, size, size) > 1)
+    ones = np.ones((channels, channels, taps, taps), np.float32)
+    with enable():
+        counts = np.asarray(lax.conv(mask, ones, (1, 1), "VALID"))
+    np.testing.assert_array_equal(counts, gradops.conv(mask, ones))
+    assert report().ran
+
+
+def test_a_learned_layer_takes_the_algorithm_that_is_asked_for():
+    x, w = normal(4, 64, 28, 28, dtype="f"), normal(64, 64, 3, 3, dtype="f")
+    for algorithm, own in {"direct": "direct", "auto": "auto", "fastest": "auto"}.items():
+        with enable(algorithm):
+            found = np.asarray(lax.conv(x, w, (1, 1), "SAME"))
+        np.testing.assert_array_equal(found, gradops.conv(x, w, padding=1, algorithm=own))
+    with pytest.raises(ValueError, match="algorithm is 'fft', expected one of 'auto'"):
+        enable("fft")
+
+
+def test_what_gradops_cannot_take_goes_to_xla():
+    def work():
+        return [
+            conv(np.int32(X), np.int32(W)),
+            conv(X[:0], W),
+            lax.conv(X[..., None, None], W[..., None, None], (1,) * 4, "VALID"),
+            jax.export.deserialize(jax.export.export(jax.jit(conv))(X, W).serialize()).call(X, W),
+        ]
+
+    found = assert_same(work, ran=False)
+    assert {why for _, why in found.passed_on} == {"dtype", "empty", "spatial axes", "export"}
+    assert "XLA (dtype)" in str(found)
+
+
+def test_compiled_functions_follow_the_switch():
+    def calls():
+        before = report().ran[NAME]
+        function(X, W).block_until_ready()
+        return report().ran[NAME] - before
+
+    function = jax.jit(conv)
+    assert calls() == 0
+    with enable():
+        assert (calls(), calls()) == (1, 1)
+        disable()
+        assert calls() == 0
+        with enable():
+            assert calls() == 1
+    assert calls() == 0
+
+
+def test_several_devices_and_the_persistent_cache(tmp_path):
+    code = f"""if True:
+        import sys, jax, numpy as np, gradops.jax
+        from jax.sharding import NamedSharding, PartitionSpec as P
+        jax.config.update("jax_num_cpu_devices", 2)
+        jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        x, w = np.arange(120, dtype="f").reshape(4, 3, 10), np.ones((2, 3, 3), "f")
+        conv = lambda x: jax.lax.conv(x, w, (1,), "VALID")
+        mesh, spec = jax.sharding.Mesh(jax.devices(), "batch"), P("batch")
+        works = [
+            lambda: jax.jit(conv)(x),
+            lambda: jax.jit(conv)(jax.device_put(x, jax.devices()[1])),
+            lambda: jax.jit(conv)(jax.device_put(x, NamedSharding(mesh, spec))),
+            lambda: jax.jit(jax.shard_map(conv, mesh=mesh, in_specs=spec, out_specs=spec))(x),
+            lambda: jax.pmap(conv)(x.reshape(2, 2, 3, 10)).reshape(4, 2, 8),
+        ]
+        jax.jit(conv)(x)
+        for work in 2 * works:
+            with gradops.jax.enable():
+                assert (np.asarray(work()) == gradops.conv(x, w)).all()
+            found = gradops.jax.report()
+            print(*[why for _, why in found.passed_on] or found.ran.values())
+        assert "torch" not in sys.modules
+    """
+    assert run_python(code).splitlines() == 2 * ["1", "1", *["several devices"] * 3]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="it counts Linux's threads")
+def test_the_threads_that_stop_the_spinning_end_with_enable():
+    code = """if True:
+        import os, time, gradops.jax
+        def settles(holds):
+            for _ in range(500):
+                if holds(len(os.listdir("/proc/self/task"))):
+                    return True
+                time.sleep(0.01)
+        before = len(os.listdir("/proc/self/task"))
+        with gradops.jax.enable():
+            assert settles(lambda count: count > before)
+        assert settles(lambda count: count == before)
+    """
+    run_python(code)
+
+
+def test_jax_s_private_names_stand_in_one_file():
+    for path in (ROOT / "gradops/jax").glob("*.py"):
+        words = "jax._src", "experimental", "interpreters", "context."
+        assert any(word in path.read_text() for word in words) == (path.name == "_internals.py")
