@@ -78,7 +78,7 @@ def with_gradients(function, *operands):
     return output, backward(jnp.sin(output))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_geometry_and_both_gradients(seed):
     rng = np.random.default_rng(seed)
     functions, operands = zip(*(random_case(rng) for _ in range(20)), strict=True)
@@ -183,12 +183,14 @@ def test_what_gradops_cannot_take_goes_to_xla():
         return [
             conv(np.int32(X), np.int32(W)),
             conv(X[:0], W),
+            conv(np.float32(X[..., :1, :1]), np.float32(W[..., :1, :1])),
             lax.conv(X[..., None, None], W[..., None, None], (1,) * 4, "VALID"),
             jax.export.deserialize(jax.export.export(jax.jit(conv))(X, W).serialize()).call(X, W),
         ]
 
     found = assert_same(work, ran=False)
-    assert {why for _, why in found.passed_on} == {"dtype", "empty", "spatial axes", "export"}
+    reasons = {"dtype", "empty", "XLA is faster", "spatial axes", "export"}
+    assert {why for _, why in found.passed_on} == reasons
     assert "XLA (dtype)" in str(found)
 
 

@@ -16,6 +16,7 @@ from gradops.jax import _internals
 from gradops.jax._convolution import Setting, convolve
 
 _NAME = "conv_general_dilated"
+_FEW_PRODUCTS = 2**19
 _FLOATS = {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
 
 
@@ -29,7 +30,16 @@ class _State:
 _state = _State()
 
 
-def _reason_to_pass_on(context: Any) -> str | None:
+def _is_small_product(left: Any, right: Any, output: Any, parameters: dict[str, Any]) -> bool:
+    """XLA finishes such a matrix product in less time than a callback takes."""
+    triples = zip((left, right, output), parameters["dimension_numbers"], strict=True)
+    has_one_cell = all(own.shape[axis] == 1 for own, axes in triples for axis in axes[2:])
+    has_groups = parameters["feature_group_count"] * parameters["batch_group_count"] > 1
+    is_small = left.size * right.size * output.size < _FEW_PRODUCTS**2
+    return bool(has_one_cell and is_small and not has_groups and left.dtype == jnp.float32)
+
+
+def _reason_to_pass_on(context: Any, parameters: dict[str, Any]) -> str | None:
     types = _internals.types_of(context)
     if _internals.is_export(context):  # a callback cannot leave this process
         return "export"
@@ -39,12 +49,14 @@ def _reason_to_pass_on(context: Any) -> str | None:
         return "dtype"
     if not 3 <= types[0].ndim <= 5:
         return "spatial axes"
-    return None if all(own.size for own in types) else "empty"
+    if not all(own.size for own in types):
+        return "empty"
+    return "XLA is faster" if _is_small_product(*types, parameters) else None
 
 
 def _rule(context: Any, *operands: Any, **parameters: Any) -> Any:
     setting, (input, _, output) = _state.setting, _internals.types_of(context)
-    if setting and (reason := _reason_to_pass_on(context)):
+    if setting and (reason := _reason_to_pass_on(context, parameters)):
         _state.tally.passed_on[_NAME, reason] += 1
     elif setting and not jnp.issubdtype(input.dtype, jnp.complexfloating):
         return _internals.lower(partial(convolve, setting, output, parameters), context, *operands)

@@ -17,6 +17,8 @@ typedef struct {
 
 enum { SIDE_BY_SIDE = 4 }; /* vectors that are summed at once, to hide the latency of an addition */
 
+enum { ROWS_AT_ONCE = 8 }; /* that are summed before they join their column's sum */
+
 static __attribute__((noinline)) vec load_short(const char *from, int format, int64_t count) {
     vec value = {0};
     for (int lane = 0; lane < count; lane++)
@@ -70,24 +72,38 @@ INLINE Terms add_terms(Terms to, const Channels *c, int64_t plane, int64_t row, 
 
 INLINE real sum_of_lanes(vec value) { return sum_of_piece(fold_to_piece(value)); }
 
+/* Moves the running sums into the total, before they grow so large that each term is rounded. */
+INLINE void settle(Terms *total, Terms *t) {
+    total->sum += (t[0].sum + t[1].sum) + (t[2].sum + t[3].sum);
+    total->product += (t[0].product + t[1].product) + (t[2].product + t[3].product);
+    FOR_UNROLLED (i, SIDE_BY_SIDE)
+        t[i] = (Terms){0};
+}
+
 INLINE void sum_rows(const Channels *c, Case v) {
     lane_integers all = ~(lane_integers){0}, rest = last_lanes(c, v);
     for (int64_t row = 0; row < c->shape[1]; row++) {
         vec centre = broadcast(c->centres + row * REAL_BYTES);
-        Terms t[SIDE_BY_SIDE] = {0};
+        Terms total = {0}, t[SIDE_BY_SIDE] = {0};
+        unsigned turns = 0;
         for (int64_t plane = 0; plane < c->shape[0]; plane++) {
             int64_t at = 0;
-            for (; at + SIDE_BY_SIDE * LANES <= c->shape[2]; at += SIDE_BY_SIDE * LANES)
+            for (; at + SIDE_BY_SIDE * LANES <= c->shape[2]; at += SIDE_BY_SIDE * LANES) {
                 FOR_UNROLLED (i, SIDE_BY_SIDE)
                     t[i] = add_terms(t[i], c, plane, row, at + i * LANES, centre, all, v);
+                if (++turns % 32 == 0)
+                    settle(&total, t);
+            }
             for (; at + LANES <= c->shape[2]; at += LANES)
                 t[0] = add_terms(t[0], c, plane, row, at, centre, all, v);
             if (at < c->shape[2])
                 t[1] = add_terms(t[1], c, plane, row, last_column(c, v), centre, rest, v);
+            if (++turns % 32 == 0)
+                settle(&total, t);
         }
-        ((real *)c->sums)[row] = sum_of_lanes((t[0].sum + t[1].sum) + (t[2].sum + t[3].sum));
-        ((real *)c->products)[row] =
-            sum_of_lanes((t[0].product + t[1].product) + (t[2].product + t[3].product));
+        settle(&total, t);
+        ((real *)c->sums)[row] = sum_of_lanes(total.sum);
+        ((real *)c->products)[row] = sum_of_lanes(total.product);
     }
 }
 
@@ -119,8 +135,8 @@ INLINE void sum_columns(const Channels *c, Case v) {
     memset(c->products, 0, c->shape[2] * REAL_BYTES);
     for (int64_t plane = 0; plane < c->shape[0]; plane++) {
         int64_t row = 0;
-        for (; row + SIDE_BY_SIDE <= c->shape[1]; row += SIDE_BY_SIDE)
-            sum_some_rows(c, plane, row, SIDE_BY_SIDE, v);
+        for (; row + ROWS_AT_ONCE <= c->shape[1]; row += ROWS_AT_ONCE)
+            sum_some_rows(c, plane, row, ROWS_AT_ONCE, v);
         for (; row < c->shape[1]; row++)
             sum_some_rows(c, plane, row, 1, v);
     }

@@ -29,7 +29,7 @@ cdef enum:
     # These bound the terms that one lane sums in the kernels' precision.
     MOST_RUN_CELLS = 8192
     MOST_RUNS = 128
-    MOST_ROWS = 1024
+    MOST_ROWS = 512
 
 # All that a layout takes from the arrays' strides.
 cdef struct Access:
