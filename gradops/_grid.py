@@ -73,13 +73,9 @@ def grid_sample_backward(
     if not any(wanted):
         raise ValueError("input_grad and grid_grad are both False, expected one gradient or both")
     at = 0 if wanted[0] else 1
-    if out is not None and not (
-        isinstance(out, tuple | list) and len(out) == 2 and out[1 - at] is None
-    ):
-        raise ValueError(
-            "out does not match the gradients, expected a pair of an array, and None for the other"
-        )
-    found = execute_all(
-        operation, inputs, wanted, Options(out and out[at], num_threads, accumulate)
-    )
+    is_pair = isinstance(out, tuple | list) and len(out) == 2
+    if out is not None and not (is_pair and out[1 - at] is None):
+        raise ValueError("out does not fit, expected a pair: one array, and None for the other")
+    options = Options(out and out[at], num_threads, accumulate)
+    found = execute_all(operation, inputs, wanted, options)
     return (found, None) if at == 0 else (None, found)

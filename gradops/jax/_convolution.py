@@ -123,7 +123,7 @@ class Convolution(NamedTuple):
             shape = list(result.array.shape)
             shape[result.axes[0]] *= self.groups
             shape[result.axes[1]] //= self.groups
-            weight = Operand(ShapeDtypeStruct(shape, result.array.dtype), result.axes, True)  # type: ignore[no-untyped-call]
+            weight = Operand(result.array.update(shape=shape), result.axes, is_flipped=True)
         high = np.subtract(gradient.shape[2:], 1) * stride + reach + 1 - input.shape[2:] - low
         spelling = Spelling(False, False, stride, np.transpose([low, high]), self.stride)
         found = self.run("conv_backward_weights", spelling, algorithm, gradient, input, weight)
@@ -135,10 +135,8 @@ def convolve(setting: Setting, output: Any, parameters: dict[str, Any], *arrays:
     dtype = jnp.promote_types(arrays[0].dtype, output.dtype)
     wide = *(array.astype(dtype) for array in arrays), ShapeDtypeStruct(output.shape, dtype)  # type: ignore[no-untyped-call]
     left, right, result = map(Operand, wide, parameters["dimension_numbers"])
-    feature_groups, batch_groups = (
-        parameters["feature_group_count"],
-        parameters["batch_group_count"],
-    )
+    feature_groups = parameters["feature_group_count"]
+    batch_groups = parameters["batch_group_count"]
     low, high = np.transpose(parameters["padding"])
     convolution = Convolution(
         setting,
@@ -154,7 +152,7 @@ def convolve(setting: Setting, output: Any, parameters: dict[str, Any], *arrays:
     has_long_filter = math.prod(right.shape[2:]) > math.prod(result.shape[2:])
     if not (is_gradient or has_long_filter or batch_groups > 1):
         return convolution.forward(left, right, result).astype(output.dtype)
-    # Any other may be a hand-made filter that a program counts with, which "auto" keeps exact.
+    # A hand-made filter can look like a weight gradient too, and "auto" has to keep it exact.
     width = min(result.shape[0], result.shape[1] // convolution.groups)
     may_be_hand_made = not is_gradient or width < _FEWEST_LEARNED_CHANNELS
     algorithm = "direct" if may_be_hand_made and setting.algorithm == "auto" else setting.algorithm

@@ -30,10 +30,11 @@ class _State:
 _state = _State()
 
 
-def _is_small_product(left: Any, right: Any, output: Any, parameters: dict[str, Any]) -> bool:
+def _is_small_product(types: list[Any], parameters: dict[str, Any]) -> bool:
     """XLA finishes such a matrix product in less time than a callback takes."""
-    triples = zip((left, right, output), parameters["dimension_numbers"], strict=True)
-    has_one_cell = all(own.shape[axis] == 1 for own, axes in triples for axis in axes[2:])
+    left, right, output = types
+    pairs = zip(types, parameters["dimension_numbers"], strict=True)
+    has_one_cell = all(own.shape[axis] == 1 for own, axes in pairs for axis in axes[2:])
     has_groups = parameters["feature_group_count"] * parameters["batch_group_count"] > 1
     is_small = left.size * right.size * output.size < _FEW_PRODUCTS**2
     return bool(has_one_cell and is_small and not has_groups and left.dtype == jnp.float32)
@@ -51,7 +52,7 @@ def _reason_to_pass_on(context: Any, parameters: dict[str, Any]) -> str | None:
         return "spatial axes"
     if not all(own.size for own in types):
         return "empty"
-    return "XLA is faster" if _is_small_product(*types, parameters) else None
+    return "XLA is faster" if _is_small_product(types, parameters) else None
 
 
 def _rule(context: Any, *operands: Any, **parameters: Any) -> Any:

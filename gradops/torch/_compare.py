@@ -15,6 +15,8 @@ from gradops.torch._recipe import memory_order
 _COMPARED_CALLS = 3
 # The arguments that a shape's description shows, unless they have the usual value.
 _USUAL = {
+    "input_size": None,
+    "output_size": None,
     "kernel_size": None,
     "stride": 1,
     "padding": 0,
@@ -22,7 +24,7 @@ _USUAL = {
     "transposed": False,
     "groups": 1,
 }
-_SHOWN_TENSORS = "input", "self", "weight", "mat1", "mat2"
+_SHOWN_TENSORS = "input", "self", "weight", "mat1", "mat2", "grid"
 # The places of the arguments that an operator writes.
 _CHANGED = {"native_batch_norm": (3, 4)}
 # These results can be zero but for rounding, as the gradient of a bias before a normalisation is.

@@ -75,9 +75,8 @@ class _Upsampling(NamedTuple):
         if not len(inputs) == len(outputs) == self.axes + 2 or min(*inputs, *outputs) < 1:
             return REFUSED
         taps = math.inf if self.antialias else {"linear": 2, "cubic": 4}.get(self.mode, 1)
-        if not setting.always and loses_resize(
-            source, taps, outputs[-1] / inputs[-1], bool(suffix)
-        ):
+        growth = outputs[-1] / inputs[-1]
+        if not setting.always and loses_resize(source, taps, growth, bool(suffix)):
             return SLOWER
         align_corners, *given = (False, *options) if "nearest" in self.mode else options
         factors = [0 if align_corners else factor or 0 for factor in [*given, 0, 0, 0][: self.axes]]
@@ -94,7 +93,7 @@ class _Upsampling(NamedTuple):
         )
         order = memory_order(source)
         if suffix and (self.mode == "cubic" or ("nearest" in self.mode and self.axes == 3)):
-            order = torch.contiguous_format
+            order = torch.contiguous_format  # as PyTorch's kernels give these
         return _recipe(operation, source, inputs if suffix else outputs, order)
 
     def _is_ambiguous(self, inputs: int, outputs: int, factor: float, dtype: torch.dtype) -> bool:

@@ -55,8 +55,8 @@ INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
     for (int64_t at = 0; at < g.count; at += LANES) {
         vec weights[8] = {1 - (vec){0}}, low;
         lane_cells outside = (lane_cells){0} + (is_linear ? 0 : ~1);
-        /* A row is summed in a double, as AVX2 cannot multiply 64 bits. Its last bits count ones.
-         */
+        /* AVX2 cannot multiply 64-bit integers. So a row is summed in a double that is so large
+         * that its last bit is worth 1. */
         lane_doubles zero = (lane_doubles){0} + 0x1.8p52, row = zero;
         FOR_UNROLLED (axis, axes) {
             Place p = place_of(&g, load(list_at(g.coordinates, axis, at)), g.sizes[axis], axes);

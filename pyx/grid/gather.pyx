@@ -17,6 +17,7 @@ from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, GridPoints
 
 cdef enum:
     COPIED_CELLS = 16384  # by one task
+    COPIED_CHANNELS = 64
 
 
 cdef void gather_channels(
@@ -85,8 +86,8 @@ cdef int gather_chunk(const Call *call, const void *work, int64_t task, int seat
 cdef Tiling copied_boxes(const Grid *g) noexcept nogil:
     cdef Tiling boxes = tiling_of(&g.views[INPUT], SAMPLE)
     boxes.step[SPARE] = boxes.size[SPARE]
-    fit_boxes(&boxes, Z, COPIED_CELLS // min(boxes.size[CHANNEL], <int64_t>ROW_BYTES))
-    boxes.step[CHANNEL] = min(boxes.size[CHANNEL], <int64_t>ROW_BYTES)
+    boxes.step[CHANNEL] = min(boxes.size[CHANNEL], <int64_t>COPIED_CHANNELS)
+    fit_boxes(&boxes, Z, COPIED_CELLS // boxes.step[CHANNEL])
     return boxes
 
 

@@ -14,9 +14,11 @@ from pyx.resample.tables cimport table_bytes
 
 
 cdef enum:
-    BLOCK_CELLS = 32768  # between two passes
-    MOST_CELLS = 4 * BLOCK_CELLS  # before the first or after the last, where they seldom are staged
-    FEWEST_BLOCKS = 16  # for which they grow past BLOCK_CELLS
+    BLOCK_CELLS = 32768  # that a block has between two passes
+    # Before its first pass or after its last, a block is seldom in a stage. So there it may be this
+    # large, as long as FEWEST_BLOCKS remain.
+    MOST_CELLS = 4 * BLOCK_CELLS
+    FEWEST_BLOCKS = 16
     MOST_EXTENT = 1024  # of an axis that changes, which also bounds the terms of one plain sum
     JUMP_CELLS = 128  # that could be read in the time that a jump in memory costs
 
