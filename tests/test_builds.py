@@ -35,14 +35,6 @@ def test_an_old_cpu_gets_the_baseline(tmp_path):
     assert run("qemu-x86_64", "-cpu", "Nehalem", fuzz, "baseline", 200).endswith("on baseline\n")
 
 
-@pytest.mark.skipif(
-    gradops.info().available_isas[-1] != "avx2", reason="only where AVX2 is the best there is"
-)
-def test_the_avx512_source_compiled_for_avx2(tmp_path):
-    fuzz = build_program("fuzz.c", build_library("wide", "--avx512-on-avx2"), tmp_path / "fuzz")
-    assert run(fuzz, "avx512", 1500).endswith("on avx512\n")
-
-
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     """The repaired wheel, built from the sdist."""

@@ -325,3 +325,11 @@ def test_macos_links_and_finds_pytorch_s_openmp_first(tmp_path):
         )
         needed = {name for name, origin in origins(library).items() if "libomp" in origin}
         assert needed <= symbols(theirs, "--defined-only")
+
+
+@pytest.mark.skipif(
+    gradops.info().available_isas[-1] != "avx2", reason="only where AVX2 is the best there is"
+)
+def test_the_avx512_source_compiled_for_avx2(tmp_path):
+    fuzz = build_program("fuzz.c", build_library("wide", "--avx512-on-avx2"), tmp_path / "fuzz")
+    assert run(fuzz, "avx512", 1500).endswith("on avx512\n")

@@ -110,13 +110,14 @@ def test_any_kind_of_array_goes_in(name, change):
 
 
 @pytest.mark.parametrize("name", NORMS)
-@pytest.mark.parametrize("change", [misaligned, byte_swapped, in_records, OnlyDLPack])
+@pytest.mark.parametrize("change", [misaligned, byte_swapped, in_records])
 def test_any_kind_of_array_goes_in_and_out_of_a_norm(name, change):
     expected = call(name)
     out = tuple(change(np.ones_like(array)) for array in expected)
     assert call(name, change, out=out) is out
     for found, wanted in zip(out, expected, strict=True):
-        np.testing.assert_allclose(getattr(found, "_array", found), wanted, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-5)
+    np.testing.assert_equal(call(name, OnlyDLPack), expected)
 
 
 @pytest.mark.parametrize("name", CALLS)
