@@ -205,7 +205,7 @@ def test_second_derivatives_torch_func_and_torch_compile():
             torch.func.vmap(torch.func.grad(model))(X[:, None]),
             *(
                 torch.func.vmap(torch.func.grad(warp, at))(X[:, None], GRID[:, None])
-                for at in (0, 1)
+                for at in (0, (0, 1))
             ),
         )
 

@@ -222,7 +222,7 @@ def _grid_sample(
 
 
 def _grid_sample_backward(axes: int, setting: Setting, *arguments: Any) -> Recipe | str:
-    """PyTorch gives the grid's gradient even if it is not wanted, and vmap relies on that."""
+    """PyTorch gives the grid's gradient even if it is not wanted, and so does this."""
     tensors, options, mask = arguments[:3], arguments[3:6], (arguments[6][0], True)
     operation = _sampling("grid_sample_backward", axes, setting, tensors, options)
     if isinstance(operation, str):
