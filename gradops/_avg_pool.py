@@ -3,7 +3,7 @@
 from typing import Any, SupportsIndex
 
 from gradops import _core
-from gradops._arguments import PerAxis, Shape, flag, per_axis
+from gradops._arguments import PerAxis, Shape, flag
 from gradops._arrays import FLOAT32, Array, Data, floats, shape_of
 from gradops._axes import Axes
 from gradops._execute import Options, execute
@@ -13,15 +13,8 @@ class _Pool:
     def __init__(
         self, axes: Axes, sizes: tuple[Any, Any, Any], ceil_mode: Any, count_include_pad: Any
     ) -> None:
-        kernel_size, stride, padding = sizes
-        kernel = per_axis(kernel_size, axes.count, "kernel_size")
-        self._axes, self._counts_padding = axes, flag(count_include_pad, "count_include_pad")
-        self._window: dict[str, Any] = {
-            "kernel": kernel,
-            "stride": kernel if stride is None else per_axis(stride, axes.count, "stride"),
-            "padding": per_axis(padding, axes.count, "padding"),
-            "ceil_mode": flag(ceil_mode, "ceil_mode"),
-        }
+        self._axes, self._window = axes, axes.window(*sizes, ceil_mode)
+        self._counts_padding = flag(count_include_pad, "count_include_pad")
 
     def forward(self, input: Data, options: Options) -> Array:
         (input,) = floats(input=input)

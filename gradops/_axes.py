@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradops._arguments import Shape, flag
+from gradops._arguments import Shape, flag, per_axis
 from gradops._core import Operation
 
 
@@ -41,6 +41,16 @@ class Axes:
                 f"{name} has shape {sizes}, expected {self.count} spatial axes and then channels"
             )
         return sizes[: -self.count - 1], sizes[-self.count - 1 : -1], sizes[-1:]
+
+    def window(self, kernel_size: Any, stride: Any, padding: Any, ceil_mode: Any) -> dict[str, Any]:
+        """The parameters that every pool has."""
+        kernel = per_axis(kernel_size, self.count, "kernel_size")
+        return {
+            "kernel": kernel,
+            "stride": kernel if stride is None else per_axis(stride, self.count, "stride"),
+            "padding": per_axis(padding, self.count, "padding"),
+            "ceil_mode": flag(ceil_mode, "ceil_mode"),
+        }
 
     def operation(self, name: str, **parameters: Any) -> Operation:
         kind = _ChannelsLast if self._last else Operation

@@ -7,7 +7,7 @@ An index counts the cells of the unpooled spatial axes in C order. Those are the
 from typing import Any, SupportsIndex
 
 from gradops import _arrays, _core
-from gradops._arguments import PerAxis, Shape, choice, flag, is_sequence, per_axis, shape
+from gradops._arguments import PerAxis, Shape, choice, is_sequence, per_axis, shape
 from gradops._arrays import INT64, Array, Data, floats, numbers, shape_of
 from gradops._axes import Axes
 from gradops._execute import Options, execute_all, execute_indexed
@@ -24,15 +24,9 @@ def _pool(
     options: Options,
 ) -> tuple[Array, Array]:
     input = numbers(input, "input")
-    kernel = per_axis(kernel_size, axes.count, "kernel_size")
-    operation = axes.operation(
-        "max_pool",
-        kernel=kernel,
-        stride=kernel if stride is None else per_axis(stride, axes.count, "stride"),
-        dilation=per_axis(dilation, axes.count, "dilation"),
-        padding=per_axis(padding, axes.count, "padding"),
-        ceil_mode=flag(ceil_mode, "ceil_mode"),
-    )
+    window = axes.window(kernel_size, stride, padding, ceil_mode)
+    dilation = per_axis(dilation, axes.count, "dilation")
+    operation = axes.operation("max_pool", dilation=dilation, **window)
     leading, spatial, channels = axes.split(input.shape, "input")
     pooled = _core.pooled_shape(operation, (input.dtype, leading + spatial)) + channels
     results = [(pooled, input.dtype, input), (pooled, INT64, input)]

@@ -13,7 +13,7 @@ import pytest
 from support import pick, run
 
 torch = pytest.importorskip("torch")
-from torch_support import assert_same, assert_same_call, misaligned, relaid  # noqa: E402
+from torch_support import assert_same, assert_same_call, assert_same_error, misaligned, relaid  # noqa: E402
 
 import gradops.torch  # noqa: E402
 from gradops.torch import _internals, _recipe, accelerate, disable, enable, report  # noqa: E402
@@ -124,11 +124,7 @@ X, W = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3)
     ],
 )
 def test_errors_are_pytorch_s_own(work):
-    with pytest.raises(RuntimeError) as plain:
-        work()
-    with enable(always=True), pytest.raises(RuntimeError) as enabled:
-        work()
-    assert str(enabled.value) == str(plain.value)
+    assert_same_error(work)
 
 
 def test_deterministic_mode_refuses_unpooling_as_pytorch_does():

@@ -8,7 +8,7 @@ import pytest
 from support import pick
 
 torch = pytest.importorskip("torch")
-from torch_support import assert_same, assert_same_call, misaligned, relaid  # noqa: E402
+from torch_support import assert_same, assert_same_call, assert_same_outcome, misaligned, relaid  # noqa: E402
 
 from gradops.torch import enable, report  # noqa: E402
 
@@ -180,19 +180,7 @@ X, C = torch.arange(48.0).reshape(2, 4, 6).cos(), torch.ones(4)
     ],
 )
 def test_odd_calls_end_as_in_pytorch(work):
-    def outcome():
-        try:
-            return work()
-        except (RuntimeError, ValueError) as error:
-            return str(error)
-
-    expected = outcome()
-    with enable(always=True):
-        found = outcome()
-    if isinstance(expected, str):
-        assert found == expected
-    else:
-        assert_close(found, expected, equal_nan=True, rtol=1e-4, atol=1e-4)
+    assert_same_outcome(work, (RuntimeError, ValueError), equal_nan=True, rtol=1e-4, atol=1e-4)
 
 
 def test_second_derivatives_torch_func_and_torch_compile():

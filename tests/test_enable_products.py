@@ -5,7 +5,7 @@ import pytest
 from support import pick, run_python
 
 torch = pytest.importorskip("torch")
-from torch_support import assert_same, relaid  # noqa: E402
+from torch_support import assert_same, assert_same_error, relaid  # noqa: E402
 
 from gradops.torch import _internals, _speed, enable, report  # noqa: E402
 
@@ -62,11 +62,7 @@ A = torch.ones(3, 4)
     ],
 )
 def test_errors_are_pytorch_s_own(work):
-    with pytest.raises(RuntimeError) as plain:
-        work()
-    with enable(always=True), pytest.raises(RuntimeError) as enabled:
-        work()
-    assert str(enabled.value) == str(plain.value)
+    assert_same_error(work)
 
 
 def test_a_transformer_s_gradients():

@@ -5,11 +5,11 @@ import pytest
 from support import pick
 
 torch = pytest.importorskip("torch")
-from torch_support import assert_same, relaid  # noqa: E402
+from torch_support import assert_same, assert_same_outcome, relaid  # noqa: E402
 
 from gradops.torch import enable, report  # noqa: E402
 
-functional, aten, assert_close = torch.nn.functional, torch.ops.aten, torch.testing.assert_close
+functional, aten = torch.nn.functional, torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore")
 DTYPES = [torch.float32, torch.float64]
 
@@ -173,19 +173,7 @@ def test_integer_images_and_bicubic_grids_go_to_pytorch():
     ],
 )
 def test_odd_calls_end_as_in_pytorch(work):
-    def outcome():
-        try:
-            return work()
-        except (IndexError, RuntimeError, ValueError) as error:
-            return str(error)
-
-    expected = outcome()
-    with enable(always=True):
-        found = outcome()
-    if isinstance(expected, str):
-        assert found == expected
-    else:
-        assert_close(found, expected)
+    assert_same_outcome(work, (IndexError, RuntimeError, ValueError))
 
 
 def test_second_derivatives_torch_func_and_torch_compile():

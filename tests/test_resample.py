@@ -20,7 +20,6 @@ from support import (
 import gradops
 
 MODES = ["nearest", "nearest-exact", "linear", "cubic", "area"]
-LAYOUTS = [np.ascontiguousarray, channels_last]
 ROUNDING = {"f2": 2**-10, "V2": 2**-8, "f4": 3e-6, "c8": 3e-6, "f8": 1e-12, "c16": 1e-12}
 
 

@@ -1,5 +1,6 @@
 """What the tests of enable() share. Each check is against plain PyTorch."""
 
+import pytest
 import torch
 from support import pick
 
@@ -50,6 +51,32 @@ def assert_same_call(name, *arguments, tolerance=1e-4):
             )
             assert ours == theirs
     return result
+
+
+def assert_same_error(work):
+    with pytest.raises(RuntimeError) as plain:
+        work()
+    with enable(always=True), pytest.raises(RuntimeError) as enabled:
+        work()
+    assert str(enabled.value) == str(plain.value)
+
+
+def assert_same_outcome(work, errors, **tolerance):
+    """The same values, or else the same message from one of these errors."""
+
+    def outcome():
+        try:
+            return work()
+        except errors as error:
+            return str(error)
+
+    expected = outcome()
+    with enable(always=True):
+        found = outcome()
+    if isinstance(expected, str):
+        assert found == expected
+    else:
+        assert_close(found, expected, **tolerance)
 
 
 def misaligned(tensor):

@@ -168,8 +168,7 @@ INLINE void map_vector(const Channels *c, int64_t plane, int64_t row, int64_t co
         result += gradient * f.scale;
         if (v.formula == PRELU_GRADIENT) {
             lane_integers passes = input > 0;
-            result = (vec)((lane_integers)in_lanes(passes, gradient) |
-                           (lane_integers)in_lanes(~passes, gradient * f.scale));
+            result = either(passes, gradient, gradient * f.scale);
             store_cells(c, row_of(&c->terms, plane, row), column, v,
                         in_lanes(~passes, input * gradient));
         }

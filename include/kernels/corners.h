@@ -10,9 +10,6 @@ typedef int64_t lane_rows __attribute__((vector_size(8 * LANES), aligned(1), may
 typedef double lane_doubles __attribute__((vector_size(8 * LANES)));
 #define CONVERT __builtin_convertvector
 
-INLINE vec either(lane_integers lanes, vec chosen, vec other) {
-    return (vec)((lanes & (lane_integers)chosen) | (~lanes & (lane_integers)other));
-}
 INLINE vec at_least(vec value, real low) { return either(value > low, value, low - (vec){0}); }
 INLINE vec at_most(vec value, real high) { return either(value < high, value, high - (vec){0}); }
 INLINE vec truncated(vec value) { return CONVERT(CONVERT(value, lane_cells), vec); }

@@ -17,6 +17,10 @@ INLINE lane_integers lane_numbers(void) {
     return lanes;
 }
 
+INLINE vec either(lane_integers lanes, vec chosen, vec other) {
+    return (vec)((lanes & (lane_integers)chosen) | (~lanes & (lane_integers)other));
+}
+
 /* Loads and stores under a mask do not touch the other lanes' memory. Loads give zeros there. */
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
 typedef uint16_t Mask;

@@ -1,7 +1,9 @@
 from pyx.base.boxes cimport box_at, count_boxes, fit_axis, fit_boxes, tiling_of
 from pyx.base.numbers cimport magnitude
 from pyx.base.tensor cimport check_spatial_dims, expect_axes
-from pyx.base.view cimport CHANNEL, X, Z, count_of, scalar_view, set_axis, sort_axes, swap_axes
+from pyx.base.view cimport (
+    CHANNEL, SAMPLE, X, Z, count_of, scalar_view, set_axis, sort_axes, swap_axes,
+)
 
 
 cdef int expect_planes(const Tensor *tensor, int64_t spatial_dims) noexcept nogil:
@@ -10,6 +12,19 @@ cdef int expect_planes(const Tensor *tensor, int64_t spatial_dims) noexcept nogi
         "(..., W)" if spatial_dims == 1 else "(..., H, W)" if spatial_dims == 2
         else "(..., D, H, W)",
     )
+
+
+cdef View batch_view(const Tensor *tensor, bint channels_last) noexcept nogil:
+    """Of a tensor (N, C, ...) or (N, ..., C) with at most three spatial axes. It has no data."""
+    cdef View view = scalar_view(NULL, tensor.dtype)
+    cdef int axis, channel = tensor.ndim - 1 if channels_last else 1, spatial = X
+    set_axis(&view, SAMPLE, tensor.shape[0], tensor.strides[0])
+    set_axis(&view, CHANNEL, tensor.shape[channel], tensor.strides[channel])
+    for axis in range(tensor.ndim - 1, 0, -1):
+        if axis != channel:
+            set_axis(&view, spatial, tensor.shape[axis], tensor.strides[axis])
+            spatial -= 1
+    return view
 
 
 cdef void add_leading_axis(Planes *planes, const Tensor *tensors, int axis) noexcept nogil:

@@ -12,12 +12,13 @@ from pyx.base.call cimport ABSENT, Call, Plan, room_for
 from pyx.base.dtypes cimport is_complex
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport claim
+from pyx.base.planes cimport batch_view
 from pyx.base.tensor cimport (
     Tensor, check_positive, expect_axes, expect_dtype, expect_like, expect_shape,
 )
 from pyx.base.threads cimport threads_for
 from pyx.base.view cimport (
-    CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, count_of, part_of, scalar_view, set_axis,
+    CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, count_of, part_of, set_axis,
 )
 from pyx.grid.gather cimport gather_points
 from pyx.grid.grid cimport GRAD_GRID, GRAD_INPUT, GRID, INPUT, TABLE, VALUES, Grid, Lists, Reach
@@ -66,12 +67,7 @@ cdef int check_tensors(const Tensor **tensors) noexcept nogil:
 
 
 cdef View view_of(const Tensor *tensor, bint is_grid, int64_t part_bytes) noexcept nogil:
-    cdef View view = scalar_view(NULL, tensor.dtype)
-    cdef int axis, axes = tensor.ndim - 2, channel = tensor.ndim - 1 if is_grid else 1
-    set_axis(&view, SAMPLE, tensor.shape[0], tensor.strides[0])
-    set_axis(&view, CHANNEL, tensor.shape[channel], tensor.strides[channel])
-    for axis in range(2 - is_grid, tensor.ndim - is_grid):
-        set_axis(&view, X - 1 - axes + axis + is_grid, tensor.shape[axis], tensor.strides[axis])
+    cdef View view = batch_view(tensor, is_grid)
     if is_complex(tensor.dtype):
         set_axis(&view, SPARE, 2, part_bytes)
     return part_of(&view, 0)

@@ -7,9 +7,10 @@ from libc.string cimport memcpy, memset, strcmp
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_OK, gradops_norm_desc
 from pyx.base.call cimport ABSENT, Call, Plan, room_for
 from pyx.base.isa cimport kernels_for
+from pyx.base.planes cimport batch_view
 from pyx.base.tensor cimport Tensor, expect_axes, expect_like, expect_shape
 from pyx.base.threads cimport threads_for
-from pyx.base.view cimport CHANNEL, SAMPLE, View, X, scalar_view, set_axis
+from pyx.base.view cimport CHANNEL, SAMPLE, View, scalar_view, set_axis
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, PRELU_GRADIENT, fail
 from pyx.norm.layout cimport lay_out_norm
 from pyx.norm.norm cimport (
@@ -32,18 +33,6 @@ cdef void find_places(Norm *norm, const Call *call) noexcept nogil:
         for at in range(call.count):
             if call.tensors[at].dtype and not strcmp(call.tensors[at].name, names[role]):
                 norm.places[role] = at
-
-
-cdef View large_view(const Tensor *tensor, bint channels_last) noexcept nogil:
-    cdef View view = scalar_view(NULL, tensor.dtype)
-    cdef int axis, channel = tensor.ndim - 1 if channels_last else 1, spatial = X
-    set_axis(&view, SAMPLE, tensor.shape[0], tensor.strides[0])
-    set_axis(&view, CHANNEL, tensor.shape[channel], tensor.strides[channel])
-    for axis in range(tensor.ndim - 1, 0, -1):
-        if axis != channel:
-            set_axis(&view, spatial, tensor.shape[axis], tensor.strides[axis])
-            spatial -= 1
-    return view
 
 
 cdef int read_small(Norm *norm, int role, const Tensor *tensor) noexcept nogil:
@@ -90,7 +79,7 @@ cdef int read_tensors(Norm *norm, const Call *call) noexcept nogil:
         else:
             status = expect_like(tensor, input)
             if not status:
-                norm.views[role] = large_view(tensor, last)
+                norm.views[role] = batch_view(tensor, last)
     return status
 
 

@@ -1,5 +1,6 @@
 from pyx.base.boxes cimport Box
 from pyx.base.view cimport View
+from pyx.resample.modes cimport Range
 from pyx.resample.resampler cimport Nesting, Resampler
 
 
@@ -10,6 +11,10 @@ cdef struct Progress:
     char *scratch
     char *free  # the stage that does not hold it
     bint is_divided  # or needs no division
+
+
+cdef inline Range range_of(const Box *box, int axis) noexcept nogil:
+    return Range(box.start[axis], box.start[axis] + box.size[axis])
 
 
 cdef inline Progress start_from(

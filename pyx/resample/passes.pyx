@@ -12,7 +12,7 @@ from pyx.base.copy cimport Loops, Walk, inner_move, load_view, nest_loops, start
 from pyx.base.dtypes cimport real
 from pyx.base.view cimport AXES, X, Y, Z, count_of, scalar_view
 from pyx.headers cimport Move, Window
-from pyx.resample.modes cimport Range, divisor_of
+from pyx.resample.modes cimport divisor_of
 from pyx.resample.resampler cimport RESULT, nested
 from pyx.resample.tables cimport Table, table_for
 
@@ -163,10 +163,6 @@ cdef void divide(const Resampler *r, Progress *p, const Box *outputs) noexcept n
     p.is_divided = True
 
 
-cdef inline Range range_of(const Box *box, int axis) noexcept nogil:
-    return Range(box.start[axis], box.start[axis] + box.size[axis])
-
-
 cdef void resample_chunk(
     const Resampler *r, Progress *p, const Box *block, const Box *chunk, const View *result
 ) noexcept nogil:
@@ -175,10 +171,12 @@ cdef void resample_chunk(
 
     A gradient is divided as early as it can be, and a mean only once its sum is whole.
     """
-    if r.passes == 0:
+    cdef bint divides_first = r.is_gradient and not p.is_divided and (
+        r.divisor == 0 or r.passes == 0
+    )
+    if divides_first or r.passes == 0:
         restage(r, p, &r.nestings[RESULT])
-    if r.is_gradient and not p.is_divided and (r.divisor == 0 or r.passes == 0):
-        restage(r, p, &r.nestings[RESULT])
+    if divides_first:
         divide(r, p, chunk)
     cdef const Table *table
     cdef int at, axis

@@ -11,7 +11,7 @@ from pyx.base.planes cimport take_batch
 from pyx.base.reduction cimport Reducer, Slab, run_reduction
 from pyx.base.view cimport AXES, SAMPLE, View, X, Z, count_of
 from pyx.resample.modes cimport Range
-from pyx.resample.passes cimport Progress, divide, resample_chunk, restage, start_from
+from pyx.resample.passes cimport Progress, divide, range_of, resample_chunk, restage, start_from
 from pyx.resample.resampler cimport RESULT, SOURCE, Resampler, nested
 from pyx.resample.tables cimport Table, sources_of
 
@@ -77,7 +77,7 @@ cdef void sum_slab(
     cdef Range cells
     cdef int axis
     for axis in range(AXES):
-        cells = sources_of(r, axis, Range(block.start[axis], block.start[axis] + block.size[axis]))
+        cells = sources_of(r, axis, range_of(&block, axis))
         sources.start[axis], chunks.size[axis] = cells.first, cells.end - cells.first
         chunks.step[axis] = r.chunk_steps[axis]
     cdef int64_t number, count = count_boxes(&chunks, SAMPLE), slabs = r.reduction.slabs
