@@ -291,5 +291,8 @@ if __name__ == "__main__":
         version=VERSION,
         ext_modules=[Extension("gradops._core", [str(BINDING)], py_limited_api=True)],
         cmdclass={"build_ext": BuildLibrary},
-        options={"bdist_wheel": {"py_limited_api": "cp311"}},
+        options={
+            "bdist_wheel": {"py_limited_api": "cp311"},
+            "build_ext": {"build_temp": "build/objects"},
+        },
     )
