@@ -18,7 +18,11 @@ INLINE lane_integers lane_numbers(void) {
 }
 
 INLINE vec either(lane_integers lanes, vec chosen, vec other) {
+#if VECTOR_BYTES == 32 /* the compiler does not see that the three operations are this one */
+    return FOR_REALS(_mm256_blendv, )(other, chosen, (vec)lanes);
+#else
     return (vec)((lanes & (lane_integers)chosen) | (~lanes & (lane_integers)other));
+#endif
 }
 
 /* Loads and stores under a mask do not touch the other lanes' memory. Loads give zeros there. */

@@ -31,24 +31,26 @@ typedef struct {
 
 INLINE Lanes load_adjacent(const char *from, int size, int count) {
 #define WIDEN(type) __builtin_convertvector(*(const lanes_of_##type *)from, Lanes)
-    return count < LANES ? (Lanes)load_lanes(from, mask_of((1 << count) - 1))
-                         : BY_SIZE(size, WIDEN);
+    if (count < LANES)
+        return (Lanes)load_lanes(from, mask_of((1 << count) - 1));
+    if (size == 2 && REAL_BYTES == 4) /* any 16 bits pass through this as they are */
+        return (Lanes)load_as(from, GRADOPS_BFLOAT16);
+    return BY_SIZE(size, WIDEN) << 8 * (REAL_BYTES - size);
 }
 
 INLINE Lanes load_elements(const char *from, int64_t stride, int count, Elements e) {
 #define EVERY_SECOND(lane) 2 * (lane) + ((lane) >= LANES / 2)
 #define ONE(type) *(const type *)(from + (lane < count ? lane : 0) * stride)
-    Lanes bits = {0};
     if (e.step == 1)
-        bits = load_adjacent(from, e.size, count);
-    else if (e.step == 2) /* the second load starts one early, to end on the last element */
-        bits = SHUFFLE(load_adjacent(from, e.size, 2 * count - 1),
+        return load_adjacent(from, e.size, count);
+    if (e.step == 2) /* the second load starts one early, to end on the last element */
+        return SHUFFLE(load_adjacent(from, e.size, 2 * count - 1),
                        load_adjacent(from + (LANES - 1) * e.size, e.size,
                                      2 * count > LANES ? 2 * count - LANES : 0),
                        EACH_LANE(EVERY_SECOND));
-    else
-        FOR_UNROLLED (lane, LANES)
-            bits[lane] = (lane_bits)BY_SIZE(e.size, ONE);
+    Lanes bits = {0};
+    FOR_UNROLLED (lane, LANES)
+        bits[lane] = (lane_bits)BY_SIZE(e.size, ONE);
     return bits << 8 * (REAL_BYTES - e.size);
 }
 
@@ -64,28 +66,33 @@ INLINE Lanes beats(Lanes later, Lanes earlier, const Maxima *m, Elements e) {
 }
 
 INLINE Best choose(Lanes wins, Best a, Best b) {
-    return (Best){(wins & a.value) | (~wins & b.value), (wins & a.cell) | (~wins & b.cell)};
+    return (Best){(Lanes)either((lane_integers)wins, (vec)a.value, (vec)b.value),
+                  (Lanes)either((lane_integers)wins, (vec)a.cell, (vec)b.cell)};
+}
+
+/* The vectors mostly follow each other in memory, so only one in each cache line prefetches. */
+INLINE Lanes load_tap(const char **from, int v, int64_t at, const Maxima *m, int count,
+                      Elements e) {
+    if (e.step && v * LANES * e.size * e.step % 64 == 0)
+        __builtin_prefetch(from[v] + at + m->ahead, 0, 2);
+    return load_elements(from[v] + at, m->input.strides[2], count, e);
 }
 
 /* Each lane meets every tap of a window, or if it scans, every so many taps of one window. */
 INLINE void meet_taps(Best *best, const char **from, int vectors, const Maxima *m, int count,
                       int scans, Elements e) {
-    int64_t stride = m->input.strides[2];
+    int64_t width = scans ? LANES : 1, last = m->taps[2] - width, next = width;
     FOR_UNROLLED (v, vectors)
-        best[v] = (Best){load_elements(from[v], stride, count, e), {0}};
+        best[v] = (Best){load_tap(from, v, 0, m, count, e), {0}};
     for (int64_t z = 0; z < m->taps[0]; z++)
-        for (int64_t y = 0; y < m->taps[1]; y++)
-            FOR_OVERLAPPING (x, m->taps[2], (scans ? LANES : 1)) {
+        for (int64_t y = 0; y < m->taps[1]; y++, next = 0)
+            for (; next < m->taps[2]; next += width) {
+                int64_t x = scans && next > last ? last : next;
                 int64_t at = z * m->tap_strides[0] + y * m->tap_strides[1] + x * m->tap_strides[2];
                 int64_t cell = z * m->tap_cells[0] + y * m->tap_cells[1] + x * m->tap_cells[2];
                 FOR_UNROLLED (v, vectors) {
-                    if (e.step == 1)
-                        __builtin_prefetch(from[v] + at + m->ahead, 0, 2);
-                    if (!cell)
-                        continue;
-                    Best next = {load_elements(from[v] + at, stride, count, e),
-                                 (Lanes){0} + (lane_bits)cell};
-                    best[v] = choose(beats(next.value, best[v].value, m, e), next, best[v]);
+                    Best tap = {load_tap(from, v, at, m, count, e), (Lanes){0} + (lane_bits)cell};
+                    best[v] = choose(beats(tap.value, best[v].value, m, e), tap, best[v]);
                 }
             }
 }
@@ -107,15 +114,13 @@ INLINE Best best_of_lanes(Best best, const Maxima *m, Elements e) {
     return best;
 }
 
-INLINE void store_best(const Maxima *m, int64_t row, int64_t at, int count, Best best, int size) {
+INLINE void store_best(const Maxima *m, char *to, char *where, int64_t first_cell, int count,
+                       Best best, int size) {
 #define NARROW(type) (void)(*(lanes_of_##type *)to = __builtin_convertvector(bits, lanes_of_##type))
 #define NARROW_ONE(type) (void)(*(type *)(to + lane * m->output.strides[2]) = (type)bits[lane])
-    char *to = row_of(&m->output, 0, row) + at * m->output.strides[2];
-    char *where = row_of(&m->indices, 0, row) + at * m->indices.strides[2];
     Lanes bits = best.value >> 8 * (REAL_BYTES - size);
     Lanes cells =
-        best.cell + (Lanes)lane_numbers() * (lane_bits)m->cells.strides[2] +
-        (lane_bits)((intptr_t)m->cells.data + row * m->cells.strides[1] + at * m->cells.strides[2]);
+        best.cell + (Lanes)lane_numbers() * (lane_bits)m->cells.strides[2] + (lane_bits)first_cell;
     if (count == LANES && m->output.strides[2] == size && m->indices.strides[2] == 8) {
         BY_SIZE(size, NARROW);
         store(where,
@@ -130,24 +135,30 @@ INLINE void store_best(const Maxima *m, int64_t row, int64_t at, int count, Best
     }
 }
 
-/* A few vectors go through the taps together, to share the loops. The last ones may repeat. */
+/* A few vectors go through the taps together, to share the loops. They lie side by side, unless
+ * much of a row would be done twice. Then they lie in successive rows, or else are all the same. */
 INLINE void pool_rows(Maxima m, int count, int scans, Elements e) {
+#define OFFSET(side)                                                                               \
+    (row * side.strides[1] + at * side.strides[2] +                                                \
+     v * (down * side.strides[1] + right * side.strides[2]))
     enum { TOGETHER = 4 };
     int vectors = e.step && !scans ? TOGETHER : 1;
-    for (int64_t row = 0, at = 0, last = m.columns - count; row < m.rows;) {
-        int64_t rows[TOGETHER], ats[TOGETHER];
-        const char *from[TOGETHER];
-        Best best[TOGETHER];
-        FOR_UNROLLED (v, vectors) {
-            rows[v] = row < m.rows ? row : m.rows - 1, ats[v] = at < last ? at : last;
-            from[v] = row_of(&m.input, 0, rows[v]) + ats[v] * m.input.strides[2];
-            row += at >= last, at = at >= last ? 0 : at + LANES;
+    int64_t in_row = (m.columns + count - 1) / count;
+    int wastes_much = 4 * (-in_row & (vectors - 1)) > in_row;
+    int64_t down = m.rows >= vectors && (wastes_much || m.columns < vectors * count);
+    int64_t right = !down && m.columns >= vectors * count ? count : 0;
+    FOR_OVERLAPPING (row, m.rows, 1 + (vectors - 1) * down)
+        FOR_OVERLAPPING (at, m.columns, count + (vectors - 1) * right) {
+            const char *from[TOGETHER];
+            Best best[TOGETHER];
+            FOR_UNROLLED (v, vectors)
+                from[v] = m.input.data + OFFSET(m.input);
+            meet_taps(best, from, vectors, &m, scans ? LANES : count, scans, e);
+            FOR_UNROLLED (v, vectors)
+                store_best(&m, m.output.data + OFFSET(m.output), m.indices.data + OFFSET(m.indices),
+                           (intptr_t)m.cells.data + OFFSET(m.cells), count,
+                           scans ? best_of_lanes(best[v], &m, e) : best[v], e.size);
         }
-        meet_taps(best, from, vectors, &m, scans ? LANES : count, scans, e);
-        FOR_UNROLLED (v, vectors)
-            store_best(&m, rows[v], ats[v], count, scans ? best_of_lanes(best[v], &m, e) : best[v],
-                       e.size);
-    }
 }
 
 INLINE void pool_as(const Maxima *m, Elements e) {
