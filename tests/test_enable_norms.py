@@ -120,7 +120,7 @@ def test_a_channels_last_group_norm_far_from_zero():
     )
 
 
-def test_a_small_evaluation_goes_to_pytorch():
+def test_an_evaluation_goes_to_pytorch():
     with enable():
         nn.BatchNorm1d(4).eval()(X)
     assert report().passed_on == {("native_batch_norm", "PyTorch is faster"): 1}

@@ -25,6 +25,7 @@ from gradops.torch._recipe import (
     OTHER_FORM,
     REFUSED,
     SKIPPED,
+    SLOWER,
     Recipe,
     RefusedError,
     Setting,
@@ -63,6 +64,7 @@ _REPLACED = {
 _PRODUCTS = {"mm", "addmm", "bmm"}
 _OF_ACCELERATED = {name for name in _REPLACED if re.search("convolution|replication|unpool", name)}
 _MOST_RECIPES = 512  # of an operator
+_TRAINING = 5  # its place among a batch norm's arguments
 
 
 class _Tally(Tally):
@@ -111,6 +113,7 @@ class _Operator:
     def __init__(self, name: str) -> None:
         self._name, self._label = name, f"gradops::{name}"
         self._original = torch.library.get_kernel(f"aten::{_REPLACED[name]}", "CPU").call_boxed
+        self._is_batch_norm = name == "native_batch_norm"
         self._recipes: dict[tuple[Any, ...], Recipe | str] = {}
 
     @_internals.hidden_from_dynamo
@@ -123,6 +126,8 @@ class _Operator:
             outcome = SKIPPED
         elif options:  # addmm's factors, unless they are 1
             outcome = OTHER_FORM
+        elif self._is_batch_norm and not arguments[_TRAINING] and not setting.always:
+            outcome = SLOWER  # evaluation is one plain loop, too short to pay for finding a recipe
         else:
             with without_overrides():
                 outcome = self._run(setting, bool(enabled and enabled.compare), keyset, arguments)

@@ -11,7 +11,6 @@ from gradops._core import Operation
 from gradops.torch._recipe import (
     OTHER_FORM,
     REFUSED,
-    SLOWER,
     Layout,
     Recipe,
     Setting,
@@ -19,7 +18,6 @@ from gradops.torch._recipe import (
     memory_order,
     unfit,
 )
-from gradops.torch._speed import loses_evaluation
 
 
 def _operation(
@@ -80,8 +78,6 @@ def batch_norm(setting: Setting, input: Tensor, *arguments: Any) -> Recipe | str
         step = Step(operation, [input, *small], [output, statistic, statistic], changed=(3, 4))
         return lambda *arguments: tuple(step(*arguments[:5]))
 
-    if not setting.always and loses_evaluation(input.dtype, input.numel()):
-        return SLOWER
     operation = Operation("batch_norm_inference", eps=eps, groups=0, channels_last=0, inference=1)
     step = Step(operation, [input, *small], [output])
 

@@ -127,11 +127,6 @@ def loses_backward(kind: Kind) -> bool:
     return kind.is_mostly_padding or _has_better_arithmetic(kind.dtype)
 
 
-def loses_evaluation(dtype: torch.dtype, elements: int) -> bool:
-    """A batch norm with given statistics is one plain loop. gradops gains only by prefetching."""
-    return elements < _MANY_ELEMENTS or dtype.itemsize == 2
-
-
 def _has_channel_vectors(tensor: Tensor) -> bool:
     """PyTorch resamples such an image in one pass over whole vectors, where gradops makes two."""
     return tensor.ndim == 4 and tensor.stride(1) == 1 and tensor.shape[1] >= 8

@@ -10,13 +10,17 @@ from pyx.base.isa cimport kernels_for
 from pyx.base.planes cimport batch_view
 from pyx.base.tensor cimport Tensor, expect_axes, expect_like, expect_shape
 from pyx.base.threads cimport threads_for
-from pyx.base.view cimport CHANNEL, SAMPLE, View, scalar_view, set_axis
+from pyx.base.view cimport CHANNEL, SAMPLE, View, cells_of, scalar_view, set_axis
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, PRELU_GRADIENT, fail
 from pyx.norm.layout cimport lay_out_norm
 from pyx.norm.norm cimport (
     GRAD_BIAS, GRAD_WEIGHT, INPUT, LARGE_ROLES, MEAN, RESULT, ROLES, TERMS, VAR, Norm,
     NormParameters,
 )
+
+
+cdef enum:
+    LARGE_PLANE = 512  # cells, which pay for finding a channel's factors in every sample
 
 
 cdef void find_places(Norm *norm, const Call *call) noexcept nogil:
@@ -109,6 +113,9 @@ cdef int plan_norm(
         parameters.inference == 0
         or norm.places[GRAD_WEIGHT] != ABSENT or norm.places[GRAD_BIAS] != ABSENT
     )
+    # Given statistics do not tie the samples together, so large ones are mapped in memory's order.
+    if norm.formula == NORM_OUTPUT and parameters.inference:
+        norm.is_batch = norm.is_batch and cells_of(&norm.views[INPUT]) < LARGE_PLANE
     norm.kernels = kernels_for(input.dtype)
     norm.threads = threads_for(call.threads, <double>input.count)
     plan.workspace_bytes = lay_out_norm(norm, call.reusable)
