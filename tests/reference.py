@@ -64,9 +64,9 @@ class Layer:
             for at, out, (size, _, s, pad, d) in zip(
                 tap, self.output_shape[2:], self.axes, strict=True
             ):
-                met = [p for p in range(out) if 0 <= p * s + at * d - pad[0] < size]
-                first = met[0] if met else 0
-                start = first * s + at * d - pad[0] if met else 0
+                read = np.arange(out) * s + at * d - pad[0]
+                (met,) = np.nonzero((read >= 0) & (read < size))
+                first, start = (met[0], read[met[0]]) if len(met) else (0, 0)
                 positions.append(slice(first, first + len(met)))
                 cells.append(slice(start, start + len(met) * s, s))
             yield (..., *tap), (..., *positions), (..., *cells)
