@@ -15,6 +15,8 @@ REWRITES = [
     ("__PYX_ERR", r"{ __PYX_MARK_ERR_POS\(f_index, lineno\) goto Ln_error; }", "CAN_RAISE(lineno)"),
     # Cython numbers the name of a fused function for each type, even if it is one C macro.
     (r"fuse_\w*BORROW", r"__pyx_fuse_\d+(BORROW_)", r"\1"),
+    # Only tracebacks need the paths, and without them an object can be reused in any folder.
+    ("filename_table", r"(__pyx_f\[\] = {)[^}]*", r"\g<1>0"),
 ]
 
 
