@@ -66,7 +66,9 @@ def assert_exact(result, exact, dtype):
     """The result is the exact value, rounded once."""
     assert result.dtype == dtype
     assert result.shape == np.shape(exact)
-    np.testing.assert_array_equal(wide(result), wide(np.asarray(exact).astype(dtype)))
+    expected = np.asarray(exact).astype(dtype)
+    if result.tobytes() != expected.tobytes():  # the usual case is much quicker this way
+        np.testing.assert_array_equal(wide(result), wide(expected))
 
 
 def error_of(result, exact):

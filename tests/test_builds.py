@@ -20,6 +20,7 @@ def test_sanitizers(tmp_path):
     flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
     flags += " -fno-sanitize=null,object-size"  # slow to compile, and `address` finds the same
     flags += " -ftrivial-auto-var-init=pattern"  # so that an offset that was never set overflows
+    flags += " -Dalways_inline=unused"  # one copy of each kernel compiles in half the time
     if "clang" not in CC:
         flags += " --param=asan-instrumentation-with-call-threshold=0"  # compiles a third faster
     fuzz = build_program(

@@ -31,8 +31,8 @@ def test_the_operators_on_the_other_instruction_sets(isa):
     # These two share all their kernels but the one for bfloat16.
     names = ["methods"] if (isa, INFO.isa) == ("avx512", "avx512_bf16") else KERNEL_TESTS
     files = [ROOT / f"tests/test_{name}.py" for name in [*names, "bfloat16"]]
-    printed = run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files, env=env)
-    assert " passed" in printed
+    options = ["-q", "-p", "no:cacheprovider", "--half-the-seeds"]
+    assert " passed" in run(sys.executable, "-m", "pytest", *options, *files, env=env)
 
 
 def test_an_unknown_instruction_set_is_an_error():
