@@ -1,7 +1,6 @@
 """Threads and memory."""
 
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -102,34 +101,9 @@ def test_the_gil_is_released():
         other.join()
 
 
-def resident_bytes():
-    return 1024 * int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
 def test_memory_does_not_grow_over_many_calls():
-    x, idx, bad = np.ones((1, 3, 3), np.float32), np.zeros((1, 3, 3), int), np.full((1, 3, 3), 3)
-
-    def five_calls():
-        gradops.conv_backward_weights(x, x, 1, bias=True)
-        gradops.replication_pad1d_backward(x, x, 0, out=x)
-        gradops.three_interpolate_backward(x, idx, x, 3)
-        for error, function, arguments in (
-            (IndexError, gradops.max_pool1d_backward, (x, bad, x)),
-            (ValueError, gradops.conv, (x, x, x)),
-        ):
-            try:
-                function(*arguments)
-            except error:
-                continue
-            pytest.fail("no error")
-
-    for _ in range(1000):
-        five_calls()
-    before, references = resident_bytes(), sys.getrefcount(x)
-    for _ in range(20_000):
-        five_calls()
-    assert resident_bytes() - before < 2**19
-    assert sys.getrefcount(x) == references
+    """It runs alone, as Linux may grow other tests' heap to a huge page at any time."""
+    run(sys.executable, Path(__file__).with_name("leak_program.py"))
 
 
 @pytest.mark.huge
