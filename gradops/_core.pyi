@@ -8,6 +8,7 @@ _Shape: TypeAlias = tuple[int, ...]
 _Described: TypeAlias = tuple[np.dtype[Any], _Shape] | tuple[np.dtype[Any], _Shape, _Shape]
 _Tensors: TypeAlias = Sequence[NDArray[Any] | _Described | None]
 
+AUTO_AS_NAMED: int
 DATA_CAREFUL: int
 DLPACK_CODES: dict[str, int]
 WORKSPACE_ALIGNMENT: int

@@ -91,7 +91,8 @@ class ConvPlan:
         channels = _arguments.integer(out_channels, "out_channels")
         info = _core.describe_conv(geometry.operation("conv"), (dtype, shape), channels)
         # The plan names its algorithm, so that must not follow the strides of later calls.
-        weights = geometry._replace(algorithm=info["algorithm"]).operation("conv_backward_weights")
+        named = _core.AUTO_AS_NAMED if algorithm == "auto" else geometry.algorithm
+        weights = geometry._replace(algorithm=named).operation("conv_backward_weights")
         variants = [geometry._replace(data_algorithm=at) for at in range(len(DATA_ALGORITHMS))]
         fields = {
             "input_shape": shape,

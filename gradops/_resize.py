@@ -11,6 +11,7 @@ from gradops._core import Operation
 from gradops._execute import Options, check_outs, execute
 
 MODES = ("nearest", "nearest-exact", "linear", "cubic", "area")
+_CELLS_AT_ONCE = 2**14  # of labels, as an index takes up to eight times a label's bytes
 _SYNONYMS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
@@ -31,11 +32,17 @@ def _operation(name: str, axes: Axes, mode: Any, align_corners: Any, antialias: 
 
 def _resize_labels(input: Array, shape: Shape, mode: str, out: Any) -> Array:
     """Integers keep their dtype and every bit, so the engine only says which cells to take."""
-    for axis, (old, new) in enumerate(zip(input.shape, shape, strict=True)):
-        if old != new:
-            cells = resize(np.arange(float(old)), [new], mode).astype(np.intp)
-            taken = np.empty_like(input, shape=(*shape[: axis + 1], *input.shape[axis + 1 :]))
-            input = np.take(input, cells, axis, taken, "clip")
+    changed = [axis for axis in range(input.ndim) if input.shape[axis] != shape[axis]]
+    # The axes that shrink come first, so that no step is larger than both ends.
+    for axis in sorted(changed, key=lambda axis: shape[axis] / input.shape[axis]):
+        old, new = input.shape[axis], shape[axis]
+        cells = resize(np.arange(old, dtype=np.float32 if old <= 2**24 else float), [new], mode)
+        taken = np.empty_like(input, shape=(*input.shape[:axis], new, *input.shape[axis + 1 :]))
+        for start in range(0, new, _CELLS_AT_ONCE):
+            some = slice(start, start + _CELLS_AT_ONCE)
+            part = taken[(slice(None),) * axis + (some,)]
+            np.take(input, cells[some].astype(np.intp), axis, part, "clip")
+        input = taken
     if out is None:
         return input
     check_outs(out, [(shape, input.dtype, None)])[0][...] = input
@@ -67,6 +74,11 @@ def resize(
             f"axes of the input, which has shape {input.shape}"
         )
     axes = Axes(count, channels_last)
+    if not is_sequence(size) and input.ndim == 3 and flag(channels_last, "channels_last"):
+        raise ValueError(
+            f"size is {size!r} for a channels-last input of shape {input.shape}, which may be an "
+            f"image or a batch of signals: expected ({size}, {size}) for an image, or ({size},)"
+        )
     operation = _operation("resize", axes, mode, align_corners, antialias)
     leading, spatial, channels = axes.split(input.shape, "input")
     shape = leading + sizes + channels

@@ -619,7 +619,7 @@ typedef struct gradops_grid_desc {
 
 /* Reads input (N, C, [D,] H, W) at the points of grid (N, size..., 2 or 3), into output (N, C,
  * size...). A point is (x, y[, z]), each from -1 to 1 across the input. The grid may have any real
- * float dtype. A coordinate that is NaN counts as minus infinity. */
+ * float dtype. A coordinate that is not finite gives what it does in PyTorch. */
 gradops_status gradops_grid_sample_workspace_size(const gradops_grid_desc *desc,
                                                   const gradops_tensor *input,
                                                   const gradops_tensor *grid,

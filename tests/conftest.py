@@ -1,6 +1,19 @@
-"""An option that shortens the reruns on other instruction sets."""
+"""An option that shortens the reruns on other instruction sets, and workspaces without slack."""
 
 import random
+
+import pytest
+
+from gradops._execute import kept_workspace
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _exact_workspaces():
+    """A workspace that a framework's earlier calls have grown would hide a size that is wrong."""
+    of = type(kept_workspace).of
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(kept_workspace), "of", lambda *a: of(*a)[: a[1]] if a[1] else None)
+        yield
 
 
 def pytest_addoption(parser):

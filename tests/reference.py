@@ -264,7 +264,8 @@ def resizing(inputs, outputs, mode, align_corners=False, antialias=False):
         matrix = (cells >= at * inputs // outputs) & (cells * outputs < (at + 1) * inputs)
         return matrix / matrix.sum(1, keepdims=True)
     if mode.startswith("nearest"):
-        place = np.float32(at + (mode == "nearest-exact") / 2) * np.float32(scale)
+        half = (mode == "nearest-exact") / 2
+        place = np.float32((at + half) * float(np.float32(scale)) - half) + np.float32(half)
         return 1.0 * (cells == np.minimum(place // 1, inputs - 1))
     if align_corners:
         scale = (inputs - 1) / (outputs - 1) if outputs > 1 else 0

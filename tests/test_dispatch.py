@@ -12,6 +12,7 @@ KERNEL_TESTS = [
     "conv",
     "methods",
     "winograd",
+    "mending",
     "fft",
     "zeros",
     "prepared",

@@ -39,6 +39,27 @@ def test_a_huge_value_reaches_only_its_own_windows():
     assert functional.conv1d(x, torch.ones_like(x[..., :600]))[0, 0, 0] == 600
 
 
+def test_a_no_data_value_reaches_only_its_own_windows_in_a_learned_layer():
+    layer, x = nn.Conv2d(32, 32, 3, padding=1, bias=False), torch.ones(2, 32, 32, 32)
+    clean, x[0, 0, 13, 13] = layer(x), -1e9
+    is_changed = ((layer(x) - clean).abs() > 0.01 * clean.abs()).any(1)
+    assert is_changed.sum() == is_changed[0, 12:15, 12:15].sum() == 9
+
+
+def test_a_weight_that_has_no_gradient_does_not_move_under_adam():
+    layer, x = nn.Conv2d(32, 32, 3, padding=1, bias=False), torch.randn(8, 32, 28, 28)
+    before, x[..., 14:] = layer.weight.detach().clone(), 0
+    layer(x)[..., 14:].square().sum().backward()
+    torch.optim.Adam(layer.parameters()).step()
+    assert torch.equal(layer.weight[..., 1:], before[..., 1:])
+
+
+def test_a_binary_network_keeps_its_signs():
+    x, weight = torch.randn(4, 32, 28, 28).sign(), torch.randn(32, 32, 3, 3).sign() / 2
+    exact = gradops.conv(x.double(), weight.double(), padding=1)
+    assert np.array_equal(functional.conv2d(x, weight, padding=1), exact)
+
+
 def test_a_mask_with_many_channels():
     mask = torch.ones(1, 16, 32, 32)
     mask[..., 9:23, 9:23] = 0

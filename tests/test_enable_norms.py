@@ -197,3 +197,16 @@ def test_second_derivatives_torch_func_and_torch_compile():
         return second, per_sample, forward, torch.autograd.grad(compiled, [*model.parameters()])
 
     assert_same(work, BATCH | GROUP | {"prelu_backward"}, always=True)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_cropped_input_and_a_gradient_from_a_concatenation(name):
+    make, ran = MODULES[name]
+
+    def work():
+        x = torch.randn(8, 20, 58, 58, requires_grad=True)
+        inner = x[..., 1:-1, 1:-1]
+        joined = torch.cat([make()(inner), inner], 3)
+        return joined, *torch.autograd.grad(joined, x, torch.randn_like(joined))
+
+    assert_same(work, ran, rtol=1e-4, atol=1e-4)

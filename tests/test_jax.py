@@ -168,6 +168,24 @@ def test_auto_keeps_hand_made_filters_exact(channels, size, taps):
     assert report().ran
 
 
+def test_auto_counts_exactly_where_a_forward_pass_looks_like_a_weight_gradient():
+    mask, ones = np.float32(normal(16, 32, 28, 28) > 0), np.ones((16, 16, 3, 3), np.float32)
+    with enable():
+        counts = lax.conv_general_dilated(
+            mask, ones, (1, 1), "SAME", dimension_numbers=("CNHW", "IOHW", "CNHW")
+        )
+    exact = gradops.conv(mask.swapaxes(0, 1), ones, padding=1).swapaxes(0, 1)
+    np.testing.assert_array_equal(counts, exact)
+
+
+def test_a_no_data_value_reaches_only_its_own_windows():
+    x, w = np.ones((2, 32, 32, 32), np.float32), normal(32, 32, 3, 3, dtype="f")
+    x[0, 0, 13, 13] = -1e9
+    with enable():
+        found = lax.conv(x, w, (1, 1), "SAME")
+    np.testing.assert_allclose(found, gradops.conv(np.float64(x), w, padding=1), 0.01)
+
+
 def test_a_learned_layer_takes_the_algorithm_that_is_asked_for():
     x, w = normal(4, 64, 28, 28, dtype="f"), normal(64, 64, 3, 3, dtype="f")
     for algorithm, own in {"direct": "direct", "auto": "auto", "fastest": "auto"}.items():

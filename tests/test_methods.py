@@ -25,6 +25,7 @@ from support import (
     ROOT,
     assert_exact,
     error_of,
+    normal,
     pick,
     random_layer,
     relaid,
@@ -226,9 +227,7 @@ def test_depthwise_weight_gradients_on_whole_planes(seed):
 
 def test_auto_follows_the_memory_order_unless_a_plan_has_named_its_algorithm():
     rng, layer = np.random.default_rng(0), Layer(16, 2, 1, (56, 56), (7, 7), None, ((3, 3),) * 2)
-    g, x = (
-        interleaved(rng, small_integers(rng, s)) for s in (layer.output_shape, layer.input_shape)
-    )
+    g, x = (interleaved(rng, normal(rng, s)) for s in (layer.output_shape, layer.input_shape))
     plan, exact = plan_of(layer), reference.conv_backward_weights(layer, g, x)
     named = gradops.conv_backward_weights(g, x, 7, padding=3, algorithm=plan.algorithm)
     assert plan.backward_weights(g, x).tobytes() == named.tobytes()

@@ -177,6 +177,39 @@ def test_a_nan_stays_in_its_set(value, cells, groups, layout):
         np.testing.assert_array_equal(found[5], clean[5])
 
 
+@pytest.mark.parametrize("groups", [None, 1])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_outlier_in_the_first_cell_does_not_cancel_the_variance(threads, groups):
+    x = normal(np.random.default_rng(0), (1, 2, 1024, 1024), np.float64)
+    x[0, 0, 0, 0] = 1e4
+    var = forward(x, groups, num_threads=threads)[2].ravel()
+    np.testing.assert_allclose(var, x.astype(np.longdouble).reshape(len(var), -1).var(1), 1e-13)
+
+
+@pytest.mark.parametrize("groups", [None, 2])
+@pytest.mark.parametrize("layout", [np.asarray, channels_last])
+@pytest.mark.parametrize("power", [-100, -60, 50, 64, 125])
+def test_the_scale_of_the_data_does_not_matter(power, layout, groups):
+    g, x = map(layout, normal(np.random.default_rng(0), (2, 3, 20, 50)))
+    scale, (output, mean, var) = np.float32(2.0**power), forward(x, groups, eps=0)
+    found = forward(x * scale, groups, eps=0)
+    np.testing.assert_allclose(found[0], output, atol=1e-5)
+    np.testing.assert_allclose(found[1] / scale, mean, atol=1e-6)
+    if abs(power) <= 60:  # the variance is within float32's range
+        exact = reference.norm_backward(g, x, groups, mean, var, None, 0)[0]
+        for small in (np.float32(2.0**-50), scale):
+            gradient = backward(g * small, x * scale, groups, *found[1:], eps=0)[0]
+            np.testing.assert_allclose(gradient.astype(float) * scale / small, exact, atol=1e-5)
+
+
+def test_a_variance_that_overflows_gives_no_finite_wrong_value():
+    x = np.float32([[-2e19], [2e19]])
+    output, mean, var = gradops.batch_norm(x)
+    assert output.tolist() == [[-1], [1]]
+    assert np.isnan(gradops.batch_norm_backward(x, x, mean, var)[0]).all()
+    assert np.isnan(gradops.batch_norm(np.float64(x) * 1e150)[0]).all()
+
+
 def test_in_inference_a_nan_stays_in_its_cell():
     x = np.ones((2, 3, 40), np.float32)
     x[1, 1, 5], given = np.nan, (np.zeros(3), np.ones(3))

@@ -1,6 +1,7 @@
 """resize, the average pools and their gradients, against a float64 matrix for each axis."""
 
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -149,6 +150,67 @@ def test_a_wild_value_spoils_only_its_own_windows(value, kernel):
     np.testing.assert_array_equal(gradops.avg_pool2d(x, kernel, 1) != 1, is_hit)
 
 
+@pytest.mark.parametrize("seed", range(80))
+def test_a_nan_reaches_only_the_results_that_it_has_a_weight_in(seed):
+    rng = np.random.default_rng(seed)
+    inputs, outputs = (2, 50) if seed < 8 else (pick(rng, [3, 5, 9, 12]), pick(rng, [3, 4, 15, 25]))
+    options = {"mode": pick(rng, MODES[2:4]), "align_corners": seed % 2, "antialias": seed % 3 == 2}
+    has_weight = np.abs(reference.resizing(inputs, outputs, **options)) > 1e-12
+    x, g = (np.where(np.eye(n), np.nan, 1).astype(pick(rng, FLOATS)) for n in (inputs, outputs))
+    np.testing.assert_array_equal(np.isnan(gradops.resize(x, [outputs], **options)), has_weight.T)
+    found = gradops.resize_backward(g, (outputs, inputs), **options)
+    np.testing.assert_array_equal(np.isnan(found), has_weight)
+
+
+def test_nearest_finds_its_cells_on_ties_and_on_long_axes():
+    assert gradops.resize([0.0, 1], [41], "nearest-exact")[19:21].tolist() == [0, 1]
+    for mode in MODES[:2]:
+        gradient = gradops.resize_backward(np.ones(18_000_000, np.float32), (9_000_000,), mode)
+        assert (gradient == 2).all()
+
+
+@pytest.mark.parametrize("mode", MODES[2:4])
+@pytest.mark.parametrize("sizes", [(4000, 2), (1000, 37), (300, 40)])
+def test_antialiased_weights_keep_their_bits(sizes, mode):
+    exact = reference.resizing(*sizes, mode, antialias=True).T[::7]
+    found = gradops.resize(np.eye(sizes[0], dtype="f")[::7], sizes[1:], mode, antialias=True)
+    assert np.abs(found - exact).max() <= 1e-6 * exact.max()
+    assert (gradops.resize(np.ones(10**6, np.float32), sizes[1:], antialias=True) == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_windows_that_overlap_much_on_several_axes(seed):
+    rng = np.random.default_rng(seed)
+    inputs = [(3000,), (3, 2500), (400, 450), (200, 3, 200)][seed % 4]
+    kernel = [
+        int(rng.integers(size // 2, size * 7 // 8 + 1)) if size > 200 else size * 9 // 10
+        for size in inputs
+    ]
+    options = random_pool(rng, inputs) | {
+        "kernel_size": kernel,
+        "stride": [pick(rng, [1, 1, 3]) for _ in kernel],
+        "padding": [pick(rng, [0, 1, taps // 2]) for taps in kernel],
+    }
+    (forward, backward), dtype = pools(len(inputs)), pick(rng, FLOATS)
+    x = relaid(rng, small_integers(rng, (2, *inputs), dtype))
+    windows, divisors = reference.averaging(inputs, **options)
+    means = forward(x, **options, num_threads=1)
+    assert_close(means, reference.separable(x, windows) / divisors, dtype)
+    assert forward(x, **options, num_threads=3).tobytes() == means.tobytes()
+    g = relaid(rng, normal(rng, means.shape, dtype))
+    exact = reference.separable(reference.wide(g) / divisors, [matrix.T for matrix in windows])
+    assert_close(backward(g, x, **options), exact, dtype)
+
+
+def test_labels_take_no_more_memory_than_both_ends():
+    tracemalloc.start()
+    found = gradops.resize(np.ones((1, 1, 1, 100_000), np.uint8), (100_000, 1), "nearest")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.all()
+    assert peak < 2**20
+
+
 def test_huge_windows_and_strides_cost_nothing():
     x = np.arange(1.0, 6.0)
     assert gradops.avg_pool1d(x, 2**61, 1, 2**60, count_include_pad=False).tolist() == [3] * 6
@@ -202,6 +264,7 @@ ERRORS = [
     (lambda: gradops.resize(X, ()), ValueError, "size is ()"),
     (lambda: gradops.resize(X, (2,) * 4), ValueError, "the last 1 to 3 spatial axes"),
     (lambda: gradops.resize(X[0, 0], 2), ValueError, "which has shape (4, 6)"),
+    (lambda: gradops.resize(X[0], 9, channels_last=True), ValueError, "(9, 9) for an image"),
     (lambda: gradops.resize(X, (2.5, 2)), TypeError, "size is 2.5"),
     (lambda: gradops.resize(X, 2**40), ValueError, "too large"),
     (lambda: gradops.resize(X[:, :, :0], 2), ValueError, "the input's size is (0, 6)"),

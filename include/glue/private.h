@@ -10,6 +10,10 @@
  * learned layer where that is faster, and else the direct algorithm. */
 enum { GRADOPS_PRIVATE_DATA_CAREFUL = 256 };
 
+/* One more algorithm, for a ConvPlan, which has named its choice. It is GRADOPS_AUTO, but chooses
+ * as for planes, whatever the strides. */
+enum { GRADOPS_PRIVATE_AUTO_AS_NAMED = 256 };
+
 /* An operator's name, and its arguments in the order of gradops.h. */
 typedef struct {
     const char *operator_name;

@@ -4,6 +4,7 @@
 #define GRADOPS_BLEND_H
 
 #include "move.h"
+#include "rows.h"
 
 INLINE void blend_vectors(char *to, const char *from, int64_t stride, const real *weights,
                           int64_t count, real divisor, int vectors) {
@@ -41,6 +42,16 @@ INLINE void blend_singly(char *to, const char *from, int64_t stride, const real 
     }
 }
 
+static __attribute__((noinline)) void blend_nonzero(char *to, const char *from, int64_t stride,
+                                                    const real *weights, int64_t count,
+                                                    int64_t size) {
+    memset(to, 0, size);
+    for (int64_t term = 0; term < count; term++)
+        if (weights[term] != 0)
+            add_scaled((real *)to, (const real *)(from + term * stride), weights[term],
+                       size / REAL_BYTES);
+}
+
 static void blend_rows(const Move *given, const Window *windows, const char *all_weights,
                        double divisor) {
     Move m = *given;
@@ -51,8 +62,8 @@ static void blend_rows(const Move *given, const Window *windows, const char *all
             char *to = row_of(&m.to, plane, row);
             const char *from = row_of(&m.from_, plane, window.first);
             const real *weights = (const real *)all_weights + window.weights;
-            if (window.count == 0)
-                memset(to, 0, size);
+            if (window.count == 0 || window.has_zeros) /* a mean has none, so nothing divides */
+                blend_nonzero(to, from, stride, weights, window.count, size);
             else if (size < VECTOR_BYTES)
                 blend_singly(to, from, stride, weights, window.count, (real)divisor, size);
             else if (window.count == 1)

@@ -60,10 +60,18 @@ typedef struct {
     vec sum, product;
 } Terms;
 
+typedef struct {
+    vec unit, centre;
+} Frame;
+
+INLINE Frame frame_at(const Channels *c, int64_t channel, vec (*read)(const char *)) {
+    return (Frame){read(c->units + channel * REAL_BYTES), read(c->centres + channel * REAL_BYTES)};
+}
+
 INLINE Terms add_terms(Terms to, const Channels *c, int64_t plane, int64_t row, int64_t column,
-                       vec centre, lane_integers lanes, Case v) {
-    vec deviation =
-        in_lanes(lanes, load_cells(c, row_of(&c->input, plane, row), column, v) - centre);
+                       Frame frame, lane_integers lanes, Case v) {
+    vec input = load_cells(c, row_of(&c->input, plane, row), column, v);
+    vec deviation = in_lanes(lanes, input * frame.unit - frame.centre);
     vec term = v.formula == NORM_OUTPUT
                    ? deviation
                    : in_lanes(lanes, load_cells(c, row_of(&c->gradient, plane, row), column, v));
@@ -83,21 +91,21 @@ INLINE void settle(Terms *total, Terms *t) {
 INLINE void sum_rows(const Channels *c, Case v) {
     lane_integers all = ~(lane_integers){0}, rest = last_lanes(c, v);
     for (int64_t row = 0; row < c->shape[1]; row++) {
-        vec centre = broadcast(c->centres + row * REAL_BYTES);
+        Frame frame = frame_at(c, row, broadcast);
         Terms total = {0}, t[SIDE_BY_SIDE] = {0};
         unsigned turns = 0;
         for (int64_t plane = 0; plane < c->shape[0]; plane++) {
             int64_t at = 0;
             for (; at + SIDE_BY_SIDE * LANES <= c->shape[2]; at += SIDE_BY_SIDE * LANES) {
                 FOR_UNROLLED (i, SIDE_BY_SIDE)
-                    t[i] = add_terms(t[i], c, plane, row, at + i * LANES, centre, all, v);
+                    t[i] = add_terms(t[i], c, plane, row, at + i * LANES, frame, all, v);
                 if (++turns % 32 == 0)
                     settle(&total, t);
             }
             for (; at + LANES <= c->shape[2]; at += LANES)
-                t[0] = add_terms(t[0], c, plane, row, at, centre, all, v);
+                t[0] = add_terms(t[0], c, plane, row, at, frame, all, v);
             if (at < c->shape[2])
-                t[1] = add_terms(t[1], c, plane, row, last_column(c, v), centre, rest, v);
+                t[1] = add_terms(t[1], c, plane, row, last_column(c, v), frame, rest, v);
             if (++turns % 32 == 0)
                 settle(&total, t);
         }
@@ -110,13 +118,13 @@ INLINE void sum_rows(const Channels *c, Case v) {
 INLINE void sum_column(const Channels *c, int64_t plane, int64_t row, int rows, int64_t column,
                        lane_integers lanes, Case v) {
     char *sums = c->sums + column * REAL_BYTES, *products = c->products + column * REAL_BYTES;
-    vec centre = load(c->centres + column * REAL_BYTES);
+    Frame frame = frame_at(c, column, load);
     Terms t = {-(vec){0}, -(vec){0}};
     FOR_UNROLLED (i, rows) {
         /* The rows are read side by side, but the next ones are prefetched in memory's order. */
         v.ahead = BYTES_AHEAD +
                   ((rows - i) * c->shape[2] + (rows - 1) * column + i * LANES) * step_of(v.format);
-        t = add_terms(t, c, plane, row + i, column, centre, lanes, v);
+        t = add_terms(t, c, plane, row + i, column, frame, lanes, v);
     }
     store(sums, load(sums) + t.sum);
     store(products, load(products) + t.product);
@@ -150,19 +158,20 @@ INLINE void sum_case(const Channels *c, Case v) {
 }
 
 typedef struct {
-    vec centre, slope, offset, scale;
+    Frame frame;
+    vec slope, offset, scale;
 } Factors;
 
 INLINE Factors factors_at(const Channels *c, int64_t channel, vec (*read)(const char *)) {
     int64_t at = channel * REAL_BYTES;
-    return (Factors){read(c->centres + at), read(c->slopes + at), read(c->offsets + at),
+    return (Factors){frame_at(c, channel, read), read(c->slopes + at), read(c->offsets + at),
                      read(c->scales + at)};
 }
 
 INLINE void map_vector(const Channels *c, int64_t plane, int64_t row, int64_t column, Factors f,
                        Case v) {
     vec input = load_cells(c, row_of(&c->input, plane, row), column, v);
-    vec result = (input - f.centre) * f.slope + f.offset;
+    vec result = (input * f.frame.unit - f.frame.centre) * f.slope + f.offset;
     if (v.formula != NORM_OUTPUT) {
         vec gradient = load_cells(c, row_of(&c->gradient, plane, row), column, v);
         result += gradient * f.scale;

@@ -20,6 +20,7 @@ INLINE char *list_at(char *lists, int list, int64_t point) {
 /* A place counts cells, and lies within two of the input. Its slope is its derivative. */
 typedef struct {
     vec place, slope;
+    vec spoiler; /* NaN where the point's weights have to be, and else 0 */
 } Place;
 
 INLINE Place reflect(Place p, real edge, real period) {
@@ -27,20 +28,31 @@ INLINE Place reflect(Place p, real edge, real period) {
     vec rest = distance - period * truncated(at_most(distance / period, 1 << 30));
     lane_integers returns = rest > period - rest;
     return (Place){either(returns, period - rest, rest) + edge,
-                   either(returns ^ (p.place < edge), -p.slope, p.slope)};
+                   either(returns ^ (p.place < edge), -p.slope, p.slope), p.spoiler};
 }
 
 /* The operations are PyTorch's, down to their rounding: a point that lies on a cell has two slopes
- * and may have two nearest cells. */
+ * and may have two nearest cells. So is what becomes of a point that has no place: in an image it
+ * gives NaN, or reads the first cell. In a volume it reads the last, and has no gradient. */
 INLINE Place place_of(const GridPoints *g, vec coordinate, int64_t size, int axes) {
     real span = (real)(size - g->align_corners), edge = g->align_corners ? 0 : -0.5f;
     vec scaled = (coordinate + 1) * (span / 2);
-    Place p = {(axes == 3 ? settled(scaled) : scaled) + edge, span / 2 - (vec){0}};
-    if (g->padding == GRADOPS_GRID_REFLECTION && span > 0)
+    Place p = {(axes == 3 ? settled(scaled) : scaled) + edge, span / 2 - (vec){0}, {0}};
+    vec spoiler = settled(p.place) - p.place;
+    lane_integers is_lost = p.place != p.place;
+    if (g->padding == GRADOPS_GRID_REFLECTION && span > 0) {
+        is_lost = spoiler != spoiler;
         p = reflect(p, edge, 2 * span);
-    real outside = g->padding == GRADOPS_GRID_ZEROS ? 2 : 0, last = (real)(size - 1) + outside;
-    return (Place){at_most(at_least(p.place, -outside), last),
-                   either((p.place > -outside) & (p.place < last), p.slope, (vec){0})};
+    }
+    int has_zeros = g->padding == GRADOPS_GRID_ZEROS;
+    real outside = has_zeros ? 2 : 0, last = (real)(size - 1) + outside;
+    p.slope = either((p.place > -outside) & (p.place < last), p.slope, (vec){0});
+    p.place = at_most(at_least(p.place, -outside), last);
+    if (axes == 2 && has_zeros)
+        p.spoiler = spoiler;
+    if (axes == 3 && !has_zeros)
+        p.place = either(is_lost, (g->is_gradient ? -2 : last) - (vec){0}, p.place);
+    return p;
 }
 
 /* The corners that are the lower cell on each axis. */
@@ -59,7 +71,7 @@ INLINE void locate_as(GridPoints *given, int axes, int is_linear) {
             Place p = place_of(&g, load(list_at(g.coordinates, axis, at)), g.sizes[axis], axes);
             low = truncated(p.place);
             low = either(low > p.place, low - 1, low);
-            vec share = p.place - low;
+            vec share = p.place - low + (is_linear && axes == 2 ? p.spoiler : -(vec){0});
             if (!is_linear) { /* a tie goes to the even cell */
                 lane_integers is_odd = truncated(low / 2) != low / 2;
                 low = either((share > 0.5f) | ((share == 0.5f) & is_odd), low + 1, low);
@@ -100,33 +112,6 @@ static void locate_points(GridPoints *g) {
         g->is_linear ? locate_as(g, 2, 1) : locate_as(g, 2, 0);
     else
         g->is_linear ? locate_as(g, 3, 1) : locate_as(g, 3, 0);
-}
-
-INLINE void differentiate_as(const GridPoints *g, int axes) {
-    for (int64_t at = 0; at < g->count; at += LANES) {
-        vec shares[3];
-        FOR_UNROLLED (axis, axes)
-            shares[axis] = load(list_at(g->coordinates, axis, at));
-        FOR_UNROLLED (axis, axes) {
-            vec sum = {0};
-            FOR_UNROLLED (corner, 1 << axes) {
-                if (corner >> axis & 1)
-                    continue;
-                vec rise = load(list_at(g->weights, corner + (1 << axis), at)) -
-                           load(list_at(g->weights, corner, at));
-                FOR_UNROLLED (other, axes)
-                    if (other != axis)
-                        rise *= corner >> other & 1 ? shares[other] : 1 - shares[other];
-                sum += rise;
-            }
-            store(list_at(g->coordinates, axis, at), sum * load(list_at(g->slopes, axis, at)));
-        }
-    }
-}
-
-static void differentiate_points(const GridPoints *given) {
-    GridPoints g = *given;
-    g.axes == 2 ? differentiate_as(&g, 2) : differentiate_as(&g, 3);
 }
 
 #endif

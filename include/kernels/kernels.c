@@ -8,7 +8,7 @@
 #include "corners.h"
 #include "distances.h"
 #include "dots.h"
-#include "empty_windows.h"
+#include "doubts.h"
 #include "fold.h"
 #include "interleaved.h"
 #include "long_rows.h"
@@ -22,7 +22,8 @@
 #include "winograd.h"
 
 void IN_TABLE(scatter_add)(const Entries *), IN_TABLE(gather_sum)(const Entries *),
-    IN_TABLE(gather_dot)(const Entries *), IN_TABLE(add_runs)(const Runs *);
+    IN_TABLE(gather_dot)(const Entries *), IN_TABLE(gather_slopes)(const Entries *),
+    IN_TABLE(add_runs)(const Runs *);
 
 const Kernels TABLE = {
     .dtype = REAL_DTYPE,
@@ -49,7 +50,9 @@ const Kernels TABLE = {
     .transform_source = transform_source,
     .transform_filter = transform_filter,
     .transform_sums = transform_sums,
-    .rule_out_windows = rule_out_windows,
+    .multiply_powers = multiply_powers,
+    .find_doubts = find_doubts,
+    .sum_products = sum_products,
     .run_butterflies = run_butterflies,
     .multiply_spectra = multiply_spectra,
     .find_maxima = find_maxima,
@@ -58,13 +61,14 @@ const Kernels TABLE = {
     .blend_rows = blend_rows,
     .divide_rows = divide_rows,
     .locate_points = locate_points,
-    .differentiate_points = differentiate_points,
     .measure_points = REAL_BYTES == 8 ? measure_points : NULL,
     .add = add,
     .finish = finish,
-    .is_within = is_within,
+    .find_largest = find_largest,
+    .replace_nans = replace_nans,
     .add_runs = IN_TABLE(add_runs),
     .scatter_add = IN_TABLE(scatter_add),
     .gather_sum = IN_TABLE(gather_sum),
     .gather_dot = IN_TABLE(gather_dot),
+    .gather_slopes = IN_TABLE(gather_slopes),
 };

@@ -176,23 +176,30 @@ typedef struct {
 } WholePlanes;
 
 /* Winograd tiles of `vectors` vectors of channels. Along each of two axes a tile has `size`
- * cells and 4 to 6 points, or, where size is 1, is left as it is. */
+ * cells and 4 to 6 points, or, where size is 1, is left as it is.
+ *
+ * A tile's power is a sum of squares that says how large its values are. A source has it in the
+ * place of one more point, and so do the sums. Transforming the sums gives the results' power. */
 typedef struct {
     char *cells;
     const int64_t *origins; /* of each tile, from cells */
     int64_t count, vectors;
     int64_t size[2], cell_strides[2], point_counts[2];
-    char *points;
+    char *points, *powers;
     int64_t tile_stride, point_stride;
 } Tiles;
 
-/* The windows of a block's results, as offsets into a patch. */
+/* The results of one tile, each a row of adjacent lanes. A result is in doubt if its square is
+ * under its share of the lane's power. */
+enum { MOST_TEETH = 25 };
 typedef struct {
-    int64_t *starts; /* of each window, or -1 once it is known to hold a value */
-    int64_t *taps;   /* from a window's start to each of its cells */
-    int64_t count, tap_count;
-    int64_t remaining; /* the windows that have held only zeros so far */
-} EmptyWindows;
+    const char *results, *powers;
+    int64_t lanes, power_stride; /* all lanes have one power if that is 0 */
+    int64_t count, offsets[MOST_TEETH];
+    double shares[MOST_TEETH];
+    uint16_t marks[MOST_TEETH]; /* a bit for each lane of one vector that is in doubt */
+    int64_t marked;             /* how many bits that is; all are set if a power is not finite */
+} Doubts;
 
 /* Splits each block of a complex sequence in two, once or twice, or joins them again.
  * conv/fourier.pyx has the idea. A block's root is a vector of real parts, and one of imaginary
@@ -221,7 +228,7 @@ typedef struct {
 } Maxima;
 
 /* Planes of rows of adjacent columns, all of one dtype. Each channel has a real in each list, and
- * is a row or a column. With d = input - centre:
+ * is a row or a column. A unit is a power of two that keeps d = input * unit - centre in range:
  *
  *   formula          result                                   sums, products
  *   NORM_OUTPUT      d * slope + offset                       d, d * d
@@ -235,13 +242,14 @@ typedef struct {
     MoveSide input, gradient, result, terms;
     int64_t shape[3];
     int formula, are_columns;
-    const char *centres, *slopes, *offsets, *scales;
+    const char *units, *centres, *slopes, *offsets, *scales;
     char *sums, *products;
 } Channels;
 
 /* A row of results is the sum of `count` rows from `first`, with the weights from this one on. */
 typedef struct {
     int32_t first, count, weights;
+    int32_t has_zeros; /* among its weights; those rows are skipped, as they may hold a NaN */
 } Window;
 
 /* A chunk of a grid's points. Each has the row of its lowest corner, which is its cells times the
@@ -256,7 +264,7 @@ typedef struct {
     int32_t *outside;
     int64_t count, sizes[3], strides[3];
     int64_t corners[8]; /* the rows from the lowest corner to each */
-    int axes, is_linear, padding, align_corners;
+    int axes, is_linear, padding, align_corners, is_gradient;
     int32_t band[2];  /* the first cell of the last axis that is inside, and how many are */
     int32_t reach[2]; /* the lowest and the highest cell of that axis that a point has */
 } GridPoints;
@@ -285,6 +293,7 @@ typedef struct {
     int64_t next_stride;
     const int32_t *outside;
     const int64_t *corners;
+    const char *shares; /* of the higher cell, in a list for each axis */
 } Entries;
 
 /* Entries that each have so many runs of `width` reals, side by side. Each run is added to the sums
@@ -332,8 +341,13 @@ typedef struct {
     void (*transform_source)(const Tiles *); /* as many cells as points */
     void (*transform_filter)(const Tiles *); /* 2 or more cells, and fewer than points */
     void (*transform_sums)(const Tiles *);   /* the reverse */
-    /* Marks the windows that hold a value. A cell is so many adjacent reals, in whole vectors. */
-    void (*rule_out_windows)(EmptyWindows *, const char *patch, int64_t channels);
+    /* Estimates the sums' power from the source's power and four of the filter's points, at
+     * these offsets: two that mix all the cells of a tile, and then the first and the last. */
+    void (*multiply_powers)(const Strip *, const int64_t *points);
+    /* Marks the first vector from this lane on that has a doubt. Returns its lane, or `lanes`. */
+    int64_t (*find_doubts)(Doubts *, int64_t lane);
+    /* Multiplies the two sides, which have one dtype and any strides, and sums that. */
+    double (*sum_products)(const Move *);
 
     void (*run_butterflies)(const Butterflies *);
     /* sums (+)= source * conj(filter) / their length. The real parts take `imaginary` bytes. */
@@ -351,22 +365,23 @@ typedef struct {
 
     /* Fills in the lists and the reach. A coordinate becomes the share of its higher cell. */
     void (*locate_points)(GridPoints *);
-    /* After that, and with each corner's value for its weight, it becomes their derivative. */
-    void (*differentiate_points)(const GridPoints *);
 
     /* A bit for each point that is within its bound. Only the tables of doubles have it. */
     uint64_t (*measure_points)(const Distances *);
 
     void (*add)(char *sums, const char *more, int64_t count); /* over so many reals */
     void (*finish)(const Finish *);
-    /* Whether no real on the `to` side, whose columns are adjacent, is NaN or beyond the limit. */
-    int (*is_within)(const Move *, double limit);
+    /* The largest magnitude on the `to` side, whose columns are adjacent. A NaN beats all. */
+    double (*find_largest)(const Move *);
+    void (*replace_nans)(const Move *); /* copies only onto NaNs; both have adjacent columns */
 
-    /* From pyx/base/scatter.pyx. The last two take rows of at most ROW_BYTES. */
+    /* From pyx/base/scatter.pyx. The gathers take rows of at most ROW_BYTES. */
     void (*add_runs)(const Runs *);
     void (*scatter_add)(const Entries *); /* table[row] += weight * value */
     void (*gather_sum)(const Entries *);  /* value = sum of weight * table[row] */
-    void (*gather_dot)(const Entries *);  /* weight = value . table[row]; += for a grid */
+    void (*gather_dot)(const Entries *);  /* weight = value . table[row] */
+    /* For a grid: an axis's list of weights += value . the table's derivative along that axis */
+    void (*gather_slopes)(const Entries *);
 } Kernels;
 
 typedef struct {

@@ -92,6 +92,17 @@ INLINE uint64_t sign_bits(vec value) {
 }
 #endif
 
+/* Gives the second if either is NaN. */
+INLINE vec larger(vec first, vec second) {
+#if VECTOR_BYTES == 64 && defined(__AVX512F__)
+    return FOR_REALS(_mm512_max, )(first, second);
+#elif VECTOR_BYTES == 32
+    return FOR_REALS(_mm256_max, )(first, second);
+#else
+    return either(first > second, first, second);
+#endif
+}
+
 /* `bounds` is a low and a high real. A NaN stays. */
 INLINE vec clip(vec value, const char *bounds) {
     vec low = broadcast(bounds), high = broadcast(bounds + REAL_BYTES);

@@ -16,6 +16,20 @@ INLINE void add_scaled(real *to, const real *from, real weight, int64_t width) {
         to[at] += weight * from[at];
 }
 
+/* to += weight * (high - low) */
+INLINE void add_rise(real *to, const real *low, const real *high, real weight, int64_t width) {
+    int64_t at = 0;
+#pragma GCC unroll 4
+    for (; at + LANES <= width; at += LANES)
+        *(unaligned_vec *)(to + at) +=
+            weight * (*(const unaligned_vec *)(high + at) - *(const unaligned_vec *)(low + at));
+    for (; at + PIECE <= width; at += PIECE)
+        *(unaligned_piece *)(to + at) +=
+            weight * (*(const unaligned_piece *)(high + at) - *(const unaligned_piece *)(low + at));
+    for (; at < width; at++)
+        to[at] += weight * (high[at] - low[at]);
+}
+
 INLINE real dot(const real *first, const real *second, int64_t width) {
     vec wide = {0};
     int64_t at = 0;

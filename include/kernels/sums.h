@@ -39,24 +39,23 @@ static void finish(const Finish *given) {
         }
 }
 
-static int is_within(const Move *m, double limit) {
-    real most = (real)limit;
-    lane_integers within = ~(lane_integers){0};
+/* Without their signs, the bits of reals compare as the reals do, with NaN above infinity. */
+static double find_largest(const Move *m) {
+    lane_integers largest = {0};
     for (int64_t plane = 0; plane < m->shape[0]; plane++)
         for (int64_t row = 0; row < m->shape[1]; row++) {
-            const real *values = (const real *)row_of(&m->to, plane, row);
-            for (int64_t at = 0; m->shape[2] < LANES && at < m->shape[2]; at++)
-                if (!(__builtin_fabs(values[at]) <= most))
-                    return 0;
-            FOR_OVERLAPPING (at, m->shape[2] < LANES ? 0 : m->shape[2], LANES) {
-                vec value = load((const char *)(values + at));
-                within &= (value <= most) & (value >= -most);
+            const char *values = row_of(&m->to, plane, row);
+            int64_t step = m->shape[2] < LANES ? 1 : LANES;
+            FOR_OVERLAPPING (at, m->shape[2], step) {
+                const char *from = values + at * REAL_BYTES;
+                vec value = step == 1 ? broadcast_bits(from) : load(from);
+                lane_integers bits = (lane_integers)((Lanes)value << 1 >> 1);
+                largest = (lane_integers)either(bits > largest, (vec)bits, (vec)largest);
             }
         }
     FOR_UNROLLED (lane, LANES)
-        if (!within[lane])
-            return 0;
-    return 1;
+        largest[0] = largest[lane] > largest[0] ? largest[lane] : largest[0];
+    return ((vec)largest)[0];
 }
 
 #endif

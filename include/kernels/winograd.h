@@ -12,8 +12,7 @@
 #ifndef GRADOPS_WINOGRAD_H
 #define GRADOPS_WINOGRAD_H
 
-#include "kernels.h"
-#include "vector.h"
+#include "multiply.h"
 
 enum { POINTS = 6 };
 enum { SOURCE, FILTER, SUMS };
@@ -101,15 +100,32 @@ INLINE void six_to_sums(const vec *x, int size, vec *y) {
     y[size - 1] += x[5];
 }
 
+/* The square of a point's largest coefficient in any result. */
+INLINE real weight_of(int point, int points, int64_t size) {
+    vec unit[POINTS] = {{0}}, results[POINTS];
+    real largest = 0;
+    unit[point] += 1;
+    if (points == 4)
+        four_to_sums(unit, (int)size, results);
+    else
+        points == POINTS ? six_to_sums(unit, (int)size, results)
+                         : five_to_sums(unit, (int)size, results);
+    FOR_UNROLLED (k, size)
+        largest = results[k][0] * results[k][0] > largest ? results[k][0] * results[k][0] : largest;
+    return largest;
+}
+
 /* So many lines of vectors. */
 typedef struct {
     char *data;
     int64_t between, along;
 } TileLines;
 
-INLINE void transform_lines(int kind, int size, int points, int count, TileLines to,
-                            TileLines from) {
+/* Returns the lines' power if they have weights, and else zero. */
+INLINE vec transform_lines(int kind, int size, int points, int count, TileLines to, TileLines from,
+                           const real *line_weights) {
     int inputs = kind == SUMS ? points : size, outputs = kind == SUMS ? size : points;
+    vec power = {0};
     for (int line = 0; line < count; line++, to.data += to.between, from.data += from.between) {
         vec x[POINTS], y[POINTS];
         FOR_UNROLLED (i, inputs)
@@ -124,21 +140,37 @@ INLINE void transform_lines(int kind, int size, int points, int count, TileLines
             points == POINTS ? six_to_sums(x, size, y) : five_to_sums(x, size, y);
         FOR_UNROLLED (i, outputs)
             store(to.data + i * to.along, y[i]);
+        if (line_weights) {
+            vec squares = x[points - 1] * x[points - 1] + weight_of(0, points, size) * x[0] * x[0];
+            squares += weight_of(1, points, size) * (x[1] * x[1] + x[2] * x[2]);
+            if (points > 4)
+                squares += weight_of(3, points, size) *
+                           (points == POINTS ? x[3] * x[3] + x[4] * x[4] : x[3] * x[3]);
+            power += line_weights[line] * squares;
+        }
     }
+    return power;
 }
 
-/* The same, along an axis of the tiles, whose sizes become constants here. */
-INLINE void transform_axis(int kind, const Tiles *t, int axis, int64_t count, TileLines to,
-                           TileLines from) {
-    FOR_TILE (fewer, 3, smaller, POINTS - 1) {
-        int points = POINTS - fewer, size = points - smaller;
-        if ((kind == SOURCE) == (smaller == 0) && size >= 2 && t->point_counts[axis] == points &&
-            t->size[axis] == size)
-            transform_lines(kind, size, points, (int)count, to, from);
-    }
+/* Runs its body with an axis's `points` and `size` as constants. */
+#define FOR_SIZES_OF(kind, t, axis)                                                                \
+    FOR_TILE (fewer, 3, smaller, POINTS - 1)                                                       \
+        for (int points = POINTS - fewer, size = points - smaller, once = 1;                       \
+             once && (kind == SOURCE) == (smaller == 0) && size >= 2 &&                            \
+             t->point_counts[axis] == points && t->size[axis] == size;                             \
+             once = 0)
+
+INLINE vec transform_axis(int kind, const Tiles *t, int axis, int64_t count, TileLines to,
+                          TileLines from, const real *line_weights) {
+    vec power = {0};
+    FOR_SIZES_OF(kind, t, axis)
+    power = transform_lines(kind, size, points, (int)count, to, from, line_weights);
+    return power;
 }
 
-INLINE void transform_tile(int kind, const Tiles *t, char *cells, char *points) {
+/* Returns the power of a tile of sums. */
+INLINE vec transform_tile(int kind, const Tiles *t, char *cells, char *points,
+                          const real *line_weights) {
     enum { STEP = VECTOR_BYTES, LINE = POINTS * STEP };
     _Alignas(VECTOR_BYTES) char middle[POINTS * LINE];
     TileLines rows = {middle, LINE, STEP}, columns = {middle, STEP, LINE};
@@ -147,26 +179,94 @@ INLINE void transform_tile(int kind, const Tiles *t, char *cells, char *points) 
     if (t->size[0] == 1 || t->size[1] == 1) {
         int axis = t->size[0] == 1;
         of_cells.along = t->cell_strides[axis];
-        transform_axis(kind, t, axis, 1, kind == SUMS ? of_cells : of_points,
-                       kind == SUMS ? of_points : of_cells);
-    } else if (kind == SUMS) {
-        transform_axis(kind, t, 1, t->point_counts[0], rows, of_points);
-        transform_axis(kind, t, 0, t->size[1], of_cells, columns);
-    } else {
-        transform_axis(kind, t, 0, t->size[1], columns, of_cells);
-        transform_axis(kind, t, 1, t->point_counts[0], of_points, rows);
+        return transform_axis(kind, t, axis, 1, kind == SUMS ? of_cells : of_points,
+                              kind == SUMS ? of_points : of_cells, line_weights);
+    }
+    if (kind == SUMS) {
+        vec power = transform_axis(kind, t, 1, t->point_counts[0], rows, of_points, line_weights);
+        transform_axis(kind, t, 0, t->size[1], of_cells, columns, NULL);
+        return power;
+    }
+    transform_axis(kind, t, 0, t->size[1], columns, of_cells, NULL);
+    return transform_axis(kind, t, 1, t->point_counts[0], of_points, rows, NULL);
+}
+
+/* Each cell of a source's tile is in at least one of its four corner points. */
+INLINE vec power_of_corners(const Tiles *t, const char *points) {
+    int64_t right = (t->point_counts[1] - 1) * t->point_stride;
+    int64_t down = (t->point_counts[0] - 1) * t->point_counts[1] * t->point_stride;
+    vec a = load(points), b = load(points + right);
+    vec c = load(points + down), d = load(points + down + right);
+    return (a * a + b * b) + (c * c + d * d);
+}
+
+INLINE void transform_tiles(int kind, Tiles t, const real *line_weights) {
+    int64_t power_at = t.point_counts[0] * t.point_counts[1] * t.point_stride;
+    for (int64_t tile = 0; tile < t.count; tile++)
+        for (int64_t at = 0; at < t.vectors * VECTOR_BYTES; at += VECTOR_BYTES) {
+            char *points = t.points + tile * t.tile_stride + at;
+            vec power =
+                transform_tile(kind, &t, t.cells + t.origins[tile] + at, points, line_weights);
+            if (kind == SOURCE)
+                store(points + power_at, power_of_corners(&t, points));
+            if (kind == SUMS)
+                store(t.powers + tile * t.tile_stride + at, larger(load(points + power_at), power));
+        }
+}
+
+static void transform_source(const Tiles *t) { transform_tiles(SOURCE, *t, NULL); }
+static void transform_filter(const Tiles *t) { transform_tiles(FILTER, *t, NULL); }
+static void transform_sums(const Tiles *t) {
+    real line_weights[POINTS] = {1};
+    if (t->size[1] > 1)
+        FOR_SIZES_OF(SUMS, t, 0)
+    FOR_UNROLLED (point, points)
+        line_weights[point] = weight_of(point, points, size);
+    transform_tiles(SUMS, *t, line_weights);
+}
+
+INLINE vec filter_power(const Strip *s, int64_t term, int64_t v, const int64_t *two_points) {
+    const char *filter = s->filter + term * s->term_stride + v / TILE_VECTORS * s->panel_stride +
+                         v % TILE_VECTORS * VECTOR_BYTES;
+    vec first = load(filter + two_points[0]), second = load(filter + two_points[1]);
+    return first * first + second * second;
+}
+
+/* Terms that cancel leave small sums with large noise. So the sums' power is at least that of the
+ * term with a row's largest source, taken with its own filter and, less so, with the mean one. */
+static void multiply_powers(const Strip *given, const int64_t *points) {
+    enum { ROWS = 4, MOST_VECTORS = 1024 / VECTOR_BYTES, TERM_BITS = 0xffff };
+    Strip s = *given;
+    vec means[MOST_VECTORS];
+    for (int64_t v = 0; v < s.vectors; v++) {
+        vec sum = {0};
+        for (int64_t term = 0; term < s.term_count; term++)
+            sum += filter_power(&s, term, v, points);
+        means[v] = sum / (real)s.term_count;
+    }
+    for (int64_t row = 0; row < s.row_count; row += ROWS) {
+        const char *sources[ROWS];
+        lane_bits largest[ROWS] = {0}; /* a power's leading bits, and then its term */
+        FOR_UNROLLED (i, ROWS)
+            sources[i] = s.source + s.rows[row + i < s.row_count ? row + i : row];
+        for (int64_t term = 0; term < s.term_count; term++)
+            FOR_UNROLLED (i, ROWS) {
+                lane_bits bits;
+                memcpy(&bits, sources[i] + s.terms[term], sizeof bits);
+                bits = (bits & ~(lane_bits)TERM_BITS) | (lane_bits)(term & TERM_BITS);
+                largest[i] = bits > largest[i] ? bits : largest[i];
+            }
+        for (int i = 0; i < ROWS && row + i < s.row_count; i++) {
+            int64_t term = largest[i] & TERM_BITS;
+            vec source = broadcast(sources[i] + s.terms[term]);
+            for (int64_t v = 0; v < s.vectors; v++) {
+                char *sum = s.sums + (row + i) * s.sums_stride + v * VECTOR_BYTES;
+                vec power = source * (3 * filter_power(&s, term, v, points) +
+                                      6 * filter_power(&s, term, v, points + 2) + means[v] / 2);
+                store(sum, s.epilogue.overwrite ? power : power + load(sum));
+            }
+        }
     }
 }
-
-INLINE void transform_tiles(int kind, Tiles t) {
-    for (int64_t tile = 0; tile < t.count; tile++)
-        for (int64_t at = 0; at < t.vectors * VECTOR_BYTES; at += VECTOR_BYTES)
-            transform_tile(kind, &t, t.cells + t.origins[tile] + at,
-                           t.points + tile * t.tile_stride + at);
-}
-
-static void transform_source(const Tiles *t) { transform_tiles(SOURCE, *t); }
-static void transform_filter(const Tiles *t) { transform_tiles(FILTER, *t); }
-static void transform_sums(const Tiles *t) { transform_tiles(SUMS, *t); }
 
 #endif

@@ -17,7 +17,7 @@ cdef extern from * nogil:
 cdef enum:
     MOST_TENSORS = 8  # as the gradient of a normalisation has
     ABSENT = -1
-    PLAN_WORDS = 1536
+    PLAN_WORDS = 2048
 
 cdef public struct Call:
     const void *parameters  # the operator's descriptor, whole

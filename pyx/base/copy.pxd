@@ -25,9 +25,10 @@ cdef struct Order:
 
 
 cdef extern void nest_loops(Loops *, const View *lead, const View *other) noexcept nogil
+cdef extern void nest_in_rows(Loops *, const Kernels *, const View *) noexcept nogil
 cdef extern void load_view(const Kernels *, const View *scratch, const View *array) noexcept nogil
 cdef extern void store_view(const Kernels *, const View *array, const View *scratch) noexcept nogil
-cdef extern bint is_within(const Kernels *, const View *view, double limit) noexcept nogil
+cdef extern double largest_in(const Kernels *, const View *view) noexcept nogil
 cdef extern void clear_view(const View *view) noexcept nogil
 cdef extern void clear_in_parallel(const View *view, int threads) noexcept nogil
 

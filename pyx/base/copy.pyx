@@ -36,6 +36,14 @@ cdef void nest_loops(Loops *loops, const View *lead, const View *other) noexcept
         loops.other[axis] = inward.other[at] if at < merged else 0
 
 
+cdef void nest_in_rows(Loops *loops, const Kernels *kernels, const View *view) noexcept nogil:
+    """Nests a view of reals so that the innermost loop runs over adjacent ones, or only one."""
+    nest_loops(loops, view, view)
+    if loops.lead[loops.count - 1] != kernels.itemsize:
+        loops.shape[loops.count], loops.lead[loops.count], loops.other[loops.count] = 1, 0, 0
+        loops.count += 1
+
+
 cdef int densest_loop(const Loops *loops, const int64_t *strides, int count) noexcept nogil:
     """Among the first `count` loops, the one with the smallest stride that is not zero."""
     cdef int axis, best = count - 1
@@ -91,20 +99,18 @@ cdef void store_view(const Kernels *kernels, const View *array, const View *scra
     run_copy(kernels, &loops, array, scratch)
 
 
-cdef bint is_within(const Kernels *kernels, const View *view, double limit) noexcept nogil:
-    """Whether no real of a view is NaN or beyond the limit."""
+cdef double largest_in(const Kernels *kernels, const View *view) noexcept nogil:
+    """Returns the largest magnitude among a view's reals, or NaN if one of them is."""
     cdef Loops loops
-    nest_loops(&loops, view, view)
-    if loops.lead[loops.count - 1] != kernels.itemsize:  # then the kernel's rows have one real
-        loops.shape[loops.count], loops.lead[loops.count], loops.other[loops.count] = 1, 0, 0
-        loops.count += 1
+    nest_in_rows(&loops, kernels, view)
     cdef Move rows = inner_move(&loops, view.dtype, view.dtype)
     cdef Walk walk = start_walk()
-    while step_walk(&walk, &loops, loops.count - 3):
+    cdef double found, largest = 0
+    while largest == largest and step_walk(&walk, &loops, loops.count - 3):
         rows.to.data = view.data + walk.lead
-        if not kernels.is_within(&rows, limit):
-            return False
-    return True
+        found = kernels.find_largest(&rows)
+        largest = largest if found <= largest else found
+    return largest
 
 
 cdef void clear_view(const View *view) noexcept nogil:

@@ -81,6 +81,13 @@ cdef inline double real_at(const void *reals, int64_t at, int itemsize) noexcept
     return (<const float *>reals)[at] if itemsize == 4 else (<const double *>reals)[at]
 
 
+cdef inline void set_real(void *reals, int64_t at, int itemsize, double value) noexcept nogil:
+    if itemsize == 4:
+        (<float *>reals)[at] = <float>value
+    else:
+        (<double *>reals)[at] = value
+
+
 cdef inline double widen(stored value) noexcept nogil:
     if stored is Half:
         return widen_float16(value.bits)
@@ -88,6 +95,15 @@ cdef inline double widen(stored value) noexcept nogil:
         return widen_bfloat16(value.bits)
     else:
         return value
+
+
+cdef inline double value_of(const char *cell, int dtype) noexcept nogil:
+    """Reads an element of any real float dtype."""
+    if dtype == GRADOPS_FLOAT32:
+        return (<const float *>cell)[0]
+    if dtype == GRADOPS_BFLOAT16:
+        return widen((<const Bfloat *>cell)[0])
+    return widen((<const Half *>cell)[0]) if dtype == GRADOPS_FLOAT16 else (<const double *>cell)[0]
 
 
 cdef inline void narrow(stored *target, real value) noexcept nogil:

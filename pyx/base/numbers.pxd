@@ -21,6 +21,7 @@ cdef enum:
     LINE = 64  # bytes in a cache line
     KIB = 1024
     MIB = 1024 * 1024
+    FLOAT_CELLS = 1 << 23  # on a longer axis, float32 cannot tell a cell's middle from its edge
 
 
 cdef inline int64_t ceil_div(int64_t count, int64_t step) noexcept nogil:

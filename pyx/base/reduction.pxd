@@ -20,11 +20,13 @@ cdef struct Slab:
     int64_t block, first, end
 
 # What an operator does in a reduction. Both functions get `work`, which is the operator's own.
+# With several slabs `store` may be NULL, and the slabs are then left as they are.
 cdef struct Reducer:
     const void *work
     int itemsize  # of a sum
+    int pieces  # that each block is stored in; with more than one, there is a thread for each
     void (*sum_slab)(const void *work, Slab, uint8_t[::1] sums, uint8_t[::1] scratch) noexcept nogil
-    void (*store)(const void *, int64_t block, uint8_t[::1] sums, uint8_t[::1]) noexcept nogil
+    void (*store)(const void *, int64_t piece, uint8_t[::1] sums, uint8_t[::1]) noexcept nogil
 
 
 cdef extern int64_t choose_slabs(

@@ -60,16 +60,20 @@ cdef void add_slabs(const Reduction *r, char *sums, int itemsize, int threads) n
             add_task(r, sums, itemsize, task)
 
 
+cdef inline bint stores_later(const Reduction *r, const Reducer *reducer) noexcept nogil:
+    return r.slabs > 1 or reducer.pieces > 1
+
+
 cdef void run_task(
     const Reduction *r, const Reducer *reducer, int64_t task, uint8_t[:, ::1] sums, int64_t row,
     uint8_t[::1] scratch,
 ) noexcept nogil:
-    """`row` is where the sums go if the block has only one slab."""
+    """`row` is where the sums go if the task stores them at once."""
     cdef int64_t block = task % r.blocks, slab = task // r.blocks
-    if r.slabs > 1:
+    if stores_later(r, reducer):
         row = block * r.slabs + slab
     reducer.sum_slab(reducer.work, slab_at(r, block, slab), sums[row], scratch)
-    if r.slabs == 1:
+    if not stores_later(r, reducer):
         reducer.store(reducer.work, block, sums[row], scratch)
 
 
@@ -97,12 +101,16 @@ cdef void run_reduction(
     else:
         for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=neighbours):
             run_task(r, &reducer, task, sums, threadid(), scratch[threadid()])
-    if r.slabs == 1:
+    if not stores_later(r, &reducer) or not reducer.store:
         return
-    add_slabs(r, <char *>&sums[0, 0], reducer.itemsize, threads)
-    if threads == 1 or r.blocks == 1:
-        for task in range(r.blocks):
-            reducer.store(reducer.work, task, sums[task * r.slabs], scratch[0])
+    if r.slabs > 1:
+        add_slabs(r, <char *>&sums[0, 0], reducer.itemsize, threads)
+    tasks = r.blocks * reducer.pieces
+    if threads == 1 or tasks == 1:
+        for task in range(tasks):
+            reducer.store(reducer.work, task, sums[task // reducer.pieces * r.slabs], scratch[0])
     else:
-        for task in prange(r.blocks, num_threads=threads, schedule="dynamic"):
-            reducer.store(reducer.work, task, sums[task * r.slabs], scratch[threadid()])
+        for task in prange(tasks, num_threads=threads, schedule="dynamic"):
+            reducer.store(
+                reducer.work, task, sums[task // reducer.pieces * r.slabs], scratch[threadid()]
+            )

@@ -1,12 +1,12 @@
 # The loops that follow indices into a table: the scatter-add that interpolation, grouping and
-# grid_sample share, and the two gathers. A row is adjacent reals, so one index moves many channels.
+# grid_sample share, and the gathers. A row is adjacent reals, so one index moves many channels.
 #
 # This file is compiled once for each table of kernels, and is reached through that table.
 
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from pyx.base.numbers cimport LINE, MIB, prefetch, prefetch_far
+from pyx.base.numbers cimport LINE, MIB, is_rare, prefetch, prefetch_far
 from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, Runs
 
 
@@ -17,6 +17,7 @@ cdef extern from "kernels/rows.h" nogil:
     const int64_t LINE_WIDTH "(ROW_BYTES / REAL_BYTES)"
     ctypedef float real  # or double
     void add_scaled(real *to, const real *from_, real weight, int64_t width)
+    void add_rise(real *to, const real *low, const real *high, real weight, int64_t width)
     real dot(const real *first, const real *second, int64_t width)
 
 cdef extern from "glue/memoryview.h" nogil:
@@ -108,7 +109,6 @@ cdef inline void gather_rows(
     cdef real *weights = <real *>entries.weights
     cdef size_t size = sizeof(real) if width == 1 else <size_t>ROW_BYTES
     cdef real total[ROW_BYTES]  # of which a row is used
-    cdef real product
     cdef const real *row
     cdef Py_ssize_t entry, slot, at
     cdef int32_t outside
@@ -120,10 +120,11 @@ cdef inline void gather_rows(
                 continue
             row, at = &table[row_of(&entries, entry, slot, fan), 0], weight_at(entry, slot, fan)
             if to_weights:
-                product = dot(row, &values[entry, 0], width)
-                weights[at] = product if fan == 3 else weights[at] + product
+                weights[at] = dot(row, &values[entry, 0], width)
             else:
                 add_scaled(total, row, weights[at], width)
+        if fan == 4 and is_rare(outside != 0) and weights[entry] != weights[entry]:
+            memset(total, 0xff, size)  # a point without a place gives NaN, and has no corner
         if not to_weights:
             memcpy(&values[entry, 0], total, size)
 
@@ -137,18 +138,70 @@ cdef inline void gather_by_width(Entries entries, bint to_weights, int64_t fan) 
         gather_rows(entries, to_weights, fan, min(entries.width, LINE_WIDTH))
 
 
-cdef inline void gather_by_fan(Entries entries, bint to_weights) noexcept nogil:
-    if entries.fan == 3:
-        gather_by_width(entries, to_weights, 3)
-    elif entries.fan == 4:
-        gather_by_width(entries, to_weights, 4)
-    else:
-        gather_by_width(entries, to_weights, 8)
-
-
 cdef public void gather_sum "IN_TABLE(gather_sum)"(const Entries *entries) noexcept nogil:
-    gather_by_fan(entries[0], False)
+    if entries.fan == 3:
+        gather_by_width(entries[0], False, 3)
+    elif entries.fan == 4:
+        gather_by_width(entries[0], False, 4)
+    else:
+        gather_by_width(entries[0], False, 8)
 
 
 cdef public void gather_dot "IN_TABLE(gather_dot)"(const Entries *entries) noexcept nogil:
-    gather_by_fan(entries[0], True)
+    gather_by_width(entries[0], True, 3)
+
+
+cdef inline real slope_along(
+    int axis, int axes, real **corners, const real *shares, const real *value, int64_t width
+) noexcept nogil:
+    """Neighbours are subtracted first, so that large values that differ little do not cancel."""
+    cdef real rises[ROW_BYTES]  # of which a row is used
+    cdef int second = (axis + 1) % axes, third = (axis + 2) % axes
+    cdef real share = shares[second * CORNER_PITCH], layer = 1
+    cdef int side, low
+    memset(rises, 0, sizeof(real) if width == 1 else <size_t>ROW_BYTES)
+    for side in range(axes - 1):
+        low = side << third
+        if axes == 3:
+            layer = shares[third * CORNER_PITCH] if side else 1 - shares[third * CORNER_PITCH]
+        add_rise(rises, corners[low], corners[low + (1 << axis)], layer * (1 - share), width)
+        low += 1 << second
+        add_rise(rises, corners[low], corners[low + (1 << axis)], layer * share, width)
+    return dot(rises, value, width)
+
+
+cdef inline void slope_rows(Entries entries, int axes, int64_t width) noexcept nogil:
+    cdef real[:, ::1] values = real_rows(<real *>entries.values, entries.count, width)
+    cdef real[:, ::1] slopes = real_rows(<real *>entries.weights, axes, CORNER_PITCH)
+    cdef real zeros[ROW_BYTES]
+    cdef real *corners[8]
+    cdef const real *shares
+    cdef Py_ssize_t entry, slot
+    memset(zeros, 0, ROW_BYTES)
+    for entry in range(entries.count):
+        for slot in range(1 << axes):
+            corners[slot] = <real *>entries.table + row_of(&entries, entry, slot, 1 << axes)
+        if is_rare(entries.outside[entry] & (1 << (1 << axes)) - 1):
+            for slot in range(1 << axes):
+                corners[slot] = &zeros[0] if entries.outside[entry] >> slot & 1 else corners[slot]
+        shares = <const real *>entries.shares + entry
+        slopes[0, entry] += slope_along(0, axes, corners, shares, &values[entry, 0], width)
+        slopes[1, entry] += slope_along(1, axes, corners, shares, &values[entry, 0], width)
+        if axes == 3:
+            slopes[2, entry] += slope_along(2, axes, corners, shares, &values[entry, 0], width)
+
+
+cdef inline void slopes_by_width(Entries entries, int axes) noexcept nogil:
+    if entries.width == LINE_WIDTH:
+        slope_rows(entries, axes, LINE_WIDTH)
+    elif entries.width == 1:
+        slope_rows(entries, axes, 1)
+    else:
+        slope_rows(entries, axes, min(entries.width, LINE_WIDTH))
+
+
+cdef public void gather_slopes "IN_TABLE(gather_slopes)"(const Entries *entries) noexcept nogil:
+    if entries.fan == 4:
+        slopes_by_width(entries[0], 2)
+    else:
+        slopes_by_width(entries[0], 3)

@@ -45,6 +45,7 @@ cdef extern int read_struct(
 cdef extern int read_tensor(Tensor *, const gradops_tensor *, Argument, bint) noexcept nogil
 cdef extern int check_overlap(const Tensor *, const Tensor *others, int count) noexcept nogil
 cdef extern bint have_one_layout(const Tensor *, const Tensor *) noexcept nogil
+cdef extern Tensor packed_tensor(Tensor like, int dtype, char *data) noexcept nogil
 cdef extern int check_size(const char *name, int dtype, int ndim, const int64_t *) noexcept nogil
 cdef extern int check_spatial_dims(int64_t spatial_dims) noexcept nogil
 cdef extern int check_positive(const char *, int, const int64_t *, const char *hint) noexcept nogil

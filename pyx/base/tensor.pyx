@@ -10,6 +10,7 @@ from pyx.base.dtypes cimport (
     BFLOAT, BOOL, COMPLEX, FLOAT, SIGNED, UNSIGNED, is_complex, itemsize_of, part_dtype,
 )
 from pyx.base.numbers cimport KIB, add_overflows, magnitude, multiply_overflows
+from pyx.base.view cimport sort_axes
 from pyx.headers cimport fail
 
 
@@ -283,3 +284,15 @@ cdef bint have_one_layout(const Tensor *a, const Tensor *b) noexcept nogil:
     return a.dtype == b.dtype and a.ndim == b.ndim and (
         memcmp(a.shape, b.shape, size) == memcmp(a.strides, b.strides, size) == 0
     )
+
+
+cdef Tensor packed_tensor(Tensor like, int dtype, char *data) noexcept nogil:
+    """Returns a tensor without gaps that has the shape and the memory order of another."""
+    cdef int order[GRADOPS_MAX_DIMS]
+    cdef int at, axes = sort_axes(order, like.shape, like.strides, like.ndim)
+    like.data, like.dtype, like.count = data, dtype, 1
+    memset(like.strides, 0, sizeof(like.strides))
+    for at in range(axes):
+        like.strides[order[at]] = like.count * itemsize_of(dtype)
+        like.count *= like.shape[order[at]]
+    return like

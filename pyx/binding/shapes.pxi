@@ -1,8 +1,9 @@
 # The functions of gradops.h that are no operators: two give shapes, and one prepares a layer.
 # Each takes its parameters from an Operation.
 
-from pyx.headers cimport GRADOPS_PRIVATE_DATA_CAREFUL
+from pyx.headers cimport GRADOPS_PRIVATE_AUTO_AS_NAMED, GRADOPS_PRIVATE_DATA_CAREFUL
 
+AUTO_AS_NAMED = GRADOPS_PRIVATE_AUTO_AS_NAMED
 DATA_CAREFUL = GRADOPS_PRIVATE_DATA_CAREFUL
 
 

@@ -27,6 +27,12 @@ cdef enum:  # for suppose_adjacent
     NO_AXIS = -1
     EVERY_AXIS = -2
 
+# A part of a complex result is two real products, which are summed in two turns. The second has the
+# other part of each operand.
+cdef struct Turn:
+    int sign  # with which it is added, or 0 if there is no such turn
+    int64_t source_shift, filter_shift  # in bytes
+
 cdef struct Correlation:
     const Kernels *kernels
     View source, filter, result
@@ -38,6 +44,7 @@ cdef struct Correlation:
     bint is_inference  # it is a prepared layer's, so its source is likely to be in the cache
     const PackedFilter *prepared  # NULL, or the filter as a method has packed it beforehand
     int filter_part  # 1 if the filter is the imaginary part of a complex one
+    Turn second  # that belongs to the same sums, so that they are checked as a whole
     bint conjugates_source, conjugates_filter
     bint results_are_taps  # it is a weight gradient, so i counts taps and j counts positions
     bint is_exchanged  # the exchanged product has restated it
@@ -62,6 +69,8 @@ cdef extern int64_t last_cell_read(const Correlation *, int axis) noexcept nogil
 cdef extern int64_t count_phases(const Correlation *, int axis) noexcept nogil
 cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nogil
 cdef extern void take_real_product(Correlation *, int part, int turn) noexcept nogil
+cdef extern void take_both_turns(Correlation *, int part) noexcept nogil
+cdef extern void take_second_turn(Correlation *) noexcept nogil
 cdef extern void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil
 cdef extern void swap_channel_axes(Correlation *, int a, int b) noexcept nogil
 

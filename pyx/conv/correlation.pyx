@@ -16,7 +16,7 @@ cdef Correlation correlation_of(View source, View filter, View result) noexcept 
     c.source, c.filter, c.result, c.addend = source, filter, result, result
     c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
     c.accumulates = c.is_inference = c.is_exchanged = c.is_supposed = False
-    c.bounds, c.prepared, c.filter_part = NULL, NULL, 0
+    c.bounds, c.prepared, c.filter_part, c.second = NULL, NULL, 0, Turn(0, 0, 0)
     for axis in range(AXES):
         c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
     return c
@@ -142,6 +142,23 @@ cdef void take_real_product(Correlation *c, int part, int turn) noexcept nogil:
         ^ (source_part & c.conjugates_source)
         ^ (filter_part & c.conjugates_filter)
     )
+
+
+cdef void take_both_turns(Correlation *c, int part) noexcept nogil:
+    cdef Correlation second = c[0]
+    take_real_product(&second, part, 1)
+    take_real_product(c, part, 0)
+    c.second = Turn(
+        -1 if second.subtracts else 1, second.source.data - c.source.data,
+        second.filter.data - c.filter.data,
+    )
+
+
+cdef void take_second_turn(Correlation *c) noexcept nogil:
+    """Takes its operands. The caller adds or subtracts their sums."""
+    c.source.data += c.second.source_shift
+    c.filter.data += c.second.filter_shift
+    c.filter_part, c.second.sign = 1 - c.filter_part, 0
 
 
 cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:

@@ -7,7 +7,7 @@ from gradops.capi cimport (
 from pyx.base.numbers cimport add_overflows, ceil_div, multiply_overflows
 from pyx.base.tensor cimport check_positive, check_size, check_spatial_dims, expect_axes
 from pyx.base.view cimport CHANNEL, GROUP, SAMPLE, X, Z, scalar_view, set_axis, split_axis
-from pyx.headers cimport GRADOPS_PRIVATE_DATA_CAREFUL, fail
+from pyx.headers cimport GRADOPS_PRIVATE_AUTO_AS_NAMED, GRADOPS_PRIVATE_DATA_CAREFUL, fail
 
 
 cdef const char *expected_axes(const gradops_conv_desc *desc) noexcept nogil:
@@ -146,7 +146,9 @@ cdef int read_geometry(
     )
     if status:
         return status
-    if not GRADOPS_AUTO <= desc.algorithm <= GRADOPS_FFT:
+    if not GRADOPS_AUTO <= desc.algorithm <= GRADOPS_FFT and (
+        desc.algorithm != GRADOPS_PRIVATE_AUTO_AS_NAMED
+    ):
         return fail(
             GRADOPS_ERROR_VALUE, "algorithm is %d, expected a gradops_algorithm", desc.algorithm
         )

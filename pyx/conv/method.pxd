@@ -18,6 +18,7 @@ from pyx.base.isa cimport piece_lanes, tuning
 from pyx.base.numbers cimport LINE, claim, magnitude
 from pyx.base.reduction cimport Reduction, choose_slabs
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View
+from pyx.conv.combs cimport Comb
 from pyx.conv.correlation cimport Correlation, crop_results, crop_terms
 from pyx.conv.panels cimport ONE_CHUNK, PackedFilter
 from pyx.headers cimport Costs
@@ -39,7 +40,7 @@ cdef struct Layout:
     Tiling shares
     int64_t room[METHOD_WORDS]  # for the method's own struct; see room_for
 
-# How to redo the sums that a transform has spoiled.
+# How to redo a box of sums that a fast algorithm has left in doubt.
 cdef struct Fallback:
     const Method *method
     Layout layout
@@ -49,12 +50,21 @@ cdef struct Job:
     Correlation whole
     Layout layout
     const Fallback *fallback  # NULL if the method is direct
+    int pieces  # that a block is mended and stored in
     int64_t start[AXES]  # where the first block lies in the result
 
 cdef struct Block:
     Correlation part
     int64_t number, group, column  # the last two say where it starts in the whole
     int64_t filter_number  # the same for blocks that have the same filter
+
+# What a fast algorithm knows of its own noise. The results of one tile and lane share a power, a
+# sum of squares that the noise is in proportion to. Powers lie among the sums, and add up as those.
+cdef struct Powers:
+    View view  # it has a cell for each tile
+    Comb tiles[AXES]
+    int lane_axis  # along which the sums are adjacent
+    double roundings  # of the power's root, under which a result is too small to trust
 
 # A function that a method does not need is NULL.
 cdef public struct Method:
@@ -77,6 +87,7 @@ cdef public struct Method:
     ) noexcept nogil
     # Says where each of a block's results lies among its sums.
     View (*view_sums)(const Job *job, const Block *block, char *sums) noexcept nogil
+    Powers (*view_powers)(const Job *job, const Block *block, char *sums) noexcept nogil
 
 
 cdef inline Layout uncut_layout(const Correlation *c) noexcept nogil:

@@ -7,25 +7,25 @@ from gradops.capi cimport (
     GRADOPS_FFT, GRADOPS_FLOAT32, GRADOPS_OK, GRADOPS_WINOGRAD,
 )
 from pyx.base.call cimport ABSENT, place_of, room_for
-from pyx.base.dtypes cimport is_half, itemsize_of
+from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows, trailing_zeros
 from pyx.base.tensor cimport expect_axes, expect_like
 from pyx.base.view cimport X, Z
+from pyx.conv.choice cimport Choice, Wish, choose, plan_choice
 from pyx.conv.geometry cimport (
     expected_bias, expected_output, expected_weight, read_geometry, read_layout,
 )
-from pyx.conv.learned cimport has_learned_shape, has_learned_weights
 from pyx.conv.methods.table cimport forced_methods, method_at, methods_of
 from pyx.conv.passes cimport bias_pass, forward_pass, input_pass, weight_pass
 from pyx.conv.schedule cimport Schedule, choose_algorithm, correlate, make_schedule, summarize
-from pyx.headers cimport GRADOPS_PRIVATE_DATA_CAREFUL, fail
+from pyx.conv.survey cimport has_learned_shape
+from pyx.headers cimport GRADOPS_PRIVATE_AUTO_AS_NAMED, GRADOPS_PRIVATE_DATA_CAREFUL, fail
 
 
 cdef struct ConvPlan:
     Geometry geometry
-    Schedule asked  # by the algorithm that was asked for
-    Schedule direct  # of the bias's gradient, or of a filter that turns out to be hand-made
-    bint judges_weights
+    Choice main
+    Schedule bias  # of its gradient
 
 
 cdef inline const Tensor *tensor_named(const Call *call, const char *name) noexcept nogil:
@@ -137,27 +137,17 @@ cdef int plan_main_pass(const Call *call, ConvPlan *own, const Conv *conv) noexc
     cdef const gradops_conv_desc *desc = <const gradops_conv_desc *>call.parameters
     cdef Correlation c = pass_of(conv)
     cdef bint for_weights = conv.weight.is_written
-    cdef MethodSet methods = methods_of(desc.algorithm) if for_weights else data_methods(desc, &c)
-    cdef MethodSet asked = methods
-    cdef int status = resolve_algorithm(&c, conv.geometry, &methods)
-    if status:
-        return status
-    # That choice is for planes. Other strides may favour another of the algorithms asked for, and a
-    # workspace that is kept has to do for them too.
-    cdef double size = 0
-    if asked != methods and not forced_methods():
-        if not 0 <= c.source.strides[X] <= itemsize_of(conv.input.dtype):
-            methods = asked
-        elif call.reusable:
-            make_schedule(&own.asked, &c, asked, call)
-            size = own.asked.workspace_bytes
-    make_schedule(&own.asked, &c, methods, call)
-    own.asked.workspace_bytes = max(own.asked.workspace_bytes, size)
-    if not for_weights and desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL and own.asked.method:
-        own.judges_weights = own.asked.method.algorithm != GRADOPS_DIRECT
-    if own.judges_weights:
-        make_schedule(&own.direct, &c, methods_of(GRADOPS_DIRECT), call)
-    return GRADOPS_OK
+    cdef Wish wish = Wish(0, 0, for_weights and desc.algorithm == GRADOPS_PRIVATE_AUTO_AS_NAMED, 0)
+    if for_weights:
+        wish.asked = methods_of(GRADOPS_AUTO if wish.keeps_algorithm else desc.algorithm)
+    else:
+        wish.asked = data_methods(desc, &c)
+        wish.is_careful = desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL
+    wish.for_planes = wish.asked
+    cdef int status = resolve_algorithm(&c, conv.geometry, &wish.for_planes)
+    if not status:
+        plan_choice(&own.main, &c, wish, call)
+    return status
 
 
 cdef int plan_passes(const Call *call, Plan *plan, bint transposed) noexcept nogil:
@@ -166,7 +156,7 @@ cdef int plan_passes(const Call *call, Plan *plan, bint transposed) noexcept nog
     cdef Geometry *g = &own.geometry
     cdef Conv conv = conv_of(call, g)
     cdef int status
-    own.judges_weights, own.asked.workspace_bytes, own.direct.workspace_bytes = False, 0, 0
+    own.main.workspace_bytes = own.bias.workspace_bytes = 0
     if conv.input:
         status = check_conv(g, &conv, desc, transposed) or plan_main_pass(call, own, &conv)
     else:  # the bias's gradient alone
@@ -178,9 +168,9 @@ cdef int plan_passes(const Call *call, Plan *plan, bint transposed) noexcept nog
     cdef Correlation c
     if conv.bias and conv.bias.is_written:
         c = bias_pass(&conv)
-        make_schedule(&own.direct, &c, methods_of(GRADOPS_DIRECT), call)
-    plan.workspace_bytes = max(own.asked.workspace_bytes, own.direct.workspace_bytes)
-    summarize(&plan.summary, &own.asked if conv.input else &own.direct)
+        make_schedule(&own.bias, &c, methods_of(GRADOPS_DIRECT), call)
+    plan.workspace_bytes = max(own.main.workspace_bytes, own.bias.workspace_bytes)
+    summarize(&plan.summary, &own.main.asked if conv.input else &own.bias)
     return GRADOPS_OK
 
 
@@ -196,16 +186,14 @@ cdef int run_conv(const Call *call, const Plan *plan) noexcept nogil:
     cdef const ConvPlan *own = <const ConvPlan *>plan.room
     cdef Conv conv = conv_of(call, &own.geometry)
     cdef Correlation c
-    cdef bint is_hand_made
     if conv.input:
         c = pass_of(&conv)
         c.adds |= call.accumulate
-        is_hand_made = own.judges_weights and not has_learned_weights(&c)
-        correlate(&own.direct if is_hand_made else &own.asked, &c, call)
+        correlate(choose(&own.main, &c), &c, call)
     if conv.bias and conv.bias.is_written:
         c = bias_pass(&conv)
         c.adds = call.accumulate
-        correlate(&own.direct, &c, call)
+        correlate(&own.bias, &c, call)
     return GRADOPS_OK
 
 

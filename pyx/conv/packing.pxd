@@ -10,3 +10,4 @@ cdef extern void lay_out_filter(
 cdef extern double count_packings(const Layout *, const Correlation *) noexcept nogil
 cdef extern char *packed_panels(const Job *, const Block *, int64_t, char *scratch) noexcept nogil
 cdef extern char *panels_for(const Job *, const Block *, int64_t, char *scratch) noexcept nogil
+cdef extern void forget_panels(char *scratch) noexcept nogil

@@ -89,3 +89,8 @@ cdef char *panels_for(
     if f.lifetime == KEPT and chunk + 1 == job.layout.reduction.chunks:
         state.kept_filter = block.filter_number + 1
     return panels
+
+
+cdef void forget_panels(char *scratch) noexcept nogil:
+    """Call it when the same blocks get another filter."""
+    (<PackingState *>scratch).kept_filter = 0

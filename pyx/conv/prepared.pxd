@@ -19,7 +19,7 @@ cdef struct Prepared:
     PackedFilter packed
     bint is_packed, clips
     double bounds[2]  # room for two reals
-    MethodSet methods
+    MethodSet asked, methods  # the second are of the algorithm that the filter is packed for
     void *owners[3]  # of the bias, the filter and the packed filter
 
 # The parameters of the operator "conv_layer", which runs a prepared layer.

@@ -18,6 +18,7 @@ from pyx.base.tensor cimport expect_like
 from pyx.base.view cimport (
     COLUMN, GROUP, ROW, TERM, X, Y, Z, count_of, crop, part_of, scalar_view, set_axis,
 )
+from pyx.conv.choice cimport Choice, Wish, choose, plan_choice
 from pyx.conv.correlation cimport Correlation, trim
 from pyx.conv.geometry cimport expected_output, expected_weight, weight_view
 from pyx.conv.method cimport Block, Job, chunk_of
@@ -168,7 +169,7 @@ cdef int prepare(
     layer.output = expected_output(g, weight.dtype)
     layer.is_packed = True
     cdef Correlation c = correlation_for(layer, &layer.input, &layer.output)
-    layer.methods = data_methods(desc, &c)
+    layer.asked = layer.methods = data_methods(desc, &c)
     status = resolve_algorithm(&c, g, &layer.methods)
     if status:
         return status
@@ -188,16 +189,16 @@ cdef int plan_prepared(const Call *call, Plan *plan) noexcept nogil:
     cdef const Prepared *layer = layer_in(call)
     if not layer:
         return fail(GRADOPS_ERROR_VALUE, "layer is NULL")
-    cdef Schedule *schedule = <Schedule *>room_for(plan.room, sizeof(Schedule))
+    cdef Choice *choice = <Choice *>room_for(plan.room, sizeof(Choice))
     cdef int status = (
         expect_like(&call.tensors[0], &layer.input) or expect_like(&call.tensors[1], &layer.output)
     )
     if status:
         return status
     cdef Correlation c = correlation_for(layer, &call.tensors[0], &call.tensors[1])
-    make_schedule(schedule, &c, layer.methods, call)
-    plan.workspace_bytes = schedule.workspace_bytes
-    summarize(&plan.summary, schedule)
+    plan_choice(choice, &c, Wish(layer.asked, layer.methods, True, False), call)
+    plan.workspace_bytes = choice.workspace_bytes
+    summarize(&plan.summary, &choice.asked)
     return GRADOPS_OK
 
 
@@ -205,5 +206,5 @@ cdef int run_prepared(const Call *call, const Plan *plan) noexcept nogil:
     cdef Correlation c = correlation_for(layer_in(call), &call.tensors[0], &call.tensors[1])
     c.accumulates = call.accumulate and c.adds
     c.adds |= call.accumulate
-    correlate(<const Schedule *>plan.room, &c, call)
+    correlate(choose(<const Choice *>plan.room, &c), &c, call)
     return GRADOPS_OK

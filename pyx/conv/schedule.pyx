@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, ceil
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from gradops.capi cimport GRADOPS_DIRECT
+from gradops.capi cimport GRADOPS_DIRECT, GRADOPS_FFT, GRADOPS_WINOGRAD
 from pyx.base.boxes cimport count_boxes
 from pyx.base.dtypes cimport is_complex
 from pyx.base.numbers cimport clip
@@ -16,8 +16,8 @@ from pyx.base.reduction cimport Reduction, reduction_bytes
 from pyx.base.threads cimport threads_for
 from pyx.base.view cimport SAMPLE, X, Z, count_of
 from pyx.conv.correlation cimport (
-    EVERY_AXIS, NO_AXIS, count_phases, last_cell_read, suppose_adjacent, take_phase,
-    take_real_product, trim,
+    EVERY_AXIS, NO_AXIS, count_phases, last_cell_read, suppose_adjacent, take_both_turns,
+    take_phase, take_real_product, trim,
 )
 from pyx.conv.finish cimport finish_gaps
 from pyx.conv.method cimport Job, count_tasks, uncut_layout
@@ -30,7 +30,7 @@ cdef enum:
     BRIEF_CYCLES = 10000000  # for each thread; a prepared layer that takes fewer runs in shares
     MENDING_BYTES = 768 * 1024
 
-cdef struct Choice:
+cdef struct Winner:
     int index  # of a method
     double cycles
 
@@ -88,15 +88,15 @@ cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
     return 0 if is_empty(&form) else repeats * method.estimate(&form)
 
 
-cdef Choice cheapest(const Correlation *c, MethodSet allowed) noexcept nogil:
+cdef Winner cheapest(const Correlation *c, MethodSet allowed) noexcept nogil:
     """Trimming can leave an algorithm too few taps to apply. Then a direct method is chosen."""
-    cdef Choice best = Choice(0, INFINITY)
+    cdef Winner best = Winner(0, INFINITY)
     cdef double cycles
     cdef int index
     for index in range(METHODS):
         cycles = estimate(method_at(index), c) if allowed >> index & 1 else INFINITY
         if cycles < best.cycles:
-            best = Choice(index, cycles)
+            best = Winner(index, cycles)
     return best if best.cycles < INFINITY else cheapest(c, methods_of(GRADOPS_DIRECT))
 
 
@@ -168,20 +168,20 @@ cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noex
 
 
 cdef double most_bytes(const Correlation *real, MethodSet allowed, int threads) noexcept nogil:
-    """Returns a workspace that does for any strides, and for fewer threads too. A method counts if
-    its best strides let it beat the winner under the worst strides."""
+    """Returns a workspace that does for any strides, and for fewer threads too. The first method
+    counts, and any other if its best strides let it beat the winner under the worst strides."""
     cdef Correlation form, best_case = real[0], worst_case = real[0]
     cdef Schedule schedule
     suppose_adjacent(&best_case, EVERY_AXIS)
     suppose_adjacent(&worst_case, NO_AXIS)
-    cdef Choice worst = cheapest(&worst_case, allowed)
+    cdef Winner worst = cheapest(&worst_case, allowed)
     cdef double size = 0
     if not allowed >> worst.index & 1:  # then any direct method may stand in
         size = most_bytes(real, methods_of(GRADOPS_DIRECT), threads)
     cdef int adjacent, fewer, index
     for index in range(METHODS):
         schedule.method = method_at(index)
-        if index != worst.index and (
+        if index not in (0, worst.index) and (
             allowed >> index & 1 == 0 or estimate(schedule.method, &best_case) > worst.cycles
         ):
             continue
@@ -200,19 +200,25 @@ cdef void make_schedule(
     Schedule *schedule, const Correlation *whole, MethodSet allowed, const Call *call
 ) noexcept nogil:
     cdef Correlation real = trimmed_real(whole)
+    cdef double size
     schedule.method, schedule.workspace_bytes = NULL, 0
     if is_empty(&real):
         return
-    cdef Choice choice = cheapest(&real, allowed)
-    schedule.method, schedule.cycles = method_at(choice.index), choice.cycles
+    cdef Winner winner = cheapest(&real, allowed)
+    schedule.method, schedule.cycles = method_at(winner.index), winner.cycles
     cdef Correlation form = form_for(schedule.method, &real, False)
     lay_out(schedule, &form, call.threads)
+    if call.reusable:
+        # The size that a caller is told follows from the shapes alone. A schedule that would not
+        # fit it gives way to the first method, whose layout for no strides does for any.
+        size = most_bytes(&real, allowed, call.threads)
+        if schedule.workspace_bytes > size:
+            suppose_adjacent(&real, NO_AXIS)
+            schedule.method, form = method_at(0), form_for(method_at(0), &real, False)
+            lay_out(schedule, &form, call.threads)
+        schedule.workspace_bytes = size
     if schedule.layout.has_shares:
         cut_shares(&schedule.layout, schedule.method, &form, schedule.threads)
-    if call.reusable:
-        schedule.workspace_bytes = max(
-            schedule.workspace_bytes, most_bytes(&real, allowed, call.threads)
-        )
 
 
 cdef void summarize(Summary *summary, const Schedule *schedule) noexcept nogil:
@@ -265,8 +271,15 @@ cdef void correlate(
         finish_gaps(whole, not schedule.method, call.threads)
     if not schedule.method:
         return
+    cdef bint checks_both_turns = is_complex(whole.source.dtype) and (
+        schedule.method.algorithm == GRADOPS_WINOGRAD
+        or schedule.method.algorithm == GRADOPS_FFT and whole.results_are_taps
+    )
     for part in range(1 + is_complex(whole.result.dtype)):
-        for turn in range(1 + is_complex(whole.source.dtype)):
+        for turn in range(1 + is_complex(whole.source.dtype) - checks_both_turns):
             real = trimmed
-            take_real_product(&real, part, turn)
+            if checks_both_turns:
+                take_both_turns(&real, part)
+            else:
+                take_real_product(&real, part, turn)
             run_phases(schedule, &real, Z, call.workspace)

@@ -4,10 +4,10 @@
 # rows go by. The bits are the dense product's, so the choice between the two is free: it is made
 # for each chunk, from a sample of the source.
 
-from libc.float cimport DBL_MAX, FLT_MAX
+from libc.math cimport isfinite
 from libc.stdint cimport uint32_t, uint64_t
 
-from pyx.base.copy cimport is_within, load_view
+from pyx.base.copy cimport largest_in, load_view
 from pyx.base.dtypes cimport real_at
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, odd_lines, part_start, round_up
@@ -67,7 +67,7 @@ cdef bint has_finite_filter(const Kernels *kernels, const Strip *product) noexce
     panel.strides[X] = kernels.itemsize
     for number in range(ceil_div(product.vectors, width)):
         panel.shape[X] = min(product.vectors - number * width, width) * kernels.lanes
-        if not is_within(kernels, &panel, FLT_MAX if kernels.itemsize == 4 else DBL_MAX):
+        if not isfinite(largest_in(kernels, &panel)):
             return False
         panel.data += product.panel_stride
     return True

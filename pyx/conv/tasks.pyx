@@ -4,21 +4,22 @@
 # span, spans within a slab, and slabs in double precision.
 
 from cython.parallel cimport prange
-from libc.float cimport DBL_MAX, FLT_MAX
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from gradops.capi cimport GRADOPS_FLOAT16, GRADOPS_FLOAT64
 from pyx.base.borrow cimport borrow_scratch
-from pyx.base.boxes cimport count_boxes
-from pyx.base.copy cimport is_within
-from pyx.base.dtypes cimport real_at
+from pyx.base.boxes cimport Box, count_boxes, crop_to_box
 from pyx.base.reduction cimport Reducer, Reduction, Slab, run_reduction
 from pyx.base.threads cimport team_for
-from pyx.base.view cimport AXES, SAMPLE, TERM, View
+from pyx.base.view cimport AXES, SAMPLE, TERM, View, X, count_of
+from pyx.conv.combs cimport count_tiles
+from pyx.conv.correlation cimport crop_results, take_second_turn
 from pyx.conv.finish cimport finish_sums
-from pyx.conv.method cimport Block, Layout, take_block
+from pyx.conv.mending cimport mend_sums, piece_of
+from pyx.conv.method cimport Block, Layout, Powers, take_block
+from pyx.conv.packing cimport forget_panels
 from pyx.conv.shares cimport take_share
+from pyx.headers cimport Finish, Kernels
 
 
 cdef inline char *spare_in(const Job *job, uint8_t[::1] scratch) noexcept nogil:
@@ -26,63 +27,83 @@ cdef inline char *spare_in(const Job *job, uint8_t[::1] scratch) noexcept nogil:
     return <char *>&scratch[scratch.shape[0] - job.layout.reduction.sums_bytes]
 
 
-cdef void mend_sums(
-    const Job *job, const Block *block, const View *results, uint8_t[::1] sums, uint8_t[::1] scratch
-) noexcept nogil:
-    """Where a transform has overflowed or spread a NaN, takes the direct sum instead.
-
-    Only those results change, so the bits still do not depend on how the blocks are cut.
-    """
-    cdef int dtype = block.part.result.dtype
-    cdef double limit = 0.99 * (
-        65504 if dtype == GRADOPS_FLOAT16 else DBL_MAX if dtype == GRADOPS_FLOAT64 else FLT_MAX
-    )
-    if is_within(block.part.kernels, results, limit):
-        return
-    cdef char *direct = spare_in(job, scratch)
-    cdef Job again
-    again.method, again.layout, again.fallback = job.fallback.method, job.fallback.layout, NULL
-    again.whole = block.part
-    again.whole.result = results[0]
-    again.whole.result.data = direct + (results.data - <char *>&sums[0])
-    again.whole.adds = again.whole.accumulates = False
-    again.whole.bounds, again.whole.prepared = NULL, NULL
-    run_job(&again, 1, <char *>&scratch[0])
-    memset(&scratch[0], 0, job.layout.state_bytes)
-    cdef int at, itemsize = block.part.kernels.itemsize
-    for at in range(len(sums) // itemsize):
-        if not -limit <= real_at(&sums[0], at, itemsize) <= limit:
-            memcpy(&sums[at * itemsize], direct + at * itemsize, itemsize)
+cdef void negate(const Kernels *kernels, char *reals, int64_t size) noexcept nogil:
+    cdef Finish finish
+    memset(&finish, 0, sizeof(finish))
+    finish.to.data = finish.sums.data = reals
+    finish.sign, finish.shape[:] = -1, [1, 1, size // kernels.itemsize]
+    kernels.finish(&finish)
 
 
-cdef void store_block(
+cdef void store_piece(
     const void *work, int64_t number, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
     cdef const Job *job = <const Job *>work
     if job.layout.sums_in_place:
         return
     cdef Block block
-    take_block(&block, job, number)
+    take_block(&block, job, number // job.pieces)
     cdef View results = job.method.view_sums(job, &block, <char *>&sums[0])
     memcpy(results.shape, block.part.result.shape, sizeof(results.shape))
+    cdef char *spare = spare_in(job, scratch)
+    cdef Powers powers
+    cdef Box piece
+    cdef int axis
     if job.fallback:
-        mend_sums(job, &block, &results, sums, scratch)
-    finish_sums(&block.part, &results, spare_in(job, scratch))
+        powers = job.method.view_powers(job, &block, <char *>&sums[0])
+        piece = piece_of(&results, &powers, job.pieces, number % job.pieces)
+        crop_results(&block.part, &piece)
+        crop_to_box(&results, &piece, SAMPLE, X)
+        for axis in range(AXES):
+            powers.view.data += powers.view.strides[axis] * count_tiles(
+                powers.tiles[axis], piece.start[axis]
+            )
+        if not count_of(&results):
+            return
+        mend_sums(job, &block.part, &results, &powers, spare, <char *>&scratch[0])
+    finish_sums(&block.part, &results, spare)
+
+
+cdef void add_spans(
+    const Job *job, Slab slab, int sign, uint8_t[::1] sums, uint8_t[::1] scratch
+) noexcept nogil:
+    """Adds a slab's spans to the sums with this sign. A sign of 0 starts the sums anew."""
+    cdef const Kernels *kernels = job.whole.kernels
+    cdef char *spare = spare_in(job, scratch)
+    cdef char *totals = <char *>&sums[0]
+    cdef int64_t end
+    cdef Block block
+    take_block(&block, job, slab.block)
+    # Whole buffers are added, so the gaps that a method leaves in them must hold numbers.
+    cdef bint uses_spare = sign != 0 or slab.end - slab.first > job.layout.span
+    if uses_spare:
+        memset(spare, 0, len(sums))
+    if not sign and (uses_spare or job.whole.second.sign != 0 or job.layout.reduction.slabs > 1):
+        memset(totals, 0, len(sums))
+    while slab.first < slab.end:
+        end = min(slab.first + job.layout.span, slab.end)
+        job.method.sum_chunks(
+            job, &block, slab.first, end, spare if sign else totals, <char *>&scratch[0]
+        )
+        if sign < 0:  # the powers, which come last, are always added
+            negate(kernels, spare, job.method.view_powers(job, &block, spare).view.data - spare)
+        if sign:
+            kernels.add(totals, spare, len(sums) // kernels.itemsize)
+        slab.first, sign = end, sign or 1
 
 
 cdef void sum_slab(
     const void *work, Slab slab, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
     cdef const Job *job = <const Job *>work
-    cdef char *spare = spare_in(job, scratch)
-    cdef int64_t first, end = min(slab.first + job.layout.span, slab.end)
-    cdef Block block
-    take_block(&block, job, slab.block)
-    job.method.sum_chunks(job, &block, slab.first, end, <char *>&sums[0], <char *>&scratch[0])
-    while end < slab.end:
-        first, end = end, min(end + job.layout.span, slab.end)
-        job.method.sum_chunks(job, &block, first, end, spare, <char *>&scratch[0])
-        job.whole.kernels.add(<char *>&sums[0], spare, len(sums) // job.whole.kernels.itemsize)
+    cdef Job second
+    add_spans(job, slab, 0, sums, scratch)
+    if job.whole.second.sign:
+        second = job[0]
+        take_second_turn(&second.whole)
+        forget_panels(<char *>&scratch[0])
+        add_spans(&second, slab, job.whole.second.sign, sums, scratch)
+        forget_panels(<char *>&scratch[0])
 
 
 cdef void sum_share(
@@ -93,7 +114,7 @@ cdef void sum_share(
     take_share(&share, number)
     for block in range(share.layout.reduction.blocks):
         sum_slab(&share, Slab(block, 0, share.layout.reduction.chunks), sums, scratch)
-        store_block(&share, block, sums, scratch)
+        store_piece(&share, block, sums, scratch)
 
 
 cdef void run_job(Job *job, int threads, char *workspace) noexcept nogil:
@@ -109,9 +130,13 @@ cdef void run_job(Job *job, int threads, char *workspace) noexcept nogil:
     cdef uint8_t[:, ::1] scratch = borrow_scratch(<uint8_t *>workspace, threads, r.scratch_bytes)
     for thread in range(threads):
         memset(&scratch[thread, 0], 0, layout.state_bytes)
+    job.pieces = 1
     if not layout.has_shares or team_for(threads) == 1:
+        if job.fallback:  # mending can take long, so no thread should be idle meanwhile
+            job.pieces = max(team_for(threads) // r.blocks, 1)
         run_reduction(
-            r, Reducer(job, job.whole.kernels.itemsize, sum_slab, store_block), workspace, threads
+            r, Reducer(job, job.whole.kernels.itemsize, job.pieces, sum_slab, store_piece),
+            workspace, threads,
         )
         return
     cdef uint8_t[:, ::1] sums = borrow_scratch(&scratch[threads, 0], threads, r.sums_bytes)

@@ -1,16 +1,21 @@
 # grid_sample is an interpolation whose indices and weights follow from each point's place.
 #
 # They are found for a chunk of points at a time, and then go to the loops that three_interpolate
-# has: a gather for the output, a gather of dot products for the grid's gradient, and a scatter-add
+# has: a gather for the output, a gather of slopes for the grid's gradient, and a scatter-add
 # for the input's.
 
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
 
 from pyx.base.boxes cimport Box, Tiling, crop_to_box, pack_box
 from pyx.base.copy cimport load_view
+from pyx.base.numbers cimport LINE
 from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, crop
-from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, GridPoints, Kernels
+from pyx.headers cimport CORNER_PITCH, GRID_POINTS, ROW_BYTES, Entries, GridPoints, Kernels
 
+
+cdef enum:
+    STAGE_BYTES = 8 * GRID_POINTS * ROW_BYTES  # of a thread, for the corners of a chunk
 
 cdef enum:  # the views
     INPUT
@@ -41,12 +46,15 @@ cdef struct Grid:
     int places[TABLE]  # among the call's tensors
     GridPoints points  # all but what depends on the chunk
     bint is_gradient, accumulates, gathers, copies
+    bint stages  # a half type's few corners are widened, and not the whole input
     bint has_rows  # the table's channels are adjacent, and are gathered together
     int fan, threads
     const Kernels *kernels
+    const Kernels *locator  # has more precision where an axis is too long for float32
     Tiling chunks
     int64_t band_height, band_bytes  # the most that a task of the scatter-add can have
-    int64_t reaches_at, shared_at  # in the workspace; the copy and the bands take turns in the last
+    int64_t stages_at, reaches_at  # in the workspace
+    int64_t shared_at  # likewise; the copy and the bands take turns there
     char *workspace
 
 
@@ -83,6 +91,14 @@ cdef inline View as_lists(const Kernels *kernels, View view, char *memory) noexc
     return view
 
 
+cdef inline void narrow_lists(char *lists, int count, int64_t length) noexcept nogil:
+    """Turns doubles into floats, in place."""
+    cdef int64_t at, row
+    for row in range(count):
+        for at in range(row * CORNER_PITCH, row * CORNER_PITCH + length):
+            (<float *>lists)[at] = <float>(<double *>lists)[at]
+
+
 cdef inline GridPoints locate_chunk(
     const Grid *g, const Box *chunk, Lists *lists, const View *table, int64_t itemsize,
     int64_t first,
@@ -93,16 +109,24 @@ cdef inline GridPoints locate_chunk(
     """
     cdef GridPoints points = g.points
     cdef View grid = chunk_of(g, GRID, chunk)
-    cdef View coordinates = as_lists(g.kernels, grid, <char *>lists.coordinates)
+    cdef View coordinates = as_lists(g.locator, grid, <char *>lists.coordinates)
     cdef int axis
-    load_view(g.kernels, &coordinates, &grid)
+    for axis in range(points.axes):  # the last vector may have lanes past the points
+        memset(
+            coordinates.data + (axis * CORNER_PITCH + cells_of(&grid)) * g.locator.itemsize, 0, LINE
+        )
+    load_view(g.locator, &coordinates, &grid)
     points.coordinates, points.slopes = coordinates.data, <char *>lists.slopes
     points.rows, points.weights = &lists.rows[0], <char *>lists.weights
     points.count, points.outside = cells_of(&grid), &lists.outside[0]
     points.band[:] = [<int32_t>first, <int32_t>table.shape[X + 1 - points.axes]]
     for axis in range(points.axes):
         points.strides[axis] = table.strides[X - axis] // itemsize
-    g.kernels.locate_points(&points)
+    g.locator.locate_points(&points)
+    if g.locator != g.kernels:
+        narrow_lists(points.coordinates, points.axes, points.count)
+        narrow_lists(points.slopes, points.axes, points.count)
+        narrow_lists(points.weights, g.fan if points.is_linear else 1, points.count)
     return points
 
 
@@ -113,4 +137,5 @@ cdef inline Entries entries_of(
     return Entries(
         NULL, NULL, points.rows, points.weights, 0, points.count, g.fan, width, pitch=1, next=NULL,
         next_stride=0, outside=points.outside, corners=&points.corners[0],
+        shares=points.coordinates,
     )

@@ -4,14 +4,14 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from gradops.capi cimport (
-    GRADOPS_ERROR_VALUE, GRADOPS_GRID_REFLECTION, GRADOPS_GRID_ZEROS, GRADOPS_LINEAR,
-    GRADOPS_NEAREST, GRADOPS_OK, gradops_grid_desc,
+    GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_GRID_REFLECTION, GRADOPS_GRID_ZEROS,
+    GRADOPS_LINEAR, GRADOPS_NEAREST, GRADOPS_OK, gradops_grid_desc,
 )
 from pyx.base.boxes cimport count_boxes, fit_boxes, pack_box, tiling_of
 from pyx.base.call cimport ABSENT, Call, Plan, room_for
 from pyx.base.dtypes cimport is_complex
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport claim
+from pyx.base.numbers cimport FLOAT_CELLS, claim
 from pyx.base.planes cimport batch_view
 from pyx.base.tensor cimport (
     Tensor, check_positive, expect_axes, expect_dtype, expect_like, expect_shape,
@@ -21,7 +21,9 @@ from pyx.base.view cimport (
     CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, count_of, part_of, set_axis,
 )
 from pyx.grid.gather cimport gather_points
-from pyx.grid.grid cimport GRAD_GRID, GRAD_INPUT, GRID, INPUT, TABLE, VALUES, Grid, Lists, Reach
+from pyx.grid.grid cimport (
+    GRAD_GRID, GRAD_INPUT, GRID, INPUT, STAGE_BYTES, TABLE, VALUES, Grid, Lists, Reach,
+)
 from pyx.grid.scatter cimport plan_bands, scatter_points
 from pyx.headers cimport GRID_POINTS, fail
 
@@ -73,22 +75,24 @@ cdef View view_of(const Tensor *tensor, bint is_grid, int64_t part_bytes) noexce
     return part_of(&view, 0)
 
 
+cdef bint may_copy(const Grid *g) noexcept nogil:
+    """An input of which the points read only a few cells is never copied."""
+    cdef const View *input = &g.views[INPUT]
+    cdef bint is_thin = cells_of(&g.views[GRID]) * g.fan < cells_of(input) // 2
+    return g.gathers and count_of(input) > 0 and not is_thin
+
+
 cdef void choose_table(Grid *g) noexcept nogil:
-    """Many channels are copied to make them adjacent, unless the points read only a few cells."""
+    """A half type is copied to widen it, and many channels are to make them adjacent."""
     cdef View *table = &g.views[TABLE]
     cdef int64_t itemsize = g.kernels.itemsize
-    cdef int axis
     table[0] = g.views[INPUT]
-    cdef bint is_usable = table.dtype == g.kernels.dtype
-    for axis in range(Z, X + 1):
-        is_usable = is_usable and table.strides[axis] >= 0
-    cdef bint is_thin = cells_of(&g.views[GRID]) * g.fan < cells_of(table) // 2
+    cdef bint is_narrow = table.dtype != g.kernels.dtype
     cdef bint are_adjacent = table.strides[CHANNEL] == itemsize
     cdef bint has_many = table.shape[CHANNEL] > FEW_CHANNELS
-    g.has_rows = has_many and (are_adjacent or not (is_thin and is_usable))
-    g.copies = g.gathers and count_of(table) > 0 and (
-        not is_usable or (g.has_rows and not are_adjacent)
-    )
+    g.copies = may_copy(g) and (is_narrow or has_many and not are_adjacent)
+    g.stages = is_narrow and not g.copies
+    g.has_rows = has_many and (are_adjacent or g.copies or g.stages)
     if not g.copies:
         return
     table.dtype = g.kernels.dtype
@@ -118,7 +122,8 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
     cdef int status = check_desc(desc) or check_tensors(tensors)
     if status:
         return status
-    g.kernels = kernels_for(tensors[INPUT].dtype)
+    g.points.is_gradient = g.is_gradient
+    g.kernels = g.locator = kernels_for(tensors[INPUT].dtype)
     for at in range(TABLE):
         if tensors[at]:
             g.views[at] = view_of(tensors[at], at in (GRID, GRAD_GRID), g.kernels.itemsize)
@@ -126,6 +131,8 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
     g.points.padding, g.points.align_corners = <int>desc.padding, desc.align_corners != 0
     for at in range(g.points.axes):
         g.points.sizes[at] = g.views[INPUT].shape[X - at]
+        if g.points.sizes[at] > FLOAT_CELLS:
+            g.locator = kernels_for(GRADOPS_FLOAT64)
     g.fan = 1 << g.points.axes if g.points.is_linear else 4
     g.gathers = not g.is_gradient or (g.points.is_linear != 0 and tensors[GRAD_GRID] != NULL)
     choose_table(g)
@@ -137,10 +144,11 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
     ))
 
     cdef int64_t used = g.threads * sizeof(Lists)
+    g.stages_at = claim(&used, g.threads * STAGE_BYTES if g.stages else 0)
     if g.is_gradient and tensors[GRID].count > 0:
         g.reaches_at = claim(&used, count_boxes(&g.chunks, SAMPLE) * sizeof(Reach))
     cdef double shared = 0
-    if g.copies or (g.gathers and call.reusable):
+    if g.copies or (may_copy(g) and call.reusable):
         shared = <double>count_of(&g.views[INPUT]) * g.kernels.itemsize
     if count_of(&g.views[GRAD_INPUT]):
         shared = max(shared, plan_bands(g))

@@ -6,7 +6,7 @@ from pyx.base.dtypes cimport itemsize_of
 from pyx.base.view cimport AXES, CHANNEL, SAMPLE, View, X, Z
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, MoveSide
 from pyx.norm.norm cimport (
-    CENTRES, GRADIENT, INPUT, OFFSETS, RESULT, SCALES, SLOPES, TERMS, slot_of,
+    CENTRES, GRADIENT, INPUT, OFFSETS, RESULT, SCALES, SLOPES, TERMS, UNITS, slot_of,
 )
 
 
@@ -109,6 +109,7 @@ cdef void map_chunk(
     if norm.formula == NORM_GRADIENT and norm.parameters.inference:
         c.formula, c.input = NORM_OUTPUT, c.gradient  # no NaN of the input may reach the result
     cdef int64_t slot = slot_of(norm, block, chunk)
+    c.units = factor_at(norm, scratch, UNITS, slot)
     c.centres = factor_at(norm, scratch, CENTRES, slot)
     c.slopes = factor_at(norm, scratch, SLOPES, slot)
     c.offsets = factor_at(norm, scratch, OFFSETS, slot)

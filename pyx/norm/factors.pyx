@@ -4,7 +4,6 @@
 # u = weight * the output's gradient, the input's gradient is r * (u - mean(u) - d * r * r *
 # mean(u * d)), where the means run over the set.
 
-from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -16,24 +15,17 @@ from pyx.base.view cimport CHANNEL, SAMPLE, View, cells_of, count_of
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT
 from pyx.norm.chunks cimport factor_at
 from pyx.norm.norm cimport (
-    BIAS, CENTRES, FACTOR_ROWS, GRAD_BIAS, GRAD_WEIGHT, INPUT, MEAN, OFFSETS, PRODUCTS,
-    RUNNING_MEAN, RUNNING_VAR, SCALES, SLOPES, SUMS, VAR, WEIGHT, set_value, value_at, value_or,
+    BIAS, CENTRES, COUNTS, FACTOR_ROWS, GRAD_BIAS, GRAD_WEIGHT, INPUT, MEAN, OFFSETS, PRODUCTS,
+    RUNNING_MEAN, RUNNING_VAR, SCALES, SLOPES, SUMS, UNITS, VAR, WEIGHT, given_inverse, inverse_of,
+    set_value, value_at, value_or,
 )
+from pyx.norm.sums cimport unit_for
 
 
 cdef struct Set:
     int64_t sample, group
     int64_t channel, slot  # of its first channel
-    double count, origin
-
-
-cdef inline double inverse_of(const Norm *norm, double variance) noexcept nogil:
-    return 1 / sqrt(variance + norm.parameters.eps)
-
-
-cdef inline double given_inverse(const Norm *norm, const Set *s) noexcept nogil:
-    cdef double given = value_at(&norm.views[VAR], s.sample, s.group)
-    return given if norm.parameters.inverts else inverse_of(norm, given)
+    double count, origin, unit
 
 
 cdef inline void track(const Norm *norm, int role, int64_t channel, double value) noexcept nogil:
@@ -48,15 +40,18 @@ cdef inline void for_output(
     const Norm *norm, const Set *s, double[:, ::1] sums, real[:, ::1] factors, bint stores
 ) noexcept nogil:
     cdef double excess = 0  # the mean minus the origin
-    cdef double square = 0, variance, inverse, spread
+    cdef double square = 0, gap, variance, inverse, spread
     cdef int64_t at
     if norm.parameters.inference:
-        inverse = given_inverse(norm, s)
+        inverse = given_inverse(norm, s.sample, s.group)
     else:
         for at in range(s.slot, s.slot + norm.width):
             excess, square = excess + sums[SUMS, at], square + sums[PRODUCTS, at]
         excess /= s.count
-        variance = square / s.count - excess * excess
+        variance = square / s.count
+        for at in range(s.slot, s.slot + norm.width if norm.width > 1 else 0):
+            gap = sums[SUMS, at] / sums[COUNTS, at] - excess
+            variance += gap * gap / norm.width
         variance = 0 if variance < 0 else variance
         inverse = inverse_of(norm, variance)
         if stores:
@@ -68,9 +63,12 @@ cdef inline void for_output(
     # The offset makes up for what the mean loses when it is rounded to the centre.
     cdef real centre = <real>(s.origin + excess)
     cdef double slope, lost = 0 if norm.parameters.inference else s.origin - centre + excess
+    cdef double unit = unit_for(norm, inverse, centre), size = 1 / unit
     for at in range(norm.width):
         slope = inverse * value_or(&norm.views[WEIGHT], s.channel + at, 1)
-        factors[CENTRES, s.slot + at], factors[SLOPES, s.slot + at] = centre, <real>slope
+        factors[UNITS, s.slot + at] = <real>unit
+        factors[CENTRES, s.slot + at] = <real>(centre * unit)
+        factors[SLOPES, s.slot + at] = <real>(slope * size)
         factors[OFFSETS, s.slot + at] = <real>(
             value_or(&norm.views[BIAS], s.channel + at, 0) - (lost * slope if lost != 0 else 0)
         )
@@ -80,23 +78,24 @@ cdef inline void for_gradient(
     const Norm *norm, const Set *s, double[:, ::1] sums, real[:, ::1] factors, double *table
 ) noexcept nogil:
     """`table` is NULL, or it gets the set's share of the weight's and the bias's gradients."""
-    cdef double scale, total = 0, product = 0, inverse = given_inverse(norm, s)
+    cdef double scale, total = 0, product = 0, inverse = given_inverse(norm, s.sample, s.group)
+    cdef double per_unit = inverse / s.unit
     cdef int64_t at, slot
     for at in range(norm.width):
         slot, scale = s.slot + at, inverse * value_or(&norm.views[WEIGHT], s.channel + at, 1)
         factors[SCALES, slot] = <real>scale
         total, product = total + scale * sums[SUMS, slot], product + scale * sums[PRODUCTS, slot]
         if table:
-            table[2 * (s.channel + at)] += inverse * sums[PRODUCTS, slot]
+            table[2 * (s.channel + at)] += per_unit * sums[PRODUCTS, slot]
             table[2 * (s.channel + at) + 1] += sums[SUMS, slot]
-    cdef real slope = <real>(-inverse * inverse * product / s.count)
+    cdef real slope = <real>(-per_unit * per_unit * product / s.count)
     cdef real offset = <real>(-total / s.count)
     for slot in range(s.slot, s.slot + norm.width):
         if norm.parameters.inference:  # map_chunk gives the gradient to the output's formula
-            factors[CENTRES, slot], factors[OFFSETS, slot] = 0, 0
+            factors[UNITS, slot], factors[CENTRES, slot], factors[OFFSETS, slot] = 1, 0, 0
             factors[SLOPES, slot] = factors[SCALES, slot]
         else:
-            factors[CENTRES, slot] = <real>s.origin
+            factors[UNITS, slot], factors[CENTRES, slot] = <real>s.unit, <real>(s.origin * s.unit)
             factors[SLOPES, slot], factors[OFFSETS, slot] = slope, offset
 
 
@@ -108,9 +107,11 @@ cdef inline double *table_row(const Norm *norm, int64_t row) noexcept nogil:
 
 
 cdef void for_each_set(
-    const Norm *norm, const Box *block, double[:, ::1] sums, const double *origins,
+    const Norm *norm, const Box *block, double[:, ::1] sums, uint8_t *scratch,
     real[:, ::1] factors, bint stores,
 ) noexcept nogil:
+    cdef const double *origins = <double *>(scratch + norm.layout.origins_at)
+    cdef const double *units = <double *>(scratch + norm.layout.units_at)
     cdef double *table = NULL
     if stores and norm.formula == NORM_GRADIENT:
         table = table_row(norm, block.start[SAMPLE] // norm.layout.blocks.step[SAMPLE])
@@ -121,9 +122,8 @@ cdef void for_each_set(
     s.slot, s.count = 0, norm.width * cells_of(&norm.views[INPUT]) * block.size[SAMPLE] // samples
     for sample in range(block.start[SAMPLE], block.start[SAMPLE] + samples):
         for group in range(first_group, first_group + block.size[CHANNEL] // norm.width):
-            s.sample, s.group, s.channel, s.origin = (
-                sample, group, group * norm.width, origins[s.slot]
-            )
+            s.sample, s.group, s.channel = sample, group, group * norm.width
+            s.origin, s.unit = origins[s.slot], units[s.slot]
             if norm.formula == NORM_OUTPUT:
                 for_output(norm, &s, sums, factors, stores)
             elif norm.formula == NORM_GRADIENT:
@@ -137,16 +137,15 @@ cdef void find_factors(
     const Norm *norm, const Box *block, double[:, ::1] sums, uint8_t *scratch, bint stores
 ) noexcept nogil:
     """Only one of a block's tasks `stores` what the caller gets of its sums."""
-    cdef const double *origins = <double *>(scratch + norm.layout.origins_at)
     cdef char *rows = factor_at(norm, scratch, 0, 0)
     cdef int64_t length = norm.layout.factors_bytes // norm.kernels.itemsize
     if norm.kernels.itemsize == 4:
         for_each_set(
-            norm, block, sums, origins, borrow_rows(<float *>rows, FACTOR_ROWS, length), stores
+            norm, block, sums, scratch, borrow_rows(<float *>rows, FACTOR_ROWS, length), stores
         )
     else:
         for_each_set(
-            norm, block, sums, origins, borrow_rows(<double *>rows, FACTOR_ROWS, length), stores
+            norm, block, sums, scratch, borrow_rows(<double *>rows, FACTOR_ROWS, length), stores
         )
 
 

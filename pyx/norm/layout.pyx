@@ -4,12 +4,12 @@
 # that would leave threads idle, each slab is a task, once to be summed and once to be mapped. The
 # slabs are the same either way, and so are the bits.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT64_MAX, int64_t
 
 from pyx.base.boxes cimport count_boxes, fit_axis, tiling_of, volume
 from pyx.base.dtypes cimport is_half, itemsize_of
 from pyx.base.numbers cimport (
-    LINE, MIB, ceil_div, claim, even_step, gcd, magnitude, round_up,
+    LINE, MIB, ceil_div, claim, even_step, gcd, magnitude, odd_lines, round_up,
 )
 from pyx.base.reduction cimport Reduction, choose_slabs, reduction_bytes
 from pyx.base.view cimport (
@@ -113,6 +113,7 @@ cdef void cut_blocks(Layout *layout, const Norm *norm, int64_t least_channels) n
 cdef void cut_chunks(
     Layout *layout, const Norm *norm, int64_t least_channels, int64_t cells
 ) noexcept nogil:
+    """A chunk has at most twice so many cells."""
     layout.chunks.size = layout.blocks.step
     layout.chunks.step = layout.blocks.step
     cdef int64_t most = min(
@@ -129,22 +130,27 @@ cdef void cut_chunks(
     fit_axis(&layout.chunks, CHANNEL, max(most, 2 * least_channels))
 
 
-cdef double lay_out(Layout *layout, const Norm *norm, Access access) noexcept nogil:
-    """Returns the workspace's bytes, which are enough whether or not the slabs are tasks."""
-    cdef int64_t least_channels = STAGED_CHANNELS if access.transposes else 1
+cdef inline int64_t least_channels_for(Access access) noexcept nogil:
     if access.channels_are_lanes:
-        least_channels = STAGED_LANE_CHANNELS if access.stages else LANE_CHANNELS
+        return STAGED_LANE_CHANNELS if access.stages else LANE_CHANNELS
+    return STAGED_CHANNELS if access.transposes else 1
+
+
+cdef double lay_out_memory(Layout *layout, const Norm *norm, Access access) noexcept nogil:
+    """Cuts the blocks, and returns the workspace's bytes. Those follow from the access and from the
+    numbers of samples, channels and cells alone, and are enough for any chunks and slabs."""
     layout.channels_are_lanes = access.channels_are_lanes
-    cut_blocks(layout, norm, least_channels)
-    cut_chunks(layout, norm, least_channels, STAGED_CELLS if access.stages else CHUNK_CELLS)
-    cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
-    cdef int64_t chunks = count_boxes(&layout.chunks, SAMPLE)
+    cut_blocks(layout, norm, least_channels_for(access))
+    cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE), itemsize = norm.kernels.itemsize
     cdef int64_t sums_bytes = round_up(SUM_ROWS * layout.slots * sizeof(double), LINE), used = 0
-    layout.slabs = choose_slabs(4.0 * count_of(&norm.views[INPUT]), blocks, chunks, sums_bytes)
+    layout.slabs = choose_slabs(4.0 * count_of(&norm.views[INPUT]), blocks, INT64_MAX, sums_bytes)
     # A kernel may read and rewrite a vector's worth past the last slot.
-    layout.factors_bytes = round_up(layout.slots * norm.kernels.itemsize, LINE) + LINE
-    layout.stage_bytes = round_up(volume(layout.chunks.step, SAMPLE) * norm.kernels.itemsize, LINE)
+    layout.factors_bytes = round_up(layout.slots * itemsize, LINE) + LINE
+    layout.stage_bytes = odd_lines(
+        min(volume(layout.blocks.step, SAMPLE), <int64_t>(2 * STAGED_CELLS)) * itemsize
+    )
     layout.origins_at = claim(&used, layout.slots * sizeof(double))
+    layout.units_at = claim(&used, layout.slots * sizeof(double))
     layout.factors_at = claim(&used, FACTOR_ROWS * layout.factors_bytes)
     layout.slab_sums_at = claim(&used, sums_bytes)
     layout.stages_at = claim(&used, LARGE_ROLES * layout.stage_bytes if access.stages else 0)
@@ -160,9 +166,12 @@ cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
     cdef const View *input = &norm.views[INPUT]
     cdef Layout *layout = &norm.layout
     cdef Access access = Access(False, False, False)
-    cdef int role
+    cdef double size = 0
+    cdef int role, bits
     if norm.width * sizeof(double) > MIB // 16:  # each thread's scratch would be many MiB
         norm.threads = 1
+    for bits in range(8 if for_any_strides else 0):
+        size = max(size, lay_out_memory(layout, norm, Access(bits & 1, bits & 2, bits & 4)))
     simplify_axes(norm)
     access.channels_are_lanes = input.shape[CHANNEL] >= norm.kernels.lanes and (
         is_channels_last(input) or cells_of(input) < SHORT_RUN
@@ -170,17 +179,13 @@ cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
     access.stages = choose_stages(norm, access.channels_are_lanes)
     for role in range(LARGE_ROLES):
         access.transposes |= is_channels_last(&norm.views[role])
-    cdef double size = lay_out(layout, norm, access)
-    cdef int64_t blocks = layout.reduction.blocks
-    if round_up(blocks, norm.threads) <= 1.2 * blocks:  # whole blocks keep the threads busy
-        layout.reduction.slabs = 1
-    return max(size, largest_workspace(norm)) if for_any_strides else size
-
-
-cdef double largest_workspace(const Norm *norm) noexcept nogil:
-    cdef Layout other
-    cdef double size = 0
-    cdef int bits
-    for bits in range(8):
-        size = max(size, lay_out(&other, norm, Access(bits & 1, bits & 2, bits & 4)))
+    size = max(size, lay_out_memory(layout, norm, access))
+    cut_chunks(
+        layout, norm, least_channels_for(access), STAGED_CELLS if access.stages else CHUNK_CELLS
+    )
+    cdef Reduction *r = &layout.reduction
+    while layout.slabs > count_boxes(&layout.chunks, SAMPLE):
+        r.chunks = r.slabs = layout.slabs = layout.slabs // 2
+    if round_up(r.blocks, norm.threads) <= 1.2 * r.blocks:  # whole blocks keep the threads busy
+        r.slabs = 1
     return size

@@ -7,11 +7,12 @@
 # A block is some whole sets. A slot is one channel of a block, in one of its samples if the sets
 # are groups. The sums and the factors have an entry for each slot.
 
+from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32
 from pyx.base.boxes cimport Box, Tiling
-from pyx.base.dtypes cimport Bfloat, Half, narrow, widen
+from pyx.base.dtypes cimport Bfloat, Half, narrow, value_of
 from pyx.base.reduction cimport Reduction
 from pyx.base.view cimport CHANNEL, SAMPLE, View
 from pyx.headers cimport Kernels
@@ -42,16 +43,18 @@ cdef enum:
     ROLES
     LARGE_ROLES = WEIGHT
 
-# The rows of a block's sums, which are doubles. A deviation is a cell of the input minus its set's
-# origin. A term is that deviation in the forward pass, and the output's gradient in the backward.
+# The rows of a block's sums, which are doubles. In the forward pass they sum the input's distances
+# from its set's origin, and the squares of its distances from its own mean. In the backward pass
+# they sum the output's gradient, and that times the input's distance from the mean, in units.
 cdef enum:
-    SUMS  # of the terms
-    PRODUCTS  # of the terms with the deviations
-    COUNTS
+    SUMS
+    PRODUCTS
+    COUNTS  # of the cells so far
     SUM_ROWS
 
 # The rows of a thread's factors, which are reals. kernels.h has the formulas.
 cdef enum:
+    UNITS
     CENTRES
     SLOPES
     OFFSETS
@@ -65,7 +68,7 @@ cdef struct Layout:
     int64_t slots, slabs  # of a block
     Reduction reduction  # its chunks are these slabs, and it joins them if a task runs a block
     int64_t factors_bytes, stage_bytes  # of a row of factors, and of one staged chunk
-    int64_t origins_at, factors_at, stages_at, slab_sums_at  # in a thread's scratch
+    int64_t origins_at, units_at, factors_at, stages_at, slab_sums_at  # in a thread's scratch
     int64_t table_at  # in the workspace: the parameters' gradients, for each row of blocks
 
 cdef struct Norm:
@@ -93,12 +96,7 @@ cdef inline char *cell_at(const View *view, int64_t sample, int64_t channel) noe
 
 
 cdef inline double value_at(const View *view, int64_t sample, int64_t channel) noexcept nogil:
-    cdef char *cell = cell_at(view, sample, channel)
-    if view.dtype == GRADOPS_FLOAT32:
-        return (<float *>cell)[0]
-    if view.dtype == GRADOPS_BFLOAT16:
-        return widen((<Bfloat *>cell)[0])
-    return widen((<Half *>cell)[0]) if view.dtype == GRADOPS_FLOAT16 else (<double *>cell)[0]
+    return value_of(cell_at(view, sample, channel), view.dtype)
 
 
 cdef inline double value_or(const View *view, int64_t channel, double default) noexcept nogil:
@@ -117,3 +115,15 @@ cdef inline void set_value(
         narrow(<Half *>cell, value)
     else:
         narrow(<double *>cell, value)
+
+
+cdef inline double inverse_of(const Norm *norm, double variance) noexcept nogil:
+    """A variance that has overflowed gives NaN, as 0 would pass for a result."""
+    if variance - variance != 0 and not norm.parameters.inference:
+        return variance - variance
+    return 1 / sqrt(variance + norm.parameters.eps)
+
+
+cdef inline double given_inverse(const Norm *norm, int64_t sample, int64_t group) noexcept nogil:
+    cdef double given = value_at(&norm.views[VAR], sample, group)
+    return given if norm.parameters.inverts else inverse_of(norm, given)

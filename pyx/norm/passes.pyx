@@ -2,7 +2,7 @@
 
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from gradops.capi cimport GRADOPS_OK
 from pyx.base.borrow cimport borrow_rows, borrow_scratch
@@ -15,8 +15,8 @@ from pyx.base.view cimport SAMPLE, count_of
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, PRELU_GRADIENT
 from pyx.norm.chunks cimport find_chunk, map_chunk
 from pyx.norm.factors cimport find_factors, store_parameter_gradients
-from pyx.norm.norm cimport COUNTS, INPUT, MEAN, RESULT, ROLES, SUM_ROWS, VAR, Norm
-from pyx.norm.sums cimport load_origins, sum_chunks
+from pyx.norm.norm cimport FACTOR_ROWS, INPUT, MEAN, RESULT, ROLES, SUM_ROWS, VAR, Norm
+from pyx.norm.sums cimport join_sums, load_origins, sum_chunks
 
 
 cdef inline double[:, ::1] as_sums(const Norm *norm, uint8_t *memory) noexcept nogil:
@@ -31,12 +31,12 @@ cdef inline int64_t first_chunk(const Norm *norm, int64_t slab) noexcept nogil:
 cdef void sum_slabs(
     const void *work, Slab slabs, uint8_t[::1] memory, uint8_t[::1] scratch
 ) noexcept nogil:
-    """A task that has a whole block adds its slabs as the reduction would have."""
+    """A task that has a whole block joins its slabs as map_in_parallel would have."""
     cdef const Norm *norm = <const Norm *>work
     cdef Box block = box_at(&norm.layout.blocks, slabs.block)
     cdef double[:, ::1] sums = as_sums(norm, &memory[0])
     cdef double[:, ::1] more = as_sums(norm, &scratch[norm.layout.slab_sums_at])
-    cdef int64_t slab = slabs.first, row, slot
+    cdef int64_t slab = slabs.first
     cdef uint8_t *own = &scratch[0]
     if norm.formula != PRELU_GRADIENT:
         load_origins(norm, &block, own)
@@ -46,9 +46,7 @@ cdef void sum_slabs(
     sum_chunks(norm, &block, first_chunk(norm, slab), first_chunk(norm, slab + 1), sums, own)
     for slab in range(slabs.first + 1, slabs.end):
         sum_chunks(norm, &block, first_chunk(norm, slab), first_chunk(norm, slab + 1), more, own)
-        for row in range(COUNTS):
-            for slot in range(sums.shape[1]):
-                sums[row, slot] += more[row, slot]
+        join_sums(norm, sums, more)
 
 
 cdef void map_slabs(
@@ -70,8 +68,23 @@ cdef void finish_block(
     const void *work, int64_t block, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
     cdef const Norm *norm = <const Norm *>work
-    if norm.layout.reduction.slabs == 1:
-        map_slabs(norm, Slab(block, 0, norm.layout.slabs), sums, scratch)
+    map_slabs(norm, Slab(block, 0, norm.layout.slabs), sums, scratch)
+
+
+cdef void map_owned_slabs(
+    const Norm *norm, Slab slabs, uint8_t[:, ::1] sums, uint8_t[::1] scratch
+) noexcept nogil:
+    """Joins the sums of all the block's slabs in the thread's own scratch, and maps some."""
+    cdef const Reduction *r = &norm.layout.reduction
+    cdef uint8_t[::1] joined = scratch[norm.layout.slab_sums_at:]
+    cdef int64_t slab, first = slabs.block * r.slabs
+    if norm.takes_sums:
+        memcpy(&joined[0], &sums[first, 0], r.sums_bytes)
+        for slab in range(first + 1, first + r.slabs):
+            join_sums(norm, as_sums(norm, &joined[0]), as_sums(norm, &sums[slab, 0]))
+    else:
+        memset(&joined[0], 0, r.sums_bytes)
+    map_slabs(norm, slabs, joined, scratch)
 
 
 cdef void map_in_parallel(const Norm *norm) noexcept nogil:
@@ -88,25 +101,31 @@ cdef void map_in_parallel(const Norm *norm) noexcept nogil:
         for block in range(r.blocks):
             slabs = owned_chunks(r, owner, block)
             if slabs.first < slabs.end:
-                map_slabs(norm, slabs, sums[block * r.slabs], scratch[owner])
+                map_owned_slabs(norm, slabs, sums, scratch[owner])
 
 
 cdef public int run_norm(const Call *call, const Plan *plan) noexcept nogil:
     cdef Norm norm = (<const Norm *>plan.room)[0]
-    cdef int role
+    cdef int role, thread
     for role in range(ROLES):
         if norm.places[role] != ABSENT:
             norm.views[role].data = call.tensors[norm.places[role]].data
     norm.workspace = call.workspace
     if team_for(norm.threads) == 1:
         norm.layout.reduction.slabs = 1
+    cdef Reducer reducer = Reducer(&norm, sizeof(double), 1, sum_slabs, finish_block)
+    cdef const Reduction *r = &norm.layout.reduction
     if count_of(&norm.views[INPUT]):
-        if norm.takes_sums or norm.layout.reduction.slabs == 1:
-            run_reduction(
-                &norm.layout.reduction, Reducer(&norm, sizeof(double), sum_slabs, finish_block),
-                norm.workspace, norm.threads,
+        for thread in range(norm.threads):  # a short vector has lanes that belong to no slot
+            memset(
+                norm.workspace + thread * r.scratch_bytes + norm.layout.factors_at, 0,
+                FACTOR_ROWS * norm.layout.factors_bytes,
             )
-        if norm.layout.reduction.slabs > 1:
+        if r.slabs > 1:
+            reducer.store = NULL
+        if norm.takes_sums or r.slabs == 1:
+            run_reduction(r, reducer, norm.workspace, norm.threads)
+        if r.slabs > 1:
             map_in_parallel(&norm)
     elif norm.formula == NORM_OUTPUT and not norm.parameters.inference:
         clear_view(&norm.views[MEAN])

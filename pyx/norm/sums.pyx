@@ -1,10 +1,11 @@
 # The two sums of each slot, taken so that the variance does not cancel.
 #
 # A kernel sums one chunk in the arrays' precision, about a centre that is close to the mean: the
-# mean of the chunks before it, or at first of a part of the chunk itself. Those sums are then moved
-# to the set's origin, which is its first cell, and added up in double precision. So slabs can be
-# added as any others are. The gradient's origin and centre are both the mean that it is given.
+# mean of the chunks before it, or at first of a part of the chunk itself. Chunks and slabs are then
+# joined in double precision. Each has its squares about its own mean, and joining two adds what the
+# gap between their means is worth. The gradient's centre is the mean that it is given.
 
+from libc.math cimport isfinite
 from libc.string cimport memset
 
 from pyx.base.boxes cimport volume
@@ -13,13 +14,16 @@ from pyx.base.view cimport CHANNEL, SAMPLE, Z
 from pyx.headers cimport NORM_OUTPUT, Channels
 from pyx.norm.chunks cimport factor_at, find_chunk, open_chunk
 from pyx.norm.norm cimport (
-    CENTRES, COUNTS, INPUT, MEAN, OFFSETS, PRODUCTS, SLOPES, SUM_ROWS, SUMS, slot_of, value_at,
+    CENTRES, COUNTS, INPUT, MEAN, OFFSETS, PRODUCTS, SLOPES, SUM_ROWS, SUMS, UNITS, given_inverse,
+    slot_of, value_at,
 )
 
 
 cdef void load_origins(const Norm *norm, const Box *block, uint8_t *scratch) noexcept nogil:
+    """Gives each slot its set's origin, which is its mean or else its first cell, and its unit."""
     cdef double *origins = <double *>(scratch + norm.layout.origins_at)
-    cdef double origin
+    cdef double *units = <double *>(scratch + norm.layout.units_at)
+    cdef double origin, unit = 1
     cdef int64_t at, sample, group, first_group = block.start[CHANNEL] // norm.width
     cdef int64_t samples = 1 if norm.is_batch else block.size[SAMPLE]
     for sample in range(block.start[SAMPLE], block.start[SAMPLE] + samples):
@@ -28,9 +32,36 @@ cdef void load_origins(const Norm *norm, const Box *block, uint8_t *scratch) noe
                 origin = value_at(&norm.views[INPUT], sample, group * norm.width)
             else:
                 origin = value_at(&norm.views[MEAN], sample, group)
+            if norm.formula != NORM_OUTPUT:
+                unit = unit_for(norm, given_inverse(norm, sample, group), origin)
             for at in range(norm.width):
-                origins[at] = origin
-            origins += norm.width
+                origins[at], units[at] = origin, unit
+            origins, units = origins + norm.width, units + norm.width
+
+
+cdef inline void join_slot(
+    double[:, ::1] sums, int64_t slot, double total, double squares, double count, double weight
+) noexcept nogil:
+    """`weight` is from gap_weight, or 0 in the backward pass."""
+    cdef double gap = total * sums[COUNTS, slot] - sums[SUMS, slot] * count
+    sums[PRODUCTS, slot] += squares + (gap * weight * gap if weight else 0)
+    sums[SUMS, slot] += total
+    sums[COUNTS, slot] += count
+
+
+cdef inline double gap_weight(const Norm *norm, double seen, double count) noexcept nogil:
+    if norm.formula != NORM_OUTPUT or seen == 0 or count == 0:
+        return 0
+    return 1 / (seen * count * (seen + count))
+
+
+cdef void join_sums(const Norm *norm, double[:, ::1] sums, double[:, ::1] more) noexcept nogil:
+    cdef int64_t slot
+    for slot in range(sums.shape[1]):
+        join_slot(
+            sums, slot, more[SUMS, slot], more[PRODUCTS, slot], more[COUNTS, slot],
+            gap_weight(norm, sums[COUNTS, slot], more[COUNTS, slot]),
+        )
 
 
 cdef void centre_on_a_part(
@@ -46,32 +77,57 @@ cdef void centre_on_a_part(
         centres[at] += share * (<real *>c.sums)[at]
 
 
+cdef bint choose_units(const Norm *norm, const Channels *c, int64_t channels) noexcept nogil:
+    """Returns whether any channel's float32 squares have left their range, and need other units.
+    Squares that underflow matter only beside an eps that is as small."""
+    cdef const float *squares = <const float *>c.products
+    cdef float *units = <float *>c.units
+    cdef bint has_any = False
+    cdef int64_t at
+    for at in range(channels):
+        if not isfinite(squares[at]):
+            units[at], has_any = 2.0 ** -80, True
+        elif max(squares[at], norm.parameters.eps) < 2.0 ** -80:
+            if fabs((<const float *>c.centres)[at]) < 1:
+                units[at], has_any = 2.0 ** 80, True
+    return has_any
+
+
 cdef void add_chunk(
     const Norm *norm, const Box *chunk, int64_t slot, double[:, ::1] sums, uint8_t *scratch,
     real *centres,
 ) noexcept nogil:
     cdef const double *origins = <double *>(scratch + norm.layout.origins_at) + slot
+    cdef real *units = <real *>factor_at(norm, scratch, UNITS, 0)
     cdef Channels c = open_chunk(norm, chunk, scratch)
-    c.centres = <char *>centres
+    c.units, c.centres = <char *>units, <char *>centres
     c.sums, c.products = factor_at(norm, scratch, SLOPES, 0), factor_at(norm, scratch, OFFSETS, 0)
-    cdef bint is_forward = norm.formula == NORM_OUTPUT
+    cdef bint is_forward = norm.formula == NORM_OUTPUT, rescales = False
     cdef int64_t at, channels = chunk.size[CHANNEL]
-    cdef double seen = sums[COUNTS, slot], share = 1 / seen if seen > 0 else 0
+    cdef double seen = sums[COUNTS, slot], share = 1 / seen if seen > 0 and is_forward else 0
     for at in range(channels):
-        centres[at] = <real>(origins[at] + (share * sums[SUMS, slot + at] if is_forward else 0))
-    if is_forward and seen == 0:
-        centre_on_a_part(norm, c, centres, channels)
-    norm.kernels.sum_channels(&c)
+        units[at] = <real>(<double *>(scratch + norm.layout.units_at))[slot + at]
+    while True:
+        for at in range(channels):
+            centres[at] = <real>(
+                (origins[at] + (share * sums[SUMS, slot + at] if share else 0)) * units[at]
+            )
+        if is_forward and seen == 0:
+            centre_on_a_part(norm, c, centres, channels)
+        norm.kernels.sum_channels(&c)
+        if rescales or not (is_forward and sizeof(real) == 4 and choose_units(norm, &c, channels)):
+            break
+        rescales = True
 
-    cdef double total, moved, shift, count = chunk.size[SAMPLE] * volume(chunk.size, Z)
+    cdef double total, squares, size, count = chunk.size[SAMPLE] * volume(chunk.size, Z)
+    cdef double weight = gap_weight(norm, seen, count), each = 1 / count
     for at in range(channels):
-        total, shift = (<real *>c.sums)[at], centres[at] - origins[at] if is_forward else 0
-        moved = total + count * shift
-        sums[SUMS, slot + at] += moved
-        sums[PRODUCTS, slot + at] += (<real *>c.products)[at] + (
-            shift * (total + moved) if is_forward else 0
-        )
-    sums[COUNTS, slot] = seen + count  # the chunk's other slots have as many
+        total, squares = (<real *>c.sums)[at], (<real *>c.products)[at]
+        if is_forward:
+            size = 1.0 / units[at] if rescales else 1
+            squares = (squares - total * each * total) * size * size
+            total = total * size + count * (centres[at] * size - origins[at])
+        join_slot(sums, slot + at, total, squares, count, weight)
 
 
 cdef void sum_chunks(

@@ -152,5 +152,5 @@ cdef Entries take_entries(
         load_view(rows.kernels, &packed, &given)
     return Entries(
         rows.table, scratch, named, weights, sizes.sources, count, sizes.fan, rows.width,
-        rows.pitch, next=NULL, next_stride=0, outside=NULL, corners=NULL,
+        rows.pitch, next=NULL, next_stride=0, outside=NULL, corners=NULL, shares=NULL,
     )

@@ -150,7 +150,7 @@ cdef public int run_features_backward(const Call *call, const Plan *plan) noexce
     if tables:
         run_reduction(
             &tables.reduction,
-            Reducer(&scatter, tables.blocks.kernels.itemsize, scatter_slab, store_table),
+            Reducer(&scatter, tables.blocks.kernels.itemsize, 1, scatter_slab, store_table),
             call.workspace, own.sizes.threads,
         )
     return GRADOPS_OK

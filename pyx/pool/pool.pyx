@@ -17,9 +17,9 @@ from pyx.base.gather cimport plan_gather, run_gather
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport KIB, LINE, round_up
 from pyx.base.planes cimport Planes, cut_planes, move_batches_to_depth, read_planes
-from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape
+from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape, packed_tensor
 from pyx.base.threads cimport run_tasks, threads_for
-from pyx.base.view cimport AXES, X, Y, Z, cells_of, sort_axes
+from pyx.base.view cimport AXES, X, Y, Z, cells_of
 from pyx.pool.maxima cimport INDICES, INPUT, OUTPUT, Pool, pool_box
 from pyx.pool.pool_windows cimport PoolAxis, read_axes, unpooled_axis
 
@@ -42,14 +42,8 @@ cdef struct PoolPlan:
 cdef Tensor between_steps(const Call *call, int dtype, char *data) noexcept nogil:
     """Returns a result of the first step. It has the input's rows, and its memory order."""
     cdef Tensor t = call.tensors[INPUT]
-    cdef int order[GRADOPS_MAX_DIMS]
-    cdef int at, last = t.ndim - 1
-    t.data, t.dtype, t.count = data, dtype, 1
-    t.shape[last], t.strides[last] = call.tensors[OUTPUT].shape[last], 0
-    for at in range(sort_axes(order, t.shape, call.tensors[INPUT].strides, t.ndim)):
-        t.strides[order[at]] = t.count * itemsize_of(dtype)
-        t.count *= t.shape[order[at]]
-    return t
+    t.shape[t.ndim - 1] = call.tensors[OUTPUT].shape[t.ndim - 1]
+    return packed_tensor(t, dtype, data)
 
 
 cdef Call call_for(const Call *whole, int step) noexcept nogil:

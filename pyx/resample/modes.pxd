@@ -15,6 +15,7 @@ cdef struct Axis:
     Range (*mode)(const Axis *, int64_t output, Range wanted, double *weights) noexcept nogil
     int64_t inputs, outputs
     double scale, width  # in inputs: from one window to the next, and at most of one window
+    double inputs_per_step, outputs_per_step  # a resize's scale, as a fraction
     bint is_weighted  # else every weight is 1
     bint align_corners, is_cubic, counts_padding
     int64_t kernel, stride, padding

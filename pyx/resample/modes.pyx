@@ -7,27 +7,34 @@ from libc.string cimport memset
 from gradops.capi cimport (
     GRADOPS_AREA, GRADOPS_CUBIC, GRADOPS_LINEAR, GRADOPS_NEAREST, GRADOPS_NEAREST_EXACT,
 )
-from pyx.base.numbers cimport clip
+from pyx.base.numbers cimport FLOAT_CELLS, clip
 
 
-cdef inline Range one_cell(const Axis *axis, float place) noexcept nogil:
+cdef inline double in_inputs(const Axis *axis, double outputs) noexcept nogil:
+    """Dividing last keeps a place exact where it falls on a cell."""
+    return outputs * axis.inputs_per_step / axis.outputs_per_step
+
+
+cdef inline double place_of(const Axis *axis, int64_t output) noexcept nogil:
+    return in_inputs(axis, output) if axis.align_corners else in_inputs(axis, output + 0.5) - 0.5
+
+
+cdef inline Range one_cell(const Axis *axis, float place, double output) noexcept nogil:
     """PyTorch finds the place in float32, and that decides the cell where two are as near."""
-    cdef int64_t cell = min(<int64_t>place, axis.inputs - 1)
-    return Range(cell, cell + 1)
+    cdef bint is_long = axis.inputs > FLOAT_CELLS or axis.outputs > 2 * FLOAT_CELLS
+    cdef int64_t cell = <int64_t>(in_inputs(axis, output) if is_long else place)
+    return Range(min(cell, axis.inputs - 1), min(cell + 1, axis.inputs))
 
 
 cdef Range nearest(const Axis *axis, int64_t output, Range wanted, double *weights) noexcept nogil:
-    return one_cell(axis, <float>output * <float>axis.scale)
+    return one_cell(axis, <float>output * <float>axis.scale, output)
 
 
 cdef Range nearest_exact(
     const Axis *axis, int64_t output, Range wanted, double *weights
 ) noexcept nogil:
-    return one_cell(axis, <float>((output + 0.5) * <float>axis.scale))
-
-
-cdef inline double place_of(const Axis *axis, int64_t output) noexcept nogil:
-    return axis.scale * output if axis.align_corners else axis.scale * (output + 0.5) - 0.5
+    cdef float from_middle = <float>((output + 0.5) * <float>axis.scale - 0.5)
+    return one_cell(axis, <float>(from_middle + 0.5), output + 0.5)
 
 
 cdef inline double rounded(const Axis *axis, double share) noexcept nogil:
@@ -39,9 +46,11 @@ cdef Range linear(const Axis *axis, int64_t output, Range wanted, double *weight
     cdef double place = min(max(place_of(axis, output), 0.0), axis.inputs - 1.0)
     cdef int64_t cell, low = min(<int64_t>place, axis.inputs - 1)
     cdef double share = rounded(axis, place - low)
+    if place > low and not 0 < share < 1:  # both cells have a weight, however small
+        share = min(max(share, 2.0 ** -24), 1 - 2.0 ** -24) if axis.rounder > 1 else place - low
     for cell in range(wanted.first, wanted.end):
         weights[cell - wanted.first] = 1 - share if cell == low else share
-    return Range(low, min(low + 2, axis.inputs))
+    return Range(low, low + 1 + (place > low))
 
 
 cdef inline double keys_cubic(double distance, double slope) noexcept nogil:
@@ -66,6 +75,8 @@ cdef Range cubic(const Axis *axis, int64_t output, Range wanted, double *weights
 
 cdef inline double stretched_filter(const Axis *axis, double offset) noexcept nogil:
     cdef double distance = fabs(offset) / max(axis.scale, 1.0)
+    if fabs(fabs(distance - 1.5) - 0.5) < 2.0 ** -40:  # the filter's zeros have to be exact
+        return 0
     return keys_cubic(distance, -0.5) if axis.is_cubic else max(1 - distance, 0.0)
 
 
@@ -93,7 +104,7 @@ cdef Range antialiased(
     const Axis *axis, int64_t output, Range wanted, double *weights
 ) noexcept nogil:
     """The filter is stretched over the inputs that an output replaces, and sums to 1."""
-    cdef double place = axis.scale * (output + 0.5) - 0.5
+    cdef double place = in_inputs(axis, output + 0.5) - 0.5
     cdef double reach = (2 if axis.is_cubic else 1) * max(axis.scale, 1.0)
     cdef int64_t cell, first = clip(<int64_t>(place - reach + 1), 0, axis.inputs - 1)
     cdef Range window = Range(first, clip(<int64_t>(place + reach + 1), first + 1, axis.inputs))
@@ -103,9 +114,9 @@ cdef Range antialiased(
     cdef double share = filter_total(axis, place, Range(first, wanted.first)) / total
     for cell in range(wanted.first, wanted.end):
         weight, before = stretched_filter(axis, cell - place) / total, share
-        share = 1 if cell == window.end - 1 else share + weight
-        if axis.rounder:
-            weight = rounded(axis, share) - rounded(axis, before)
+        share = 1 if fabs(share + weight - 1) < 2.0 ** -44 else share + weight
+        if axis.rounder != 0 and weight != 0:
+            weight = rounded(axis, share) - rounded(axis, before) or weight
         weights[cell - wanted.first] = weight
     return window
 
@@ -127,7 +138,7 @@ cdef double divisor_of(const Axis *axis, int64_t output) noexcept nogil:
         return axis.divisor
     if axis.counts_padding:
         return min(axis.kernel, axis.inputs + 2 * axis.padding - output * axis.stride)
-    cdef Range window = window_of(axis, output)
+    cdef Range window = (pool if axis.kernel else area)(axis, output, Range(0, 0), NULL)
     return window.end - window.first
 
 
@@ -146,9 +157,11 @@ cdef Axis resized_axis(
     if inputs == outputs:
         return axis
     axis.outputs, axis.align_corners = outputs, desc.align_corners != 0
-    axis.scale = 1 / factor if factor else <double>inputs / outputs
+    axis.inputs_per_step, axis.outputs_per_step = 1 if factor else inputs, factor or outputs
     if axis.align_corners:
-        axis.scale = (inputs - 1.0) / (outputs - 1) if outputs > 1 else 0
+        axis.inputs_per_step = inputs - 1 if outputs > 1 else 0
+        axis.outputs_per_step = max(outputs - 1, 1)
+    axis.scale = in_inputs(&axis, 1)
     axis.is_cubic, axis.is_weighted = desc.mode == GRADOPS_CUBIC, False
     if desc.mode == GRADOPS_NEAREST:
         axis.mode = nearest

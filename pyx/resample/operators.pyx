@@ -3,11 +3,12 @@
 from libc.string cimport memcpy, memset
 
 from gradops.capi cimport (
-    GRADOPS_AREA, GRADOPS_CUBIC, GRADOPS_ERROR_VALUE, GRADOPS_LINEAR, GRADOPS_MAX_DIMS,
-    GRADOPS_NEAREST, GRADOPS_OK, gradops_avg_pool_desc, gradops_pool_desc, gradops_resize_desc,
+    GRADOPS_AREA, GRADOPS_CUBIC, GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_LINEAR,
+    GRADOPS_MAX_DIMS, GRADOPS_NEAREST, GRADOPS_OK, gradops_avg_pool_desc, gradops_pool_desc,
+    gradops_resize_desc,
 )
 from pyx.base.call cimport Call, Plan, place_of, room_for
-from pyx.base.dtypes cimport is_complex
+from pyx.base.dtypes cimport is_complex, is_half, itemsize_of
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport multiply_overflows
 from pyx.base.planes cimport Planes, expect_planes, read_planes
@@ -18,10 +19,11 @@ from pyx.pool.pool_windows cimport PoolAxis, read_axes
 from pyx.resample.blocks cimport lay_out_blocks
 from pyx.resample.modes cimport Axis, pooled_axis, resized_axis, unchanged_axis
 from pyx.resample.resampler cimport RESULT, SOURCE, Resampler
+from pyx.resample.sweeps cimport plan_sweeps
 
 
 cdef enum:
-    MOST_ROUNDED = 4096  # weights of a window, past which they are too small to be rounded
+    MOST_SHRINKING = 8  # past this, an antialiased weight is too small to be rounded in float32
 
 
 cdef Resampler *start_plan(const Call *call, Plan *plan) noexcept nogil:
@@ -34,22 +36,24 @@ cdef Resampler *start_plan(const Call *call, Plan *plan) noexcept nogil:
     return r
 
 
-cdef int finish_plan(Resampler *r, const Call *call, Plan *plan, int spatial_dims) noexcept nogil:
+cdef int finish_plan(Resampler *r, Call call, Plan *plan, int spatial_dims) noexcept nogil:
     if not call.tensors[RESULT].count:
         return GRADOPS_OK
+    r.spatial_dims = spatial_dims
+    plan_sweeps(r, &call)
     cdef Planes *planes = &r.planes
     cdef int at, larger = call.tensors[RESULT].count >= call.tensors[SOURCE].count
     read_planes(planes, spatial_dims, call.tensors, 2, larger)
     for at in range(2):
         if is_complex(planes.views[at].dtype):
             planes.views[at] = part_of(&planes.views[at], 0)
-            set_axis(&planes.views[at], SPARE, 2, r.kernels.itemsize)
+            set_axis(&planes.views[at], SPARE, 2, itemsize_of(planes.views[at].dtype))
         if planes.axes == 2:  # then a block can have several small samples
             set_axis(&planes.views[at], SAMPLE, planes.batches, planes.strides[at][1])
     if planes.axes == 2:
         planes.axes = planes.batches = 1
     r.divisor = r.axes[Z].divisor * r.axes[Y].divisor * r.axes[X].divisor
-    plan.workspace_bytes = lay_out_blocks(r, call.threads)
+    plan.workspace_bytes = r.swept_bytes + lay_out_blocks(r, call.threads)
     return GRADOPS_OK
 
 
@@ -62,6 +66,17 @@ cdef int check_mode(const ResizeParameters *desc) noexcept nogil:
         GRADOPS_ERROR_VALUE, "%s is set, expected it only with the modes linear and cubic",
         <const char *>"antialias" if desc.antialias else <const char *>"align_corners",
     )
+
+
+cdef void keep_ones(Resampler *r, bint is_antialiased) noexcept nogil:
+    """Rounds the weights so that they add up to 1 with no error, or else sums in float64."""
+    cdef int axis
+    if is_antialiased and r.kernels.itemsize == 4:
+        if max(r.axes[Z].scale, r.axes[Y].scale, r.axes[X].scale) > MOST_SHRINKING:
+            r.kernels = kernels_for(GRADOPS_FLOAT64)
+            return
+    for axis in range(Z, X + 1):
+        r.axes[axis].rounder = 2.0 ** 28 if r.kernels.itemsize == 4 else 1  # to 2**-24 or 2**-52
 
 
 cdef int plan_sizes(const Call *call, Plan *plan, size_t parameters_size) noexcept nogil:
@@ -94,9 +109,9 @@ cdef int plan_sizes(const Call *call, Plan *plan, size_t parameters_size) noexce
             <const gradops_resize_desc *>&desc, input.shape[leading + at], shape[leading + at],
             desc.factors[at],
         )
-        if desc.mode == GRADOPS_LINEAR and not r.is_gradient and axis[at].width <= MOST_ROUNDED:
-            axis[at].rounder = 2.0 ** 28 if r.kernels.itemsize == 4 else 1  # to 2**-24 or 2**-52
-    return finish_plan(r, call, plan, axes)
+    if desc.mode == GRADOPS_LINEAR and not r.is_gradient and not is_half(input.dtype):
+        keep_ones(r, desc.antialias != 0)
+    return finish_plan(r, call[0], plan, axes)
 
 
 cdef public int plan_resize(const Call *call, Plan *plan) noexcept nogil:
@@ -130,4 +145,4 @@ cdef public int plan_avg_pool(const Call *call, Plan *plan) noexcept nogil:
         r.axes[at] = pooled_axis(&axes[at], desc.count_include_pad != 0)
         if desc.divisor:
             r.axes[at].divisor = desc.divisor if at == X else 1
-    return finish_plan(r, call, plan, desc.spatial_dims)
+    return finish_plan(r, call[0], plan, desc.spatial_dims)

@@ -5,6 +5,7 @@
 #
 # A task takes a block of the results, and runs one axis after the other while it is in the cache.
 # Where the block's sources are too many for that, they come in chunks, whose results are added.
+# An axis whose windows are too wide for a block is summed beforehand, by sweeps.pyx.
 
 from libc.stdint cimport int64_t
 
@@ -27,7 +28,16 @@ cdef enum:
 cdef struct Nesting:
     int axes[AXES]
 
+cdef struct Sweep:
+    Axis windows
+    int axis
+    Planes planes  # of the array before it, and the one after
+    int64_t offset  # of the one after, in the workspace
+
 cdef struct Resampler:
+    int spatial_dims, sweep_count
+    Sweep sweeps[3]
+    int64_t swept_bytes  # at the start of the workspace
     Axis axes[AXES]
     bint is_gradient, accumulates
     double divisor  # of every output, or 0 if that varies

@@ -4,6 +4,7 @@
 
 from libc.stdint cimport int32_t
 
+from pyx.base.dtypes cimport set_real
 from pyx.base.numbers cimport clip
 from pyx.resample.modes cimport Axis, window_of
 
@@ -59,16 +60,10 @@ cdef void list_windows(Table *table, const Range *of_outputs, bint is_gradient) 
         else:
             window = of_outputs[result]
         table.windows[result] = Window(
-            <int32_t>window.first, <int32_t>(window.end - window.first), <int32_t>table.terms
+            <int32_t>window.first, <int32_t>(window.end - window.first), <int32_t>table.terms,
+            False,
         )
         table.terms += window.end - window.first
-
-
-cdef inline void set_weight(Table *table, int64_t at, double weight, int itemsize) noexcept nogil:
-    if itemsize == 4:
-        (<float *>table.weights)[at] = <float>weight
-    else:
-        (<double *>table.weights)[at] = weight
 
 
 cdef void fill_table(
@@ -85,11 +80,11 @@ cdef void fill_table(
     list_windows(table, of_outputs, r.is_gradient)
     if not axis.is_weighted:  # all windows share one run of ones
         for input in range(table.sources.end - table.sources.first):
-            set_weight(table, input, 1, r.kernels.itemsize)
+            set_real(table.weights, input, r.kernels.itemsize, 1)
         for output in range(table.results.end - table.results.first):
             table.windows[output].weights = 0
         return
-    cdef const Window *row
+    cdef Window *row
     for output in range(outputs.end - outputs.first):
         window = of_outputs[output]
         axis.mode(
@@ -98,9 +93,10 @@ cdef void fill_table(
         )
         for input in range(window.first, window.end):
             row = &table.windows[input if r.is_gradient else output]
-            set_weight(
-                table, row.weights + (output if r.is_gradient else input) - row.first,
-                weights[input - window.first], r.kernels.itemsize,
+            row.has_zeros |= weights[input - window.first] == 0
+            set_real(
+                table.weights, row.weights + (output if r.is_gradient else input) - row.first,
+                r.kernels.itemsize, weights[input - window.first],
             )
 
 

@@ -13,6 +13,7 @@ from pyx.base.view cimport AXES, SAMPLE, View, X, Z, count_of
 from pyx.resample.modes cimport Range
 from pyx.resample.passes cimport Progress, divide, range_of, resample_chunk, restage, start_from
 from pyx.resample.resampler cimport RESULT, SOURCE, Resampler, nested
+from pyx.resample.sweeps cimport run_sweeps
 from pyx.resample.tables cimport Table, sources_of
 
 
@@ -101,12 +102,14 @@ cdef void sum_slab(
         store_sums(work, slab.block, sums, scratch)
 
 
-cdef public int run_resampler(const Call *call, const Plan *plan) noexcept nogil:
+cdef public int run_resampler(const Call *given, const Plan *plan) noexcept nogil:
     cdef const Resampler *r = <const Resampler *>plan.room
-    cdef Work work = Work(call, r)
+    cdef Call call = given[0]
+    cdef Work work = Work(&call, r)
     cdef int thread, axis
     if not call.tensors[RESULT].count:
         return GRADOPS_OK
+    run_sweeps(r, &call)
     for thread in range(r.threads):  # the workspace may hold another call's tables
         for axis in range(Z, X + 1):
             memset(
@@ -114,7 +117,7 @@ cdef public int run_resampler(const Call *call, const Plan *plan) noexcept nogil
                 sizeof(Table),
             )
     run_reduction(
-        &r.reduction, Reducer(&work, r.kernels.itemsize, sum_slab, store_slabs), call.workspace,
-        r.threads,
+        &r.reduction, Reducer(&work, r.kernels.itemsize, 1, sum_slab, store_slabs),
+        call.workspace, r.threads,
     )
     return GRADOPS_OK

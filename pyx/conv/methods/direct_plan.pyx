@@ -257,5 +257,6 @@ cdef public Method product_row() noexcept nogil:
     return Method(
         name="product", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=True,
         restate=NULL, applies=NULL, estimate=estimate_product, lay_out=lay_out_product,
-        pack=pack_direct, sum_chunks=sum_product, view_sums=view_direct, mends=True,
+        pack=pack_direct, sum_chunks=sum_product, view_sums=view_direct, view_powers=NULL,
+        mends=True,
     )

@@ -121,5 +121,6 @@ cdef public Method dots_row() noexcept nogil:
     return Method(
         name="dots", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=make_larger_the_source, applies=takes_dots, estimate=estimate_dots,
-        lay_out=lay_out_dots, pack=NULL, sum_chunks=sum_dots, view_sums=view_dots, mends=False,
+        lay_out=lay_out_dots, pack=NULL, sum_chunks=sum_dots, view_sums=view_dots, view_powers=NULL,
+        mends=False,
     )

@@ -12,30 +12,36 @@ from libc.string cimport memcpy, memset
 from gradops.capi cimport GRADOPS_FFT
 from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
-from pyx.base.copy cimport load_view
+from pyx.base.copy cimport largest_in, load_view
+from pyx.base.dtypes cimport set_real
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, even_step, log2_of, round_up
-from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, View, X, Z, count_of, crop, scalar_view
+from pyx.base.view cimport (
+    AXES, COLUMN, ROW, SAMPLE, TERM, View, X, Z, count_of, crop, scalar_view, set_axis,
+)
+from pyx.conv.combs cimport Comb
 from pyx.conv.correlation cimport Correlation, suppose_adjacent
 from pyx.conv.fourier cimport (
     SHORTEST, Fourier, from_spectrum, list_roots, plan_fourier, to_spectrum,
 )
 from pyx.conv.method cimport (
-    Block, Job, Layout, Method, chunk_of, cut_slabs, move_cycles, reserve, start_scratch, state_in,
-    uncut_layout,
+    Block, Job, Layout, Method, Powers, chunk_of, cut_slabs, move_cycles, reserve, start_scratch,
+    state_in, uncut_layout,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
 from pyx.conv.patch cimport Patch, PatchState, load_patch, shape_patch
-from pyx.headers cimport Costs
+from pyx.headers cimport Costs, Kernels
 
 
 cdef enum:
     SLAB_CHUNKS = 4  # the fewest that make up for a slab's inverse transform
+    ROUNDINGS = 1024  # the noise stays under 10 of them
 
 cdef struct Fft:
     Fourier fourier
     Patch patch
     int64_t roots_at, cells_at, source_at, products_at  # in a thread's scratch
+    int64_t powers_at  # in a block's sums
 
 
 cdef bint takes_fft(const Correlation *c) noexcept nogil:
@@ -149,16 +155,15 @@ cdef void lay_out_fft(
 
     cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
     cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
-    cdef int64_t results = volume(layout.blocks.step, COLUMN)
-    layout.reduction.sums_bytes = round_up(results * c.kernels.itemsize, LINE)
+    cdef int64_t pairs = layout.blocks.step[ROW] * layout.blocks.step[COLUMN]
+    own.powers_at = volume(layout.blocks.step, COLUMN) * c.kernels.itemsize
+    layout.reduction.sums_bytes = round_up(own.powers_at + pairs * c.kernels.itemsize, LINE)
     cut_slabs(layout, cycles, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks))
     lay_out_spectra(layout, c, own.fourier.size)
     own.roots_at = reserve(layout, own.fourier.roots_size)
     own.cells_at = reserve(layout, own.fourier.size)
     own.source_at = reserve(layout, own.fourier.size)
-    own.products_at = reserve(
-        layout, layout.blocks.step[ROW] * layout.blocks.step[COLUMN] * own.fourier.size
-    )
+    own.products_at = reserve(layout, pairs * own.fourier.size)
 
 
 cdef void list_roots_once(const Fft *own, char *scratch) noexcept nogil:
@@ -209,9 +214,13 @@ cdef void add_products(
 cdef void store_products(
     const Job *job, const Block *block, char *sums, char *scratch
 ) noexcept nogil:
+    """The noise follows a sequence's largest cell, which may lie outside the block."""
     cdef const Fft *own = <const Fft *>job.layout.room
+    cdef const Kernels *kernels = job.whole.kernels
     cdef View pair = view_fft(job, block, sums), cells = own.patch.view
+    cdef View sequence = scalar_view(scratch + own.cells_at, kernels.dtype)
     cdef int64_t at
+    set_axis(&sequence, X, own.fourier.size // kernels.itemsize, kernels.itemsize)
     cells.data = scratch + own.cells_at
     memcpy(&cells.shape[Z], &block.part.result.shape[Z], 3 * sizeof(int64_t))
     for at in range(block.part.result.shape[ROW] * block.part.result.shape[COLUMN]):
@@ -219,7 +228,8 @@ cdef void store_products(
             &own.fourier, scratch + own.roots_at, cells.data,
             scratch + own.products_at + at * own.fourier.size,
         )
-        load_view(job.whole.kernels, &pair, &cells)
+        set_real(sums + own.powers_at, at, kernels.itemsize, largest_in(kernels, &sequence) ** 2)
+        load_view(kernels, &pair, &cells)
         pair.data += pair.strides[COLUMN]
 
 
@@ -243,9 +253,24 @@ cdef View view_fft(const Job *job, const Block *block, char *sums) noexcept nogi
     return view
 
 
+cdef Powers view_fft_powers(const Job *job, const Block *block, char *sums) noexcept nogil:
+    """The powers are [row][column]. Only a weight gradient's small results are doubted: in the
+    other passes, every stretch of silence in a signal would cost the direct algorithm's time."""
+    cdef const Fft *own = <const Fft *>job.layout.room
+    cdef Powers powers
+    cdef int axis
+    powers.view = scalar_view(sums + own.powers_at, job.whole.kernels.dtype)
+    powers.view.strides[COLUMN] = job.whole.kernels.itemsize
+    powers.view.strides[ROW] = block.part.result.shape[COLUMN] * job.whole.kernels.itemsize
+    powers.lane_axis, powers.roundings = X, ROUNDINGS if job.whole.results_are_taps else 0
+    for axis in range(AXES):
+        powers.tiles[axis] = Comb(1, 1)
+    return powers
+
+
 cdef public Method fft_row() noexcept nogil:
     return Method(
         name="fft", algorithm=GRADOPS_FFT, takes_phases=False, takes_prepared=True, restate=NULL,
         applies=takes_fft, estimate=estimate_fft, lay_out=lay_out_fft, pack=pack_fft,
-        sum_chunks=sum_fft, view_sums=view_fft, mends=False,
+        sum_chunks=sum_fft, view_sums=view_fft, view_powers=view_fft_powers, mends=False,
     )

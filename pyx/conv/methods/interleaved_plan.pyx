@@ -217,5 +217,5 @@ cdef public Method interleaved_row() noexcept nogil:
         name="interleaved", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
         restate=NULL, applies=takes_interleaved, estimate=estimate_interleaved,
         lay_out=lay_out_interleaved, pack=pack_interleaved, sum_chunks=sum_interleaved,
-        view_sums=view_interleaved, mends=False,
+        view_sums=view_interleaved, view_powers=NULL, mends=False,
     )

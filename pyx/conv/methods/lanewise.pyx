@@ -163,5 +163,5 @@ cdef public Method lanewise_row() noexcept nogil:
         name="lanewise", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=fill_lanes_with_rows, applies=NULL, estimate=estimate_lanewise,
         lay_out=lay_out_lanewise, pack=pack_direct, sum_chunks=sum_lanewise, view_sums=view_direct,
-        mends=False,
+        view_powers=NULL, mends=False,
     )

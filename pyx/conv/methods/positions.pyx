@@ -202,5 +202,5 @@ cdef public Method positions_row() noexcept nogil:
     return Method(
         name="positions", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=NULL, applies=NULL, estimate=estimate_positions, lay_out=lay_out_positions,
-        pack=NULL, sum_chunks=sum_positions, view_sums=view_positions, mends=True,
+        pack=NULL, sum_chunks=sum_positions, view_sums=view_positions, view_powers=NULL, mends=True,
     )

@@ -319,5 +319,5 @@ cdef public Method splat_row() noexcept nogil:
     return Method(
         name="splat", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
         restate=NULL, applies=takes_splat, estimate=estimate_splat, lay_out=lay_out_splat,
-        pack=pack_splat, sum_chunks=sum_splat, view_sums=view_splat, mends=False,
+        pack=pack_splat, sum_chunks=sum_splat, view_sums=view_splat, view_powers=NULL, mends=False,
     )

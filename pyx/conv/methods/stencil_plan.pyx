@@ -165,5 +165,5 @@ cdef public Method stencil_row() noexcept nogil:
     return Method(
         name="stencil", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
         restate=NULL, applies=takes_stencil, estimate=estimate_stencil, lay_out=lay_out_stencil,
-        pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil, mends=True,
+        pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil, view_powers=NULL, mends=True,
     )

@@ -1,8 +1,9 @@
 from libc.stdint cimport int64_t
 
 from pyx.base.view cimport AXES, ROW, View, X, scalar_view
+from pyx.conv.combs cimport Comb, count_tiles
 from pyx.conv.correlation cimport Correlation, correlation_of
-from pyx.conv.method cimport Block, Job
+from pyx.conv.method cimport Block, Job, Powers
 from pyx.conv.patch cimport Patch, PatchState
 from pyx.conv.product cimport Lookahead
 
@@ -10,12 +11,8 @@ from pyx.conv.product cimport Lookahead
 cdef enum:
     POINTS = 6  # along a tiled axis, or up to two fewer
 
-# A comb is the results, or the filter cells, that one tile has along an axis. They are its teeth,
-# and lie `gap` apart, so `gap` tiles interleave to fill a period. A plain axis has one tooth.
-cdef struct Comb:
-    int64_t teeth, gap
-
-# One operand on its way from an array, through a patch, to [point][block][tile][lane].
+# One operand on its way from an array, through a patch, to [point][block][tile][lane]. The source
+# has its tiles' powers in the place of one more point, and so do the products.
 cdef struct Operand:
     Patch patch  # of `patch.lanes` channels at a time
     int other_axis  # the one of its two channel axes that is not in the lanes
@@ -28,7 +25,8 @@ cdef struct Winograd:
     int64_t points
     Operand source, filter
     int64_t sums_stride, products_stride  # between rows, and between points
-    int64_t points_at, products_at, rows_at, terms_at, ahead_at, windows_at
+    int64_t points_at, products_at, rows_at, terms_at, ahead_at
+    int64_t powers_at  # in a block's sums
 
 cdef struct WinogradState:
     PatchState source, filter
@@ -40,20 +38,12 @@ cdef extern void sum_winograd(
 ) noexcept nogil
 cdef extern void pack_winograd(const Job *, const Correlation *, char *, char *) noexcept nogil
 cdef extern View view_winograd(const Job *, const Block *, char *sums) noexcept nogil
+cdef extern Powers view_winograd_powers(const Job *, const Block *, char *sums) noexcept nogil
 
 
 cdef inline Correlation filter_as_source(const Correlation *c) noexcept nogil:
     """Returns a correlation that reads each cell of the filter once, so that it can be a patch."""
     return correlation_of(c.filter, c.filter, scalar_view(NULL, 0))
-
-
-cdef inline int64_t period_of(Comb comb) noexcept nogil:
-    return comb.teeth * comb.gap
-
-
-cdef inline int64_t count_tiles(Comb comb, int64_t cells) noexcept nogil:
-    """Counts the tiles that start within so many cells."""
-    return cells // period_of(comb) * comb.gap + min(cells % period_of(comb), comb.gap)
 
 
 cdef inline int64_t count_all_tiles(const Comb *combs, const int64_t *sizes) noexcept nogil:

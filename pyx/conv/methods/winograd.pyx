@@ -10,18 +10,24 @@
 #
 # winograd_plan.pyx chooses the sizes.
 
+from libc.string cimport memcpy
+
 from pyx.base.boxes cimport pack_box
 from pyx.base.numbers cimport ceil_div, round_up
 from pyx.base.view cimport COLUMN, TERM, Y, Z, crop, scalar_view
+from pyx.conv.combs cimport period_of
 from pyx.conv.method cimport chunk_of, state_in
-from pyx.conv.methods.empty_windows cimport clear_empty_results, list_taps, list_windows
 from pyx.conv.packing cimport panels_for
 from pyx.conv.patch cimport PatchAxis, cells_used, load_patch
 from pyx.conv.product cimport (
     count_strips, look_ahead_to_panels, multiply, new_strip, pace_lookahead, repeat_evenly,
     repeat_offsets,
 )
-from pyx.headers cimport EmptyWindows, Kernels, Strip, Tiles
+from pyx.headers cimport Kernels, Strip, Tiles
+
+
+cdef enum:
+    ROUNDINGS = 1280  # the noise stays under 12 of them
 
 
 cdef inline WinogradState *state_of(char *scratch) noexcept nogil:
@@ -42,13 +48,10 @@ cdef inline int64_t repeat_comb(
 
 
 cdef void transform(
-    const Operand *operand, Tiles *tiles, Correlation *c, PatchState *state, EmptyWindows *empty,
-    char *points, char *scratch,
+    const Operand *operand, Tiles *tiles, Correlation *c, PatchState *state, char *points,
+    char *scratch,
 ) noexcept nogil:
-    """Takes the source, a cache line of channels at a time, through a patch and to its panels.
-
-    Unless `empty` is NULL, each patch also rules out the windows in which it has a value.
-    """
+    """Takes the source, a cache line of channels at a time, through a patch and to its panels."""
     cdef int axis = operand.patch.lane_axis
     cdef int64_t channel = 0
     cdef const Kernels *kernels = c.kernels
@@ -62,8 +65,6 @@ cdef void transform(
         c.source = array
         crop(&c.source, axis, channel, min(operand.patch.lanes, array.shape[axis] - channel))
         load_patch(&operand.patch, state, tiles.cells, c)
-        if empty and empty.remaining:
-            kernels.rule_out_windows(empty, tiles.cells, c.source.shape[axis])
         tiles.vectors = ceil_div(c.source.shape[axis], kernels.lanes)
         tiles.points = (
             points + channel // operand.block_lanes * operand.block_stride
@@ -96,12 +97,11 @@ cdef void pack_winograd(
         tiles.size[axis - Y] = own.filters[axis].teeth
         tiles.point_counts[axis - Y] = count_points(own, axis)
         tiles.cell_strides[axis - Y] = own.filters[axis].gap * strides[axis]
-    transform(&own.filter, &tiles, &cells, &state_of(scratch).filter, NULL, points, scratch)
+    transform(&own.filter, &tiles, &cells, &state_of(scratch).filter, points, scratch)
 
 
 cdef void transform_source(
-    const Winograd *own, const Correlation *chunk, Strip *product, EmptyWindows *empty,
-    char *scratch,
+    const Winograd *own, const Correlation *chunk, Strip *product, char *scratch
 ) noexcept nogil:
     """Transforms a chunk's source, and fills in the product's tables of offsets into it.
 
@@ -156,11 +156,7 @@ cdef void transform_source(
     product.row_count = repeat_channels(rows, product.row_count, chunk, operand, ROW, step)
     product.term_count = repeat_channels(terms, product.term_count, chunk, operand, TERM, step)
     product.rows, product.terms = rows, terms
-    if empty.remaining:
-        list_taps(empty, chunk, &operand.patch)
-    transform(
-        operand, &tiles, &padded, &state_of(scratch).source, empty, scratch + own.points_at, scratch
-    )
+    transform(operand, &tiles, &padded, &state_of(scratch).source, scratch + own.points_at, scratch)
 
 
 cdef int64_t repeat_channels(
@@ -189,8 +185,22 @@ cdef View view_winograd(const Job *job, const Block *block, char *sums) noexcept
     return view
 
 
+cdef Powers view_winograd_powers(const Job *job, const Block *block, char *sums) noexcept nogil:
+    cdef const Winograd *own = <const Winograd *>job.layout.room
+    cdef Powers powers
+    cdef int axis
+    powers.view = scalar_view(sums + own.powers_at, job.whole.kernels.dtype)
+    powers.lane_axis, powers.roundings = COLUMN, ROUNDINGS
+    memcpy(powers.tiles, own.results, sizeof(powers.tiles))
+    for axis in range(ROW, X + 1):
+        powers.view.shape[axis] = count_tiles(own.results[axis], block.part.result.shape[axis])
+    pack_box(&powers.view, powers.view.shape, ROW, own.sums_stride)
+    powers.view.strides[COLUMN] = job.whole.kernels.itemsize
+    return powers
+
+
 cdef void transform_back(
-    const Job *job, const Block *block, const EmptyWindows *empty, char *sums, char *scratch
+    const Job *job, const Block *block, char *sums, char *scratch
 ) noexcept nogil:
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const int64_t *shape = &block.part.result.shape[0]
@@ -208,11 +218,10 @@ cdef void transform_back(
         tiles.point_counts[axis - Y] = count_points(own, axis)
         tiles.cell_strides[axis - Y] = own.results[axis].gap * view.strides[axis]
     tiles.cells, tiles.origins, tiles.points = sums, origins, scratch + own.products_at
+    tiles.powers = sums + own.powers_at
     tiles.vectors = ceil_div(shape[COLUMN], job.whole.kernels.lanes)
     tiles.tile_stride, tiles.point_stride = own.sums_stride, own.products_stride
     job.whole.kernels.transform_sums(&tiles)
-    if empty.remaining:
-        clear_empty_results(empty, &block.part, &view)
 
 
 cdef void sum_winograd(
@@ -229,28 +238,25 @@ cdef void sum_winograd(
     product.term_stride = own.filter.block_lanes * kernels.itemsize
     product.panel_stride, product.sums_stride = own.filter.block_stride, own.sums_stride
 
-    cdef EmptyWindows empty
-    empty.remaining = 0
-    if not job.whole.results_are_taps:
-        empty = list_windows(&block.part, &own.source.patch, scratch + own.windows_at)
-
     cdef Correlation chunk
     cdef const char *filter
-    cdef int64_t number, point
+    cdef int64_t number, point, stride = own.filter.point_stride
+    cdef int64_t inner = stride * (1 if own.points <= POINTS else count_points(own, X) + 1)
     for number in range(first, end):
         chunk = chunk_of(job, block, number)
-        transform_source(own, &chunk, &product, &empty, scratch)
+        transform_source(own, &chunk, &product, scratch)
         filter = panels_for(job, block, number, scratch)
         product.epilogue.overwrite = number == first
         for point in range(own.points):
             product.source = scratch + own.points_at + point * own.source.point_stride
-            product.filter = filter + point * own.filter.point_stride
+            product.filter = filter + point * stride
             product.sums = scratch + own.products_at + point * own.products_stride
             if ahead:  # a prepared filter comes from memory, so the next point is prefetched
-                look_ahead_to_panels(
-                    &ahead.filter, job, block, product.filter + own.filter.point_stride,
-                    own.filter.point_stride,
-                )
+                look_ahead_to_panels(&ahead.filter, job, block, product.filter + stride, stride)
                 pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors) + 1)
             multiply(kernels, &product, ahead)
-    transform_back(job, block, &empty, sums, scratch)
+        product.source += own.source.point_stride
+        product.sums += own.products_stride
+        product.filter = filter
+        kernels.multiply_powers(&product, [inner, inner + stride, 0, (own.points - 1) * stride])
+    transform_back(job, block, sums, scratch)

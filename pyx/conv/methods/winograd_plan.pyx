@@ -13,15 +13,15 @@ from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, MIB, ceil_div, clip, even_step, odd_lines, round_up
 from pyx.base.reduction cimport Reduction
 from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of
+from pyx.conv.combs cimport Comb, count_tiles, period_of
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
     Layout, Method, count_tasks, cut_slabs, move_cycles, reserve, start_scratch, uncut_layout,
     with_fetching,
 )
-from pyx.conv.methods.empty_windows cimport empty_windows_bytes
 from pyx.conv.methods.winograd cimport (
-    POINTS, Comb, Operand, Winograd, WinogradState, count_all_tiles, count_points, count_tiles,
-    filter_as_source, pack_winograd, period_of, sum_winograd, view_winograd,
+    POINTS, Operand, Winograd, WinogradState, count_all_tiles, count_points, filter_as_source,
+    pack_winograd, sum_winograd, view_winograd, view_winograd_powers,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter
 from pyx.conv.patch cimport shape_patch
@@ -215,7 +215,7 @@ cdef int64_t cut_blocks(
     cdef int64_t size = lay_out_operand(
         own, &own.source, layout, kernels, cells, tiles, LINE // kernels.itemsize
     )
-    own.points_at = reserve(layout, size)
+    own.points_at = reserve(layout, size + own.source.point_stride)
 
     cdef Correlation filter = filter_as_source(c)
     shape_patch(&own.filter.patch, &filter, filter.result.shape, chunk, cells)
@@ -231,12 +231,11 @@ cdef int64_t cut_blocks(
 
     own.sums_stride = round_up(columns, kernels.lanes) * kernels.itemsize
     own.products_stride = odd_lines(rows * own.sums_stride)
-    own.products_at = reserve(layout, own.points * own.products_stride)
+    own.products_at = reserve(layout, (own.points + 1) * own.products_stride)
     own.rows_at = reserve(layout, rows * sizeof(int64_t))
     own.terms_at = reserve(layout, terms * sizeof(int64_t))
-    if not c.results_are_taps:
-        own.windows_at = reserve(layout, empty_windows_bytes(volume(block, ROW), volume(chunk, Z)))
-    layout.reduction.sums_bytes = round_up(volume(block, ROW) * own.sums_stride, LINE)
+    own.powers_at = volume(block, ROW) * own.sums_stride
+    layout.reduction.sums_bytes = round_up(own.powers_at + rows * own.sums_stride, LINE)
     return tiles
 
 
@@ -315,5 +314,6 @@ cdef public Method winograd_row() noexcept nogil:
     return Method(
         name="winograd", algorithm=GRADOPS_WINOGRAD, takes_phases=True, takes_prepared=True,
         restate=NULL, applies=takes_winograd, estimate=estimate_winograd, lay_out=lay_out_winograd,
-        pack=pack_winograd, sum_chunks=sum_winograd, view_sums=view_winograd, mends=False,
+        pack=pack_winograd, sum_chunks=sum_winograd, view_sums=view_winograd,
+        view_powers=view_winograd_powers, mends=False,
     )

@@ -1,0 +1,26 @@
+from pyx.base.call cimport Call
+from pyx.conv.correlation cimport Correlation
+from pyx.conv.methods.table cimport MethodSet
+from pyx.conv.schedule cimport Schedule
+
+
+# What sends a call to the direct algorithm, as bits.
+cdef enum:
+    MOST_IN_DOUBT = 1
+    EXACT_SUMS = 2
+    HAND_MADE_FILTER = 4
+
+cdef struct Wish:
+    MethodSet asked
+    MethodSet for_planes  # the methods of the one algorithm, of those asked for, that suits planes
+    bint keeps_algorithm  # on other strides too
+    bint is_careful  # only a learned layer may run a fast algorithm
+
+cdef struct Choice:
+    Schedule asked, direct
+    int reasons
+    double workspace_bytes
+
+
+cdef extern void plan_choice(Choice *, const Correlation *, Wish, const Call *) noexcept nogil
+cdef extern const Schedule *choose(const Choice *, const Correlation *) noexcept nogil
