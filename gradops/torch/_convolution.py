@@ -63,7 +63,10 @@ class _Layer:
             last,
             transposed,
         )
-        self._has_rival = backend.is_onednn and not setting.always
+        # PyTorch gives such a layer to oneDNN only if there are threads, which must not decide.
+        is_plain = max(*weight.shape[2:][-2:], *stride, *dilation) == 1 and len(input) < 16
+        depends_on_threads = is_plain and input.dtype == torch.float32
+        self._has_rival = backend.is_onednn and not (setting.always or depends_on_threads)
 
     def loses(self, rule: Callable[[Kind], bool]) -> bool:
         return self._has_rival and rule(self._kind)

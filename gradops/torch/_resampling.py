@@ -1,6 +1,5 @@
 """Recipes for PyTorch's upsampling, average pools and grid samplers, on `axes` last axes."""
 
-import math
 import operator
 from collections.abc import Sequence
 from functools import partial
@@ -30,6 +29,7 @@ from gradops.torch._recipe import (
 from gradops.torch._speed import loses_average, loses_grid, loses_resize
 
 _LINEAR, _NEAREST = 0, 1  # PyTorch's modes of grid_sample
+_ZEROS = 0  # and its padding
 
 
 def _recipe(operation: Operation, source: Tensor, shape: Sequence[int], order: Any) -> Recipe:
@@ -74,9 +74,9 @@ class _Upsampling(NamedTuple):
             return reason
         if not len(inputs) == len(outputs) == self.axes + 2 or min(*inputs, *outputs) < 1:
             return REFUSED
-        taps = math.inf if self.antialias else {"linear": 2, "cubic": 4}.get(self.mode, 1)
-        growth = outputs[-1] / inputs[-1]
-        if not setting.always and loses_resize(source, taps, growth, bool(suffix)):
+        if not (setting.always or self.antialias) and loses_resize(
+            source, self.mode, inputs[2:], outputs[2:], bool(suffix)
+        ):
             return SLOWER
         align_corners, *given = (False, *options) if "nearest" in self.mode else options
         factors = [0 if align_corners else factor or 0 for factor in [*given, 0, 0, 0][: self.axes]]
@@ -103,13 +103,19 @@ class _Upsampling(NamedTuple):
         has_shortcut = outputs == inputs or (outputs == 2 * inputs and self.mode == "nearest")
         if factor and has_shortcut and inputs * factor != outputs:
             return self.mode != "linear" or self.antialias
-        if "nearest" not in self.mode or dtype != torch.float64:
+        if "nearest" not in self.mode or max(inputs, outputs) > 2**23:
             return False
-        # Some of its float64 kernels find the nearest cell in float32, and some do not.
+        # Some of its float64 kernels find the nearest cell in float32, and some do not. Its images
+        # and volumes also differ in how they round a place that is half a cell from the edge.
         places = np.arange(outputs) + (self.mode == "nearest-exact") / 2
         scale = 1 / factor if factor else inputs / outputs
-        wide, narrow = (np.float32(places * own) // 1 for own in (scale, np.float32(scale)))
-        return bool(np.any(wide != narrow))
+        narrow = places * float(np.float32(scale))
+        ways = [narrow]
+        if dtype == torch.float64:
+            ways += [places * scale]
+        if self.mode == "nearest-exact" and (self.axes > 1 or dtype == torch.float64):
+            ways += [(narrow - 0.5).astype(np.float32) + np.float32(0.5)]
+        return bool(np.ptp(np.array(ways, np.float32) // 1, axis=0).any())
 
 
 def _pool_order(axes: int, input: Tensor) -> torch.memory_format:
@@ -204,7 +210,9 @@ def _sampling(
     if any(tensor.ndim != axes + 2 for tensor in tensors):
         return REFUSED
     input, grid = tensors[-2:]
-    if not setting.always and loses_grid(input, grid, mode == _LINEAR, name.endswith("backward")):
+    if not setting.always and loses_grid(
+        input, grid, mode == _LINEAR, padding == _ZEROS, name.endswith("backward")
+    ):
         return SLOWER
     mode = MODES.index("linear" if mode == _LINEAR else "nearest")
     return Operation(name, mode=mode, padding=padding, align_corners=align_corners)

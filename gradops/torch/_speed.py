@@ -1,7 +1,7 @@
-"""The kinds of call that PyTorch runs faster than gradops does.
+"""The kinds of call that PyTorch runs faster than gradops does, and runs right.
 
-The rules come from `./dev bench enabled`. They look only at the CPU's features and the
-layer, never at a clock, so a program takes the same kernels on every run.
+The rules come from `./dev bench enabled`. They look only at the CPU's features and the layer, never
+at a clock or at the number of threads, so a program takes the same kernels on every run.
 """
 
 import math
@@ -21,6 +21,10 @@ from gradops.torch import _internals
 # the cache, and gradops gains by prefetching them.
 _FEW_ELEMENTS, _MANY_ELEMENTS = 2**18, 3 * 2**20
 _ZEN_5 = 0x1A  # its family
+# PyTorch adds a resampling's terms one after the other, in float32, so a longer sum drifts.
+_MOST_TERMS = 1024
+# It places the cells in float32 too. On a longer axis that shifts a weight by 1e-4, or skips cells.
+_LONGEST_BLENDED, _LONGEST_COPIED = 2**11, 2**23
 
 
 class Kind(NamedTuple):
@@ -137,33 +141,60 @@ def _is_few_rows(tensor: Tensor) -> bool:
     return tensor.numel() < 8 * tensor.shape[-1]
 
 
-def loses_resize(source: Tensor, taps: float, growth: float, is_gradient: bool) -> bool:
-    """`taps` is the cells that an output reads on an axis, and `growth` the outputs of an input."""
+def loses_resize(
+    source: Tensor, mode: str, inputs: Sequence[int], outputs: Sequence[int], is_gradient: bool
+) -> bool:
+    """Of a resize without antialiasing: with it, PyTorch is wrong where the result has one column.
+
+    In a half type PyTorch rounds its weights, and each partial sum of a gradient.
+    """
+    copies = "nearest" in mode
+    if source.element_size() == 2 and (is_gradient or not copies):
+        return False
+    if max(*inputs, *outputs) > (_LONGEST_COPIED if copies else _LONGEST_BLENDED):
+        return False
+    growths = [new / old for old, new in zip(inputs, outputs, strict=True)]
+    if is_gradient and math.prod(max(growth, 1) for growth in growths) > _MOST_TERMS:
+        return False
     if _is_few_rows(source):
         return True
-    if taps > 2:
+    if mode == "cubic":
         return False
-    if growth <= 1 / 4:  # PyTorch touches only the cells that are read, and gradops their rows
+    if growths[-1] <= 1 / 4:  # PyTorch touches only the cells that are read, and gradops their rows
         return True
-    sums_some = is_gradient and taps == 2 and 1 < growth < 6
+    sums_some = is_gradient and not copies and 1 < growths[-1] < 6
     return _has_channel_vectors(source) and not sums_some
 
 
 def loses_average(input: Tensor, kernel: Sequence[int], stride: Sequence[int]) -> bool:
-    """Of a 2-D pool. gradops gains where windows overlap, as it sums one axis at a time."""
-    return _is_few_rows(input) or (_has_channel_vectors(input) and max(kernel) <= min(stride))
+    """Of a 2-D pool. gradops gains where windows overlap, as it sums one axis at a time.
+
+    There PyTorch's gradient also rounds each partial sum to a half type.
+    """
+    overlaps = any(taps > step for taps, step in zip(kernel, stride, strict=True))
+    if math.prod(kernel) > _MOST_TERMS or (overlaps and input.element_size() == 2):
+        return False
+    return _is_few_rows(input) or (_has_channel_vectors(input) and not overlaps)
 
 
-def loses_grid(input: Tensor, grid: Tensor, is_linear: bool, is_gradient: bool) -> bool:
-    """PyTorch's 2-D kernels for float32 and float64 use vectors, but one thread for a sample."""
-    samples, channels = input.shape[:2]
-    has_vectors = input.ndim == 4 and input.element_size() > 2
+def loses_grid(
+    input: Tensor, grid: Tensor, is_linear: bool, has_zeros: bool, is_gradient: bool
+) -> bool:
+    """PyTorch's 2-D kernels use vectors, but one thread for a sample.
+
+    They misread half types. Unless the padding is zeros, the gradient crashes on a NaN in the grid,
+    and all the points outside add up on the border, where the sums drift.
+    """
+    samples, channels, *size = input.shape
+    points, cells = math.prod(grid.shape[1:-1]), math.prod(size)
+    if input.element_size() == 2 or max(size) > _LONGEST_COPIED:
+        return False
+    if is_gradient and (not has_zeros or points > _MOST_TERMS * cells // 16):
+        return False
     if not is_linear:
-        return has_vectors or is_gradient
-    is_sparse = 16 * math.prod(grid.shape[1:-1]) < math.prod(input.shape[2:])
-    has_all_threads = 2 * samples > torch.get_num_threads()
+        return input.ndim == 4 or is_gradient
     has_few = channels < (8 if is_gradient else 16)
-    return has_few and (is_sparse or (has_vectors and has_all_threads))
+    return has_few and (16 * points < cells or (input.ndim == 4 and samples > 1))
 
 
 def has_slow_blas() -> bool:
