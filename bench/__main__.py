@@ -4,7 +4,6 @@ import argparse
 import ctypes.util
 import math
 import os
-import platform
 import re
 import textwrap
 from dataclasses import dataclass, replace
@@ -15,11 +14,25 @@ import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench import activations, charts, native, plans, report, studies, tuning, workloads
+from bench import (
+    activations,
+    charts,
+    machine_code,
+    native,
+    plans,
+    report,
+    studies,
+    tuning,
+    workloads,
+)
 from bench.suites import SUITES, TOPICS, Case, Target
 from bench.worker import Worker
 
-STUDIES = studies.STUDIES | {"tuning": tuning.tuning, "methods": plans.write_tables}
+STUDIES = studies.STUDIES | {
+    "tuning": tuning.tuning,
+    "methods": plans.write_tables,
+    "kernels": machine_code.kernels,
+}
 
 
 @dataclass
@@ -109,10 +122,12 @@ def list_topics() -> str:
         )
         for topic, names in TOPICS.items()
     ]
-    tools = (
-        "  tuning           fits the planner's costs\n  methods          rewrites bench/methods/"
-    )
-    return "\n".join(["topics, and their suites:", *rows, "", "only when named:", tools])
+    tools = [
+        "  tuning           fits the planner's costs",
+        "  methods          rewrites bench/methods/",
+        "  kernels          counts the hot loops' cycles on models of other CPUs",
+    ]
+    return "\n".join(["topics, and their suites:", *rows, "", "only when named:", *tools])
 
 
 def main() -> None:
@@ -152,7 +167,7 @@ def main() -> None:
     limits = Limits()
     if "activations" in chosen:
         activations.prepare()
-    setting = f"{platform.machine()}, {gradops.info().isa}, {arguments.threads} threads"
+    setting = f"{gradops.info().cpu}, {gradops.info().isa}, {arguments.threads} threads"
     best: dict[str, report.Rows] = {name: [] for name in chosen if name in SUITES}
     for passes_left in reversed(range(arguments.passes)):
         for name, earlier in best.items():

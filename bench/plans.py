@@ -1,6 +1,6 @@
 """Plans each pass of the benchmark layers, in both layouts, without running any.
 
-bench/methods/ keeps the method that each instruction set chooses, so that a diff shows what a refit
+bench/methods/ keeps the method that each CPU's record chooses, so that a diff shows what a refit
 or a new estimate changes.
 """
 
@@ -8,13 +8,12 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from os import environ
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import gradops
 from bench.layers import Layer, Sizes, read_layers
 from gradops import _core
 from gradops._geometry import Spelling, read_geometry
@@ -57,10 +56,6 @@ def all_layers() -> list[Layer]:
     return [layer for name in FILES for layer in read_layers(f"{name}.csv")]
 
 
-def table_path() -> Path:
-    return Path(__file__).with_name("methods") / f"{gradops.info().isa}.csv"
-
-
 def table() -> str:
     lines = ["name,forward,input,weight,forward_last,input_last,weight_last"]
     for layer in all_layers():
@@ -69,13 +64,17 @@ def table() -> str:
     return "\n".join(lines) + "\n"
 
 
+def tables() -> Iterator[tuple[Path, str]]:
+    """After this the process must run no operator."""
+    for name in takewhile(bool, map(_core.plan_for, count())):
+        yield Path(__file__).with_name("methods") / f"{name}.csv", table()
+
+
 def write_tables(_threads: int) -> str:
-    names = gradops.info().available_isas
-    for name in names:
-        command = [sys.executable, "-m", "bench.plans"]
-        subprocess.run(command, env=environ | {"GRADOPS_ISA": name}, check=True)
-    return f"Wrote the methods of {', '.join(names)} to bench/methods/.\n"
+    subprocess.run([sys.executable, "-m", "bench.plans"], check=True)
+    return "Wrote the methods of each record to bench/methods/.\n"
 
 
 if __name__ == "__main__":
-    table_path().write_text(table())
+    for path, text in tables():
+        path.write_text(text)

@@ -89,7 +89,7 @@ def tuning(_threads: int) -> str:
     before = regrets(contests)
     record = ", ".join(f".{name} = {cost:.3g}" for name, cost in fit(contests).items())
     return (
-        f"### Costs for {gradops.info().isa}\n\n    {{{record}}}\n\n"
+        f"### Costs for {gradops.info().cpu}\n\n    {{{record}}}\n\n"
         f"The chosen method was slower than the fastest by {before}.\n"
         f"With these costs it is by {regrets(contests)}.\n"
     )

@@ -125,4 +125,4 @@ __all__ = [
     "three_interpolate_backward_weight",
     "three_nn",
 ]
-__version__ = info().version  # also where a bad GRADOPS_ISA stops the import
+__version__ = info().version  # also where a bad GRADOPS_ISA or GRADOPS_CPU stops the import

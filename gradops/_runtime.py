@@ -11,11 +11,14 @@ class Info(NamedTuple):
     isa: str
     available_isas: tuple[str, ...]
     max_threads: int
+    cpu: str
+    cpu_is_fitted: bool
 
 
 def info() -> Info:
-    """The version, the instruction set in use, those the CPU has, and the default threads."""
-    return Info(_core.version(), _core.isa(), _core.available_isas(), _core.max_threads())
+    """The version, the instruction sets, the default threads, and the CPU that plans are for."""
+    isa = _core.isa()
+    return Info(_core.version(), isa, _core.available_isas(), _core.max_threads(), *_core.cpu())
 
 
 def get_library_dir() -> str:

@@ -56,6 +56,10 @@ const char *gradops_version(void);
  */
 const char *gradops_isa(void);
 
+/* The kind of CPU that plans are made for, such as "zen4". The environment variable GRADOPS_CPU can
+ * name another, under the same rules as GRADOPS_ISA. */
+const char *gradops_cpu(void);
+
 /* This CPU's instruction sets from index 0 up, the best last, then NULL. */
 const char *gradops_available_isa(int32_t index);
 

@@ -12,6 +12,7 @@ from support import CC, ROOT, build_library, build_program, need, run
 
 import gradops
 
+LIBRARY = Path(gradops.get_library_dir(), "libgradops.so")
 pytestmark = pytest.mark.builds
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
 
@@ -35,6 +36,19 @@ def test_an_old_cpu_gets_the_baseline(tmp_path):
     need("qemu-x86_64")
     fuzz = build_program("fuzz.c", gradops.get_library_dir(), tmp_path / "fuzz")
     assert run("qemu-x86_64", "-cpu", "Nehalem", fuzz, "baseline", 200).endswith("on baseline\n")
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("model", "record"), [("Nehalem", "x86"), ("Haswell", "intel_avx2"), ("EPYC-Milan", "zen3")]
+)
+def test_each_cpu_gets_its_record(model, record):
+    need("qemu-x86_64")
+    code = "import ctypes, sys; f = ctypes.CDLL(sys.argv[1]).gradops_cpu"
+    code += "; f.restype = ctypes.c_char_p; print(f().decode())"
+    command = "qemu-x86_64", "-cpu", model, sys.executable, "-S", "-c", code
+    env = {"GRADOPS_ISA": "", "GRADOPS_CPU": ""}
+    assert run(*command, LIBRARY, env=env).split()[0] == record
 
 
 @pytest.fixture(scope="module")

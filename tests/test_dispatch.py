@@ -36,6 +36,15 @@ def test_the_operators_on_the_other_instruction_sets(isa):
     assert " passed" in run(sys.executable, "-m", "pytest", *options, *files, env=env)
 
 
-def test_an_unknown_instruction_set_is_an_error():
-    with pytest.raises(AssertionError, match=f"GRADOPS_ISA is 'sve', expected .*{INFO.isa}"):
-        run_python("import gradops", env={"GRADOPS_ISA": "sve"})
+@pytest.mark.parametrize(("variable", "known"), [("ISA", INFO.isa), ("CPU", INFO.cpu)])
+def test_an_unknown_name_is_an_error(variable, known):
+    with pytest.raises(AssertionError, match=f"GRADOPS_{variable} is 'sve', expected .*{known}"):
+        run_python("import gradops", env={f"GRADOPS_{variable}": "sve"})
+
+
+@pytest.mark.skipif(INFO.isa == "neon", reason="Arm has one record")
+def test_a_pinned_record_is_named_and_sets_the_rules():
+    code = "import gradops; print(*gradops.info()[-2:], gradops._core.peers()['has_slow_mkl'])"
+    assert run_python(code, env={"GRADOPS_CPU": "zen4"}) == "zen4 True 0\n"
+    assert run_python(code, env={"GRADOPS_CPU": "zen5"}) == "zen5 False 1\n"
+    assert run_python(code, env={"GRADOPS_CPU": "", "GRADOPS_ISA": "baseline"}) == "x86 False 0\n"

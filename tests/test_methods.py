@@ -263,11 +263,14 @@ def test_a_filter_s_spoiled_sums_are_mended_by_any_method(channels, relay, algor
         assert call(**options, num_threads=5).tobytes() == result.tobytes()
 
 
+@pytest.mark.skipif(gradops.info().isa == "neon", reason="the tables are for x86-64")
 def test_the_table_of_each_benchmark_layer_s_methods_is_current():
     """`./dev bench methods` rewrites it."""
-    code = "from bench import plans; assert plans.table() == plans.table_path().read_text()"
-    if not (ROOT / f"bench/methods/{gradops.info().isa}.csv").exists():
-        pytest.skip("this instruction set has no table")
+    code = """
+from bench import plans
+for path, table in plans.tables():
+    assert path.read_text() == table, path
+"""
     run_python(code, cwd=ROOT)
 
 

@@ -1,6 +1,6 @@
 """The kinds of call that PyTorch runs faster than gradops does, and runs right.
 
-The rules come from `./dev bench enabled`. They look only at the CPU's features and the layer, never
+The rules come from `./dev bench enabled`. They look only at the CPU's record and the layer, never
 at a clock or at the number of threads, so a program takes the same kernels on every run.
 """
 
@@ -12,15 +12,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gradops._core import amd_family
+from gradops._core import peers
 from gradops._geometry import Geometry
 from gradops._runtime import info
 from gradops.torch import _internals
 
-# Of an input. Under the first, oneDNN's cost for a call decides. Over the second, the arrays leave
-# the cache, and gradops gains by prefetching them.
-_FEW_ELEMENTS, _MANY_ELEMENTS = 2**18, 3 * 2**20
-_ZEN_5 = 0x1A  # its family
+_PEERS = peers()  # include/kernels/tuning.h has the fields
 # PyTorch adds a resampling's terms one after the other, in float32, so a longer sum drifts.
 _MOST_TERMS = 1024
 # It places the cells in float32 too. On a longer axis that shifts a weight by 1e-4, or skips cells.
@@ -94,7 +91,7 @@ def _loses_depthwise(kind: Kind) -> bool:
     is_image = len(kind.size) == 2
     if kind.is_dilated and (not is_image or max(kind.geometry.pad_low) > 4):
         return False  # oneDNN has no fast kernel for it
-    is_in_cache = _FEW_ELEMENTS < kind.elements < _MANY_ELEMENTS
+    is_in_cache = _PEERS["few_elements"] < kind.elements < _PEERS["many_elements"]
     return kind.geometry.groups >= 16 and (kind.has_large_kernel or is_in_cache)
 
 
@@ -198,8 +195,7 @@ def loses_grid(
 
 
 def has_slow_blas() -> bool:
-    """MKL uses AVX-512 only on Intel's CPUs, and from Zen 5 on that halves the peak of AMD's."""
-    return amd_family() >= _ZEN_5 and info().isa.startswith("avx512") and _internals.has_mkl
+    return bool(_PEERS["has_slow_mkl"]) and _internals.has_mkl
 
 
 def wins_product(dtype: torch.dtype, rows: int, terms: int, columns: int, batch: int = 1) -> bool:

@@ -38,11 +38,12 @@ void gradops_private_force_method(int index);
 /* The record in use, which the benchmark changes to fit it. */
 Tuning *gradops_private_tuning(void);
 
+/* Plans are made for this record from now on, and must not be run, as this CPU may lack their
+ * instructions. Returns its name, for each index from 0 up, then NULL. */
+const char *gradops_private_plan_for(int index);
+
 /* For memory that is about to be written whole: its first touch then takes fewer faults. */
 void gradops_private_prefer_large_pages(void *start, size_t size);
-
-/* The CPU's family, or 0 if it is not AMD's. Other libraries' speed depends on that. */
-int gradops_private_amd_family(void);
 
 /* Idle OpenMP threads then sleep at once, at least for as long as the calling thread lives. */
 void gradops_private_stop_spinning(void);

@@ -76,12 +76,12 @@ typedef struct {
     int64_t sums_stride; /* between rows */
     int64_t *targets;    /* NULL, or each row goes to `results` at this offset instead */
     char *results;
-    int continues;      /* the results also get what `sums` holds, from the chunks before */
-    int narrows;        /* the results are bfloat16 */
-    Epilogue epilogue;  /* its bias has a real for each column */
-    int unsigned_zeros; /* a sum that underflows is +0, whether or not zeros were skipped */
-    const char *ahead;  /* memory to prefetch meanwhile, at these offsets */
-    const int64_t *ahead_offsets; /* entry 0 is readable even if there are none */
+    int continues;     /* the results also get what `sums` holds, from the chunks before */
+    int narrows;       /* the results are bfloat16 */
+    Epilogue epilogue; /* its bias has a real for each column */
+    char *spare;       /* room for a strip's sums, on their way to an epilogue of several steps */
+    const char *ahead; /* memory to prefetch meanwhile, at these offsets */
+    const int64_t *ahead_offsets;
     int64_t ahead_count;
 } Strip;
 enum { POSITION_VECTORS = 8 };
@@ -309,7 +309,8 @@ typedef struct {
 typedef struct {
     int dtype, itemsize; /* of real */
     int lanes;           /* reals in a vector */
-    int tile_rows, tile_vectors, narrow_rows, stencil_side;
+    int tile_vectors, stencil_side;
+    int dots_pairs; /* `multiply` has an instruction for a pair of bfloat16 terms */
 
     /* Copies and converts. Fast where the columns of `to` are adjacent, and the columns or
      * rows of `from_` are adjacent or every other element. */
@@ -318,14 +319,14 @@ typedef struct {
      * columns. */
     void (*fold)(const Move *, const Fold *);
 
-    /* At most tile_rows rows, or narrow_rows with half of tile_vectors. Source elements are reals.
+    /* At most TILE_ROWS rows, or NARROW_ROWS with half of tile_vectors. Source elements are reals.
      */
     void (*multiply)(const Strip *);
     /* The same, but each real of both operands is two bfloat16 terms. Only the tables of floats
      * have these: one for any CPU, and one that needs AVX512-BF16. */
     void (*multiply_pairs)(const Strip *);
     void (*dot_pairs)(const Strip *);
-    /* At most narrow_rows rows and one vector of columns. Source elements are vectors too,
+    /* At most NARROW_ROWS rows and one vector of columns. Source elements are vectors too,
      * so each lane is a product of its own. */
     void (*multiply_lanewise)(const Strip *);
     void (*multiply_interleaved)(const Interleaved *);
@@ -388,10 +389,9 @@ typedef struct {
     char *name;
     const Kernels *singles, *doubles;
     int dots_pairs;
-    Tuning tuning;
 } InstructionSet;
 
-extern InstructionSet instruction_sets[]; /* the best last */
+extern const InstructionSet instruction_sets[]; /* the best last */
 
 /* Each copy of a function that is compiled for every table has a name of its own. */
 #define JOIN_NAMES(table, name) table##_##name

@@ -1,36 +1,34 @@
 /* The register tiles. Each sums all its terms in registers, in order, and then touches its
  * sums once: that is both the speed and the first level of blocked summation.
  *
- * Between multiplications a tile prefetches, evenly, the lines that the engine will want
- * next, so that memory and arithmetic overlap. A lanewise tile is over too soon for that. */
+ * Each size of tile is a small function of its own, with one plain way to store its sums. Given
+ * more to do, compilers keep some of the sums on the stack. A test reads the machine code for that.
+ *
+ * Between multiplications a tile prefetches the lines that the engine will want next, so that
+ * memory and arithmetic overlap. A lanewise tile is over too soon for that. */
 #ifndef GRADOPS_MULTIPLY_H
 #define GRADOPS_MULTIPLY_H
 
 #include "epilogue.h"
 
-/* Rows are limited by the integer registers, which hold one pointer each. A tile of half the
- * width takes more of them, or it would have too few sums to hide the latency. */
-enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, NARROW_ROWS = 9 };
-enum { UNROLLED_TERMS = 4, FRACTION_BITS = 16 };
+enum { TILE_VECTORS = VECTOR_REGISTERS / 8 };
+enum { TURN_TERMS = 2, LINE_BYTES = 64 };
 
 /* What a source element is: a real, a vector, or two bfloat16 terms for either kernel of pairs. */
 enum { REALS, LANEWISE, PAIRS, DOTTED_PAIRS };
 
-/* A position in Strip.ahead_offsets, in fixed point. */
+/* Tiles that lie side by side in a strip. Each row's sums go to `to`, after they are added to what
+ * `from` holds, if they `add`. */
 typedef struct {
-    int64_t at, step;
-    int64_t per_turn; /* one, or a multiple of UNROLLED_TERMS for few channels or few rows */
-} Cursor;
-
-INLINE Cursor spread_prefetches(const Strip *s, int64_t tiles) {
-    int64_t turns = tiles * (s->term_count / UNROLLED_TERMS);
-    int64_t per_turn = s->ahead_count <= turns                    ? 1
-                       : s->ahead_count <= UNROLLED_TERMS * turns ? UNROLLED_TERMS
-                                                                  : 2 * UNROLLED_TERMS;
-    turns *= per_turn;
-    return (Cursor){0, turns && s->ahead_count ? (s->ahead_count << FRACTION_BITS) / turns : 0,
-                    per_turn};
-}
+    const Strip *strip;
+    const char *filter;
+    int64_t column; /* the bytes of a row before the next tile */
+    char *to[NARROW_ROWS];
+    const char *from[NARROW_ROWS];
+    int adds;
+    const int64_t *ahead; /* the next of the strip's lines to prefetch */
+    int64_t tile_lines;
+} TileRun;
 
 INLINE vec add_pairs(vec sum, vec source, vec filter, int kind) {
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
@@ -57,140 +55,170 @@ INLINE void add_term(vec *sums, const char *const *sources, int64_t offset, cons
             sums[row * vectors + v] =
                 kind >= PAIRS ? add_pairs(sums[row * vectors + v], cell, columns[v], kind)
                               : sums[row * vectors + v] + cell * columns[v];
+        /* Left to themselves, compilers load many rows' cells early, and run out of registers. */
+        FOR_UNROLLED (v, vectors)
+            __asm__ volatile("" : HELD(sums[row * vectors + v])::"memory");
     }
 }
 
-/* `at` counts the bytes of the reals before a column. */
-INLINE char *target_of(const Strip *s, int64_t row, int64_t at) {
-    return s->targets ? s->results + s->targets[row] + (at >> s->narrows)
-                      : s->sums + row * s->sums_stride + at;
-}
-
-INLINE void finish_rows(const Strip *s, vec *sums, int64_t first, int rows, int64_t at,
-                        int vectors) {
-    char *targets[NARROW_ROWS];
-    FOR_UNROLLED (row, rows)
-        targets[row] = target_of(s, first + row, at);
-    if (s->unsigned_zeros)
-        FOR_TILE (row, rows, v, vectors)
-            sums[row * vectors + v] += 0;
-    if (s->continues)
-        FOR_TILE (row, rows, v, vectors)
-            sums[row * vectors + v] +=
-                load(s->sums + (first + row) * s->sums_stride + at + v * VECTOR_BYTES);
-    Epilogue epilogue = s->epilogue;
-    epilogue.bias = epilogue.bias ? epilogue.bias + at : NULL;
-    if (REAL_BYTES == 4 && s->narrows)
-        finish_tile(sums, rows, vectors, targets, epilogue, GRADOPS_BFLOAT16, NULL);
-    else
-        finish_tile(sums, rows, vectors, targets, epilogue, REAL_DTYPE, NULL);
-}
-
-INLINE void store_lanewise(const Strip *s, const vec *sums, int rows) {
-    FOR_UNROLLED (row, rows) {
-        char *to = s->sums + row * s->sums_stride;
-        store(to, s->epilogue.overwrite ? sums[row] : sums[row] + load(to));
-    }
-}
-
-INLINE void multiply_tile(const Strip *s, const char *filter, int64_t column, Cursor *cursor,
-                          int rows, int vectors, int kind) {
-    int lanewise = kind == LANEWISE;
+INLINE void run_tile(TileRun *t, int rows, int vectors, int kind) {
+    const Strip *s = t->strip;
     vec sums[NARROW_ROWS * TILE_VECTORS];
-    const char *sources[NARROW_ROWS];
+    const char *sources[NARROW_ROWS], *filter = t->filter, *base = s->ahead;
     int64_t term_stride = s->term_stride;
     FOR_UNROLLED (row, rows) {
         sources[row] = s->source + s->rows[row];
         __asm__("" : "+r"(sources[row])); /* or the compiler adds s->source anew for each term */
-        if (!lanewise && s->targets)
-            FOR_UNROLLED (line, (vectors * VECTOR_BYTES + 63) / 64)
-                __builtin_prefetch(target_of(s, row, column + 64 * line), 1);
-        else if (!lanewise)
-            __builtin_prefetch(target_of(s, row, column), 1);
+        if (kind != LANEWISE)
+            FOR_UNROLLED (line, (vectors * VECTOR_BYTES - 1) / LINE_BYTES + 1)
+                __builtin_prefetch(t->to[row] + t->column + line * LINE_BYTES, 1);
         FOR_UNROLLED (v, vectors)
             sums[row * vectors + v] = (vec){0};
     }
-
-    const int64_t *term = s->terms, *end = term + s->term_count;
-    const int64_t *whole_turns = end - s->term_count % UNROLLED_TERMS;
-    int64_t at = cursor->at;
-    for (; term != whole_turns; term += UNROLLED_TERMS) {
-        FOR_UNROLLED (i, 2 * UNROLLED_TERMS) {
-            if (lanewise || ((i == 1 || i == UNROLLED_TERMS) && i == cursor->per_turn))
-                break;
-            __builtin_prefetch(s->ahead + s->ahead_offsets[at >> FRACTION_BITS], 0, 2);
-            at += cursor->step;
+    const int64_t *term = s->terms, *end = term + s->term_count, *ahead = t->ahead;
+    if (kind != LANEWISE) {
+        int64_t left = s->ahead_offsets + s->ahead_count - ahead;
+        int64_t lines = t->tile_lines < left ? t->tile_lines : left;
+        t->ahead += lines;
+        for (; lines > s->term_count; lines--)
+            __builtin_prefetch(base + *ahead++, 0, 2);
+#pragma GCC unroll 1
+        for (const int64_t *stop = term + lines; term != stop; term++, filter += term_stride) {
+            __builtin_prefetch(base + *ahead++, 0, 2);
+            add_term(sums, sources, *term, filter, rows, vectors, kind);
         }
-        FOR_UNROLLED (i, UNROLLED_TERMS) {
+    }
+#pragma GCC unroll 1
+    for (; end - term >= TURN_TERMS; term += TURN_TERMS)
+        FOR_UNROLLED (i, TURN_TERMS) {
             add_term(sums, sources, term[i], filter, rows, vectors, kind);
             filter += term_stride;
         }
-    }
-    cursor->at = at;
-#pragma GCC unroll 1
-    for (; term != end; term++, filter += term_stride)
+    if (term != end)
         add_term(sums, sources, *term, filter, rows, vectors, kind);
 
-    lanewise ? store_lanewise(s, sums, rows) : finish_rows(s, sums, 0, rows, column, vectors);
+    /* Adding zero makes a sum that underflows +0, whether or not sparse.h has skipped its zeros. */
+    int64_t column = t->column;
+    if (t->adds)
+        FOR_TILE (row, rows, v, vectors)
+            store(t->to[row] + column + v * VECTOR_BYTES,
+                  sums[row * vectors + v] + 0 + load(t->from[row] + column + v * VECTOR_BYTES));
+    else
+        FOR_TILE (row, rows, v, vectors)
+            store(t->to[row] + column + v * VECTOR_BYTES, sums[row * vectors + v] + 0);
+    t->filter += s->panel_stride;
+    t->column += vectors * VECTOR_BYTES;
 }
 
-INLINE void multiply_rows(const Strip *s, int rows, int kind) {
-    Cursor cursor = spread_prefetches(s, (s->vectors + TILE_VECTORS - 1) / TILE_VECTORS);
-    const char *filter = s->filter;
-    int64_t column = 0;
-    int64_t left = s->vectors;
-    for (; rows <= TILE_ROWS && left >= TILE_VECTORS; left -= TILE_VECTORS) {
-        multiply_tile(s, filter, column, &cursor, rows, TILE_VECTORS, kind);
-        filter += s->panel_stride;
-        column += TILE_VECTORS * VECTOR_BYTES;
-    }
-    if (left == 1)
-        multiply_tile(s, filter, column, &cursor, rows, 1, kind);
+typedef void Tile(TileRun *);
+
 #if VECTOR_REGISTERS == 32
-    if (left == 2)
-        multiply_tile(s, filter, column, &cursor, rows, 2, kind);
-    if (rows <= TILE_ROWS && left == 3)
-        multiply_tile(s, filter, column, &cursor, rows, 3, kind);
+#define EACH_SHORT_WIDTH(DO, ...)                                                                  \
+    DO(1, __VA_ARGS__) DO(2, __VA_ARGS__) DO(3, __VA_ARGS__) DO(4, __VA_ARGS__)
+#define EACH_TALL_WIDTH(DO, ...) DO(1, __VA_ARGS__) DO(2, __VA_ARGS__)
+#else
+#define EACH_SHORT_WIDTH(DO, ...) DO(1, __VA_ARGS__) DO(2, __VA_ARGS__)
+#define EACH_TALL_WIDTH(DO, ...) DO(1, __VA_ARGS__)
 #endif
+#define ONE_WIDTH(DO, ...) DO(1, __VA_ARGS__)
+#define EACH_SIZE(DO, SHORT, TALL, ...)                                                            \
+    SHORT(DO, 1, __VA_ARGS__)                                                                      \
+    SHORT(DO, 2, __VA_ARGS__) SHORT(DO, 3, __VA_ARGS__) SHORT(DO, 4, __VA_ARGS__)                  \
+        SHORT(DO, 5, __VA_ARGS__) SHORT(DO, 6, __VA_ARGS__) TALL(DO, 7, __VA_ARGS__)               \
+            TALL(DO, 8, __VA_ARGS__) TALL(DO, 9, __VA_ARGS__)
+#define DEFINE_TILE(vectors, rows, name, kind)                                                     \
+    static void name##_tile_##rows##x##vectors(TileRun *t) { run_tile(t, rows, vectors, kind); }
+#define NAME_TILE(vectors, rows, name, kind)                                                       \
+    [rows - 1][vectors - 1] = name##_tile_##rows##x##vectors,
+#define DEFINE_TILES(name, kind, SHORT, TALL)                                                      \
+    EACH_SIZE(DEFINE_TILE, SHORT, TALL, name, kind)                                                \
+    static Tile *const name##_tiles[NARROW_ROWS][TILE_VECTORS] = {                                 \
+        EACH_SIZE(NAME_TILE, SHORT, TALL, name, kind)};
+
+DEFINE_TILES(reals, REALS, EACH_SHORT_WIDTH, EACH_TALL_WIDTH)
+DEFINE_TILES(lanewise, LANEWISE, ONE_WIDTH, ONE_WIDTH)
+
+INLINE char *target_of(const Strip *s, int64_t row) {
+    return s->targets ? s->results + s->targets[row] : s->sums + row * s->sums_stride;
 }
 
-/* One function for each row count, so that each gets the registers to itself. */
-#define DEFINE_MULTIPLY(rows)                                                                      \
-    static void multiply_##rows(const Strip *s) { multiply_rows(s, rows, REALS); }
-#define DEFINE_LANEWISE(rows)                                                                      \
-    static void lanewise_##rows(const Strip *s) {                                                  \
-        Cursor cursor = {0};                                                                       \
-        multiply_tile(s, s->filter, 0, &cursor, rows, 1, LANEWISE);                                \
+INLINE void finish_row_as(const Strip *s, const char *sums, char *target, int format) {
+    Epilogue epilogue = s->epilogue;
+    for (int64_t v = 0, vectors = s->vectors; v < vectors; v++) {
+        vec sum = load(sums + v * VECTOR_BYTES);
+        finish_tile(&sum, 1, 1, &target, epilogue, format, NULL);
+        target += LANES * step_of(format);
+        epilogue.bias += epilogue.bias ? VECTOR_BYTES : 0;
     }
-#define EACH_HEIGHT(DO) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9)
-EACH_HEIGHT(DEFINE_MULTIPLY)
-EACH_HEIGHT(DEFINE_LANEWISE)
+}
 
-#define BOTH_KINDS(rows) {multiply_##rows, lanewise_##rows},
-static void (*const by_height[NARROW_ROWS][2])(const Strip *) = {EACH_HEIGHT(BOTH_KINDS)};
+/* Says where a tile puts a row's sums. Returns whether they then still need finish_row. */
+INLINE int aim_row(const Strip *s, int64_t row, char *spare, char **to, const char **from) {
+    const Epilogue *e = &s->epilogue;
+    char *sums = s->sums + row * s->sums_stride;
+    *to = target_of(s, row);
+    *from = s->continues ? sums : e->bias ? e->bias : e->overwrite ? NULL : *to;
+    if (!s->narrows && !e->bounds && s->continues + (e->bias != NULL) + !e->overwrite <= 1)
+        return 0;
+    *to = s->continues ? sums : spare;
+    *from = s->continues ? sums : NULL;
+    return 1;
+}
 
-static void multiply(const Strip *s) { by_height[s->row_count - 1][0](s); }
-static void multiply_lanewise(const Strip *s) { by_height[s->row_count - 1][1](s); }
+static void finish_row(const Strip *s, int64_t row, const char *sums) {
+    if (REAL_BYTES == 4 && s->narrows)
+        finish_row_as(s, sums, target_of(s, row), GRADOPS_BFLOAT16);
+    else
+        finish_row_as(s, sums, target_of(s, row), REAL_DTYPE);
+}
+
+INLINE void multiply_strip(const Strip *s, Tile *const *by_width) {
+    int64_t whole = s->vectors / TILE_VECTORS, rest = s->vectors % TILE_VECTORS;
+    int finishes = 0;
+    TileRun t;
+    t.strip = s, t.filter = s->filter, t.column = 0, t.ahead = s->ahead_offsets;
+    t.tile_lines = s->ahead_count ? (s->ahead_count - 1) / (whole + (rest != 0)) + 1 : 0;
+    for (int64_t row = 0; row < s->row_count; row++)
+        finishes = aim_row(s, row, s->spare + row * s->sums_stride, &t.to[row], &t.from[row]);
+    t.adds = t.from[0] != NULL;
+    for (int64_t row = 0; finishes && row < s->row_count; row++)
+        for (int64_t at = 0; at < s->vectors * VECTOR_BYTES >> s->narrows; at += LINE_BYTES)
+            __builtin_prefetch(target_of(s, row) + at, 1);
+    for (; whole; whole--)
+        by_width[TILE_VECTORS - 1](&t);
+    if (rest)
+        by_width[rest - 1](&t);
+    for (int64_t row = 0; finishes && row < s->row_count; row++)
+        finish_row(s, row, t.to[row]);
+}
+
+static void multiply(const Strip *s) { multiply_strip(s, reals_tiles[s->row_count - 1]); }
+
+static void multiply_lanewise(const Strip *s) {
+    TileRun t;
+    t.strip = s, t.filter = s->filter, t.column = 0, t.adds = !s->epilogue.overwrite;
+    for (int64_t row = 0; row < s->row_count; row++)
+        t.from[row] = t.to[row] = s->sums + row * s->sums_stride;
+    lanewise_tiles[s->row_count - 1][0](&t);
+}
 
 #if REAL_BYTES == 4
 /* No plan chooses this one for its speed. It lets any CPU test all that leads up to dot_pairs. */
+EACH_SHORT_WIDTH(DEFINE_TILE, 1, widened, PAIRS)
 static void multiply_pairs(const Strip *s) {
+    static Tile *const tiles[1][TILE_VECTORS] = {EACH_SHORT_WIDTH(NAME_TILE, 1, widened, PAIRS)};
     for (int64_t row = 0; row < s->row_count; row++) {
         Strip one = *s;
-        one.rows += row;
+        one.rows += row, one.row_count = 1;
         one.sums += row * s->sums_stride;
         one.targets = s->targets ? s->targets + row : NULL;
-        multiply_rows(&one, 1, PAIRS);
+        multiply_strip(&one, tiles[0]);
     }
 }
 
 #if VECTOR_BYTES == 64 && defined(__AVX512F__)
-#define DEFINE_DOTS(rows)                                                                          \
-    static void dot_pairs_##rows(const Strip *s) { multiply_rows(s, rows, DOTTED_PAIRS); }
-#define NAME_DOTS(rows) dot_pairs_##rows,
-EACH_HEIGHT(DEFINE_DOTS)
-static void (*const dots_by_height[])(const Strip *) = {EACH_HEIGHT(NAME_DOTS)};
-static void dot_pairs(const Strip *s) { dots_by_height[s->row_count - 1](s); }
+DEFINE_TILES(pairs, DOTTED_PAIRS, EACH_SHORT_WIDTH, EACH_TALL_WIDTH)
+static void dot_pairs(const Strip *s) { multiply_strip(s, pairs_tiles[s->row_count - 1]); }
 #else
 static void dot_pairs(const Strip *s) { multiply_pairs(s); }
 #endif

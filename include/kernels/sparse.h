@@ -8,7 +8,7 @@
 #include "masks.h"
 #include "multiply.h"
 
-enum { ROWS_AHEAD = 4, LINE_BYTES = 64 };
+enum { ROWS_AHEAD = 4 };
 
 /* Needs a vector of terms or more. */
 INLINE uint64_t nonzero_terms(const char *source, int64_t count) {
@@ -19,7 +19,8 @@ INLINE uint64_t nonzero_terms(const char *source, int64_t count) {
     return bits;
 }
 
-INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
+INLINE void sparse_rows(const Strip *given, SparsePass pass, int vectors) {
+    Strip s = *given;
     uint64_t next = nonzero_terms(s.source + s.rows[0], s.term_count);
     int64_t fetched = 0, per_row = (s.ahead_count + s.row_count - 1) / s.row_count;
     for (int64_t row = 0, last = s.row_count - 1; row <= last; row++) {
@@ -33,7 +34,7 @@ INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
             __builtin_prefetch(later + line * LINE_BYTES);
         if (pass.is_last)
             FOR_UNROLLED (line, vectors * VECTOR_BYTES / LINE_BYTES)
-                __builtin_prefetch(target_of(&s, row, line * LINE_BYTES), 1);
+                __builtin_prefetch(target_of(&s, row) + line * LINE_BYTES, 1);
         for (int64_t i = 0; i < per_row && fetched < s.ahead_count; i++)
             __builtin_prefetch(s.ahead + s.ahead_offsets[fetched++], 0, 2);
 
@@ -48,18 +49,31 @@ INLINE void sparse_rows(Strip s, SparsePass pass, int vectors) {
                 sums[v] += source[term] * load(filter + v / TILE_VECTORS * s.panel_stride +
                                                v % TILE_VECTORS * VECTOR_BYTES);
         }
-        if (pass.is_last)
-            finish_rows(&s, sums, row, 1, 0, vectors);
+        char *to = partial;
+        const char *from = NULL;
+        int finishes = pass.is_last && aim_row(&s, row, partial, &to, &from);
+        if (from)
+            FOR_UNROLLED (v, vectors)
+                store(to + v * VECTOR_BYTES, sums[v] + 0 + load(from + v * VECTOR_BYTES));
         else
             FOR_UNROLLED (v, vectors)
-                store(partial + v * VECTOR_BYTES, sums[v]);
+                store(to + v * VECTOR_BYTES, sums[v] + 0);
+        if (finishes)
+            finish_row(given, row, to);
     }
 }
 
+#define DEFINE_SPARSE(vectors)                                                                     \
+    static void sparse_tile_1x##vectors(const Strip *s, const SparsePass *pass) {                  \
+        sparse_rows(s, *pass, vectors);                                                            \
+    }
+#define NAME_SPARSE(vectors) sparse_tile_1x##vectors,
+#define EACH_SPARSE(DO) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8)
+EACH_SPARSE(DEFINE_SPARSE)
+
 static void multiply_sparse(const Strip *s, const SparsePass *pass) {
-    FOR_UNROLLED (fewer, SPARSE_VECTORS)
-        if (s->vectors == SPARSE_VECTORS - fewer)
-            sparse_rows(*s, *pass, SPARSE_VECTORS - fewer);
+    static void (*const tiles[])(const Strip *, const SparsePass *) = {EACH_SPARSE(NAME_SPARSE)};
+    tiles[s->vectors - 1](s, pass);
 }
 
 #endif

@@ -1,45 +1,103 @@
-/* Each instruction set: its two kernel tables and its tuning record. tuning.h has the units. */
+/* The instruction sets, and one record for each kind of CPU. tuning.h has the fields and units. */
 #include "kernels.h"
-
-enum { KIB = 1024, L1 = 32 * KIB, L2 = 512 * KIB, L3 = 8 * KIB * KIB };
-#define BUDGETS {L1 / 4, 13 * L1 / 16, L2 / 4, L2 / 2, L2, L3 / 4, L3}
-
-/* Each cost, for 16-byte vectors, AVX2 and AVX-512. They were fitted on Zen 4, but for the last
- * two, which are set by hand. NEON has never been timed, and borrows the baseline's. */
-#define COSTS(OF, pairs)                                                                           \
-    {.multiply_add = OF(1.28, 0.559, 0.887),                                                       \
-     .load = OF(0.4, 0.4, 0.5),                                                                    \
-     .shifted_load = OF(1.38, 1.15, 1.93),                                                         \
-     .dot = OF(2.28, 3.19, 4.83),                                                                  \
-     .latency = OF(4.8, 6.05, 9.77),                                                               \
-     .tile = OF(52.4, 23.2, 66.5),                                                                 \
-     .copied_byte = OF(0.143, 0.107, 0.104),                                                       \
-     .transposed_byte = OF(0.655, 0.311, 0.268),                                                   \
-     .lone_element = OF(0.854, 0.873, 0.761),                                                      \
-     .chunk = OF(3620, 3610, 2920),                                                                \
-     .splat_run = OF(8.71, 11.6, 10.4),                                                            \
-     .splat_byte = OF(0.242, 0.0438, 0.0408),                                                      \
-     .point_product = OF(1.17, 1.11, 1.1),                                                         \
-     .point_vector = OF(4.13, 3.47, 5.99),                                                         \
-     .butterfly = OF(1.15, 0.856, 1.48),                                                           \
-     .stencil_pass = OF(4.92, 3.43, 9.65),                                                         \
-     .stencil_row = OF(3.65, 2.22, 0.721),                                                         \
-     .streamed_byte = OF(0.0266, 0.0655, 0.0418),                                                  \
-     .fetched_byte = 0.2,                                                                          \
-     .pair_product = pairs}
-#define NARROW(narrow, avx2, avx512) narrow
-#define AVX2(narrow, avx2, avx512) avx2
-#define AVX512(narrow, avx2, avx512) avx512
 
 extern const Kernels baseline_4, baseline_8, avx2_4, avx2_8, avx512_4, avx512_8, neon_4, neon_8;
 
-InstructionSet instruction_sets[] = {
+const InstructionSet instruction_sets[] = {
 #if defined(__x86_64__)
-    {"baseline", &baseline_4, &baseline_8, 0, {COSTS(NARROW, 8), BUDGETS}},
-    {"avx2", &avx2_4, &avx2_8, 0, {COSTS(AVX2, 8), BUDGETS}},
-    {"avx512", &avx512_4, &avx512_8, 0, {COSTS(AVX512, 8), BUDGETS}},
-    {"avx512_bf16", &avx512_4, &avx512_8, 1, {COSTS(AVX512, 0.8), BUDGETS}},
+    {"baseline", &baseline_4, &baseline_8, 0},
+    {"avx2", &avx2_4, &avx2_8, 0},
+    {"avx512", &avx512_4, &avx512_8, 0},
+    {"avx512_bf16", &avx512_4, &avx512_8, 1},
 #else
-    {"neon", &neon_4, &neon_8, 0, {COSTS(NARROW, 8), BUDGETS}},
+    {"neon", &neon_4, &neon_8, 0},
 #endif
 };
+
+/* From a core's first two caches, in KiB, and its share of the third. */
+enum { KIB = 1024, L3 = 8 * KIB * KIB };
+#define CACHES(l1, l2)                                                                             \
+    {l1 * KIB / 4, l1 * KIB * 13 / 16, l2 * KIB / 4, l2 * KIB / 2, 512 * KIB, L3 / 4, L3}
+
+/* clang-format off */
+Tuning records[] = {
+#if defined(__x86_64__)
+    {   /* Fitted on Zen 4, but meant for CPUs without AVX2. */
+        .name = "x86", .vector_bytes = 16, .least_amd_family = 0, .is_fitted = 0,
+        .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
+        .cycles = {
+            .multiply_add = 1.28, .load = 0.4, .shifted_load = 1.38, .dot = 2.28, .latency = 4.8,
+            .tile = 52.4, .copied_byte = 0.143, .transposed_byte = 0.655, .lone_element = 0.854,
+            .chunk = 3620, .splat_run = 8.71, .splat_byte = 0.242, .point_product = 1.17,
+            .point_vector = 4.13, .butterfly = 1.15, .stencil_pass = 4.92, .stencil_row = 3.65,
+            .streamed_byte = 0.0266, .fetched_byte = 0.2, .pair_product = 1},
+    },
+    {   /* Zen 3's, whose loads and multiply-adds are as wide. The second cache is between the
+         * 256 KiB of Intel's older cores and the 1.25 MiB of its newer ones. */
+        .name = "intel_avx2", .vector_bytes = 32, .least_amd_family = 0, .is_fitted = 0,
+        .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
+        .cycles = {
+            .multiply_add = 0.559, .load = 0.4, .shifted_load = 1.15, .dot = 3.19, .latency = 6.05,
+            .tile = 23.2, .copied_byte = 0.107, .transposed_byte = 0.311, .lone_element = 0.873,
+            .chunk = 3610, .splat_run = 11.6, .splat_byte = 0.0438, .point_product = 1.11,
+            .point_vector = 3.47, .butterfly = 0.856, .stencil_pass = 3.43, .stencil_row = 2.22,
+            .streamed_byte = 0.0655, .fetched_byte = 0.2, .pair_product = 1},
+    },
+    {
+        .name = "zen3", .vector_bytes = 32, .least_amd_family = 0x17, .is_fitted = 1,
+        .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
+        .cycles = {
+            .multiply_add = 0.559, .load = 0.4, .shifted_load = 1.15, .dot = 3.19, .latency = 6.05,
+            .tile = 23.2, .copied_byte = 0.107, .transposed_byte = 0.311, .lone_element = 0.873,
+            .chunk = 3610, .splat_run = 11.6, .splat_byte = 0.0438, .point_product = 1.11,
+            .point_vector = 3.47, .butterfly = 0.856, .stencil_pass = 3.43, .stencil_row = 2.22,
+            .streamed_byte = 0.0655, .fetched_byte = 0.2, .pair_product = 1},
+    },
+    {   /* Zen 4's, with Ice Lake's caches, and its tile that is 1.5 times as fast. llvm-mca gives a
+         * pair of bfloat16 the time of two multiply-adds. */
+        .name = "intel_avx512", .vector_bytes = 64, .least_amd_family = 0, .is_fitted = 0,
+        .bytes = CACHES(48, 1280), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
+        .cycles = {
+            .multiply_add = 0.59, .load = 0.5, .shifted_load = 1.93, .dot = 4.83, .latency = 6.5,
+            .tile = 66.5, .copied_byte = 0.104, .transposed_byte = 0.268, .lone_element = 0.761,
+            .chunk = 2920, .splat_run = 10.4, .splat_byte = 0.0408, .point_product = 1.1,
+            .point_vector = 5.99, .butterfly = 1.48, .stencil_pass = 9.65, .stencil_row = 0.721,
+            .streamed_byte = 0.0418, .fetched_byte = 0.2, .pair_product = 1.6},
+    },
+    {
+        .name = "zen4", .vector_bytes = 64, .least_amd_family = 0x19, .is_fitted = 1,
+        .bytes = CACHES(32, 1024), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
+        .cycles = {
+            .multiply_add = 0.887, .load = 0.5, .shifted_load = 1.93, .dot = 4.83, .latency = 9.77,
+            .tile = 66.5, .copied_byte = 0.104, .transposed_byte = 0.268, .lone_element = 0.761,
+            .chunk = 2920, .splat_run = 10.4, .splat_byte = 0.0408, .point_product = 1.1,
+            .point_vector = 5.99, .butterfly = 1.48, .stencil_pass = 9.65, .stencil_row = 0.721,
+            .streamed_byte = 0.0418, .fetched_byte = 0.2, .pair_product = 0.8},
+    },
+    {   /* Zen 4's, but a vector of AVX-512 costs what one of AVX2 does there, as the units are
+         * twice as wide. */
+        .name = "zen5", .vector_bytes = 64, .least_amd_family = 0x1A, .is_fitted = 0,
+        .bytes = CACHES(48, 1024), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 1},
+        .cycles = {
+            .multiply_add = 0.559, .load = 0.4, .shifted_load = 1.15, .dot = 3.19, .latency = 6.05,
+            .tile = 66.5, .copied_byte = 0.104, .transposed_byte = 0.268, .lone_element = 0.761,
+            .chunk = 2920, .splat_run = 10.4, .splat_byte = 0.0408, .point_product = 1.1,
+            .point_vector = 3.47, .butterfly = 0.856, .stencil_pass = 9.65, .stencil_row = 0.721,
+            .streamed_byte = 0.0418, .fetched_byte = 0.2, .pair_product = 0.8},
+    },
+#else
+    {   /* Those of 16-byte vectors on Zen 4, with Neoverse N1's caches and its two multiply-adds
+         * in a cycle. */
+        .name = "arm", .vector_bytes = 16, .least_amd_family = 0, .is_fitted = 0,
+        .bytes = CACHES(64, 1024), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
+        .cycles = {
+            .multiply_add = 0.6, .load = 0.5, .shifted_load = 1.38, .dot = 2.28, .latency = 4.8,
+            .tile = 52.4, .copied_byte = 0.143, .transposed_byte = 0.655, .lone_element = 0.854,
+            .chunk = 3620, .splat_run = 8.71, .splat_byte = 0.242, .point_product = 1.17,
+            .point_vector = 4.13, .butterfly = 1.15, .stencil_pass = 4.92, .stencil_row = 3.65,
+            .streamed_byte = 0.0266, .fetched_byte = 0.2, .pair_product = 1},
+    },
+#endif
+    {0},
+};
+/* clang-format on */

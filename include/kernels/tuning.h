@@ -1,12 +1,11 @@
-/* What the planner knows of the CPUs that run an instruction set. tuning.c has the records. */
+/* All that gradops assumes of one kind of CPU. tuning.c has the records. */
 #ifndef GRADOPS_TUNING_H
 #define GRADOPS_TUNING_H
 
 #include <stdint.h>
 
 /* In cycles of one core, counted at 3 GHz. They choose between methods, and say what is worth a
- * thread. `GRADOPS_ISA=name ./dev bench tuning` times every method, fits them all and prints the
- * record. */
+ * thread. `./dev bench tuning` times every method, and fits all but the last two. */
 typedef struct {
     double multiply_add; /* of a vector, in a register tile */
     double load;         /* of a vector or a broadcast, in a register tile */
@@ -30,7 +29,7 @@ typedef struct {
     double pair_product;  /* a cycle of a register tile, when its operands are pairs of bfloat16 */
 } Costs;
 
-/* In bytes. They follow from a core's caches, and hold for the smallest in use. */
+/* In bytes. They follow from a core's caches. */
 typedef struct {
     int64_t strip;         /* of a source, which stays in L1 while the filter streams by */
     int64_t sparse_pass;   /* of a filter, which stays in L1 while a sparse source streams by */
@@ -41,9 +40,33 @@ typedef struct {
     int64_t kept;          /* what stays in L3 until it is used again */
 } Budgets;
 
+/* The most rows that a register tile takes. The integer registers limit them, as each holds a
+ * row's pointer. A tile of half the width takes more, or its few sums would not hide the latency.
+ */
+enum { TILE_ROWS = 6, NARROW_ROWS = 9 };
 typedef struct {
-    Costs cycles;
+    int rows, narrow_rows;
+} TileRows;
+
+/* How PyTorch's own kernels run there. */
+typedef struct {
+    int64_t few_elements; /* in an input, under which oneDNN's cost for a call decides */
+    int64_t
+        many_elements; /* over which the arrays leave the cache, and gradops's prefetches gain */
+    int has_slow_mkl;  /* MKL uses AVX-512 only on Intel's CPUs, and here that halves the peak */
+} Peers;
+
+/* A CPU gets the last record for its vectors whose AMD family it has reached. Others have 0. */
+typedef struct {
+    char *name;
+    int vector_bytes, least_amd_family;
+    int is_fitted; /* to timings on such a CPU; or else it is derived from another record */
     Budgets bytes;
+    TileRows tiles;
+    Peers peers;
+    Costs cycles;
 } Tuning;
+
+extern Tuning records[]; /* they end with one that has no name */
 
 #endif

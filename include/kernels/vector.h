@@ -62,16 +62,19 @@ INLINE vec broadcast_bits(const char *from) { /* from any address */
 }
 INLINE void store(char *to, vec value) { *(unaligned_vec *)to = value; }
 
+/* Where inline assembly finds a vector that it reads and writes. */
+#if defined(__aarch64__)
+#define HELD "+w"
+#elif VECTOR_BYTES == 64 && !defined(__AVX512F__)
+#define HELD "+m"
+#else
+#define HELD "+v"
+#endif
+
 /* Makes the compiler hold a vector as it is. It can then neither load it again, nor fuse the
  * operation that made it with the next one. */
 INLINE vec settled(vec value) {
-#if defined(__aarch64__)
-    __asm__("" : "+w"(value));
-#elif VECTOR_BYTES == 64 && !defined(__AVX512F__)
-    __asm__("" : "+m"(value));
-#else
-    __asm__("" : "+v"(value));
-#endif
+    __asm__("" : HELD(value));
     return value;
 }
 

@@ -38,7 +38,7 @@ int count_usable_sets(void) {
 #endif
 }
 
-int gradops_private_amd_family(void) {
+int amd_family(void) {
     unsigned a, b, c, d;
     if (!__builtin_cpu_is("amd") || !__get_cpuid(1, &a, &b, &c, &d))
         return 0;
@@ -46,7 +46,7 @@ int gradops_private_amd_family(void) {
 }
 #else
 int count_usable_sets(void) { return 1; }
-int gradops_private_amd_family(void) { return 0; }
+int amd_family(void) { return 0; }
 #endif
 
 __attribute__((constructor)) static void start(void) { start_engine(); }

@@ -17,6 +17,9 @@ int fail(int status, const char *format, ...) __attribute__((format(PRINTF_DIALE
 /* How many of instruction_sets[], from the first on, this CPU can run. */
 int count_usable_sets(void);
 
+/* The CPU's family, or 0 if it is not AMD's. */
+int amd_family(void);
+
 /* The CPUs that the process's container may use, rounded up, or 0 if there is no quota. */
 int64_t read_cpu_quota(void);
 

@@ -1,8 +1,8 @@
 # What the library says of itself, and the hooks of the tests and benchmarks.
 
 from pyx.headers cimport (
-    gradops_private_adopt_openmp, gradops_private_amd_family, gradops_private_force_method,
-    gradops_private_method, gradops_private_stop_spinning, gradops_private_tuning,
+    gradops_private_adopt_openmp, gradops_private_force_method, gradops_private_method,
+    gradops_private_plan_for, gradops_private_stop_spinning, gradops_private_tuning,
 )
 
 
@@ -24,8 +24,19 @@ def available_isas():
     return tuple(names)
 
 
-def amd_family():
-    return gradops_private_amd_family()
+def cpu():
+    """The name of the CPU's record, and whether that was fitted."""
+    return capi.gradops_cpu().decode(), bool(gradops_private_tuning().is_fitted)
+
+
+def peers():
+    return gradops_private_tuning().peers
+
+
+def plan_for(int index):
+    """For the tables of methods: returns the name of a record, or None after the last."""
+    cdef const char *name = gradops_private_plan_for(index)
+    return name.decode() if name else None
 
 
 def max_threads():

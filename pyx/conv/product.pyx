@@ -8,7 +8,7 @@ from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div
 from pyx.base.view cimport COLUMN, ROW, SPARE, X, count_of, scalar_view, set_axis
-from pyx.headers cimport Costs
+from pyx.headers cimport Costs, TileRows
 
 
 cdef void list_lines(Lines *lines, const View *view) noexcept nogil:
@@ -66,7 +66,7 @@ cdef void pace_lookahead(Lookahead *ahead, int64_t strips) noexcept nogil:
 
 
 cdef void take_lines(Strip *strip, Lookahead *ahead) noexcept nogil:
-    strip.ahead, strip.ahead_offsets, strip.ahead_count = strip.source, strip.rows, 0
+    strip.ahead_count = 0
     if not ahead:
         return
     cdef Lines *lines = &ahead.source if lines_left(&ahead.source) else &ahead.filter
@@ -103,9 +103,8 @@ cdef void fill_offsets(
 
 
 cdef int64_t count_strips(const Kernels *kernels, int64_t rows, int64_t vectors) noexcept nogil:
-    return ceil_div(
-        rows, kernels.narrow_rows if 2 * vectors <= kernels.tile_vectors else kernels.tile_rows
-    )
+    cdef TileRows most = tuning().tiles
+    return ceil_div(rows, most.narrow_rows if 2 * vectors <= kernels.tile_vectors else most.rows)
 
 
 cdef void multiply_with(

@@ -10,6 +10,7 @@ from libc.string cimport memset
 
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, pack_box, tiling_of, volume
 from pyx.base.copy cimport load_view
+from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, magnitude
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, count_of, crop, scalar_view
 from pyx.conv.method cimport chunk_of, state_in, take_block
@@ -80,8 +81,7 @@ cdef Strip strip_of(const Job *job, const Block *block, char *sums, char *scratc
     product.row_count = volume(block.part.result.shape, ROW)
     product.vectors = ceil_div(block.part.result.shape[own.lane_axis], job.whole.kernels.lanes)
     product.term_stride, product.panel_stride = own.term_stride, job.layout.filter.panel_stride
-    product.sums, product.sums_stride = sums, own.sums_stride
-    product.unsigned_zeros = own.skips_zeros
+    product.sums, product.spare, product.sums_stride = sums, sums, own.sums_stride
     return product
 
 
@@ -166,7 +166,7 @@ cdef int64_t stride_in_place(const Direct *own, const Correlation *c, int64_t ro
         if c.filter.shape[axis] > 1 and c.filter.strides[axis] != count * stride:
             return 0
         count *= c.filter.shape[axis]
-    if rows <= c.kernels.tile_rows and cells_of(&c.filter) == 1:
+    if rows <= tuning().tiles.rows and cells_of(&c.filter) == 1:
         return stride
     return stride if not own.skips_zeros and 0 < stride <= 4 * LINE else 0
 

@@ -18,7 +18,7 @@ from pyx.conv.packing cimport count_packings, lay_out_filter
 from pyx.conv.patch cimport Patch, keep_inside, shape_patch
 from pyx.conv.product cimport LINES_BYTES, panel_lanes, product_cycles
 from pyx.conv.sparse cimport may_skip_zeros, sparse_scratch_bytes
-from pyx.headers cimport Budgets, Kernels
+from pyx.headers cimport TILE_ROWS, Budgets, Kernels
 
 
 cdef enum:
@@ -32,6 +32,7 @@ cdef enum:
     THIN_WEIGHTS = 3 * 1024
     SLAB_TERMS = 1024  # the fewest that are worth sums of their own
     TASKS_PER_THREAD = 4
+    WIDENED_PAIR = 8  # its cost without an instruction for it, which is enough never to be chosen
 
 
 cdef double share_multiplied(const Correlation *c) noexcept nogil:
@@ -153,7 +154,7 @@ cdef void cut_blocks(
         ):
             most = BlockSize(rows, max(round_up(lanes // 2, kernels.lanes), fewest_lanes))
         elif (
-            is_tall and (too_large or too_few) or is_idle and rows > 2 * kernels.tile_rows
+            is_tall and (too_large or too_few) or is_idle and rows > 2 * TILE_ROWS
             or rows > 1 and own.patch.size > tuning().bytes.largest_patch
         ):
             most = BlockSize(ceil_div(rows, 2), lanes)
@@ -195,7 +196,7 @@ cdef void lay_out_product(
     own.skips_zeros = may_skip_zeros(c) and not own.skips_padding
     fit_boxes(&layout.chunks, TERM, most_terms(own, c))
     if c.prepared:  # its filter costs nothing to pack, so its blocks may be as small as a tile
-        size_blocks(layout, c, BlockSize(2 * kernels.tile_rows, kernels.lanes))
+        size_blocks(layout, c, BlockSize(2 * TILE_ROWS, kernels.lanes))
     else:
         size_blocks(layout, c, BlockSize(FEWEST_ROWS, fewest_lanes))
     cut_direct_slabs(layout, cycles)
@@ -246,7 +247,7 @@ cdef double estimate_product(const Correlation *given) noexcept nogil:
         )
     )
     if c.kernels == kernels_for_pairs():
-        products *= tuning().cycles.pair_product
+        products *= tuning().cycles.pair_product if c.kernels.dots_pairs else WIDENED_PAIR
     cdef double patches = count_all_chunks(&layout)
     return with_fetching(&c, products, count_of(&c.filter)) + overhead_cycles(&layout, &c) + (
         patches * (<const Direct *>layout.room).patch.size * tuning().cycles.copied_byte

@@ -22,7 +22,7 @@ from pyx.conv.method cimport (
 )
 from pyx.conv.patch cimport EVERY_CELL, RUN_PER_FILTER, Patch, PatchAxis, PatchState, load_patch
 from pyx.conv.product cimport fill_offsets
-from pyx.headers cimport POSITION_VECTORS, Costs, Kernels, Strip
+from pyx.headers cimport POSITION_VECTORS, TILE_ROWS, Costs, Kernels, Strip
 
 
 cdef enum:
@@ -121,7 +121,7 @@ cdef double estimate_positions(const Correlation *c) noexcept nogil:
     cdef int64_t columns = layout.blocks.step[COLUMN], terms = volume(layout.chunks.step, TERM)
     cdef double vectors = count_vectors(&own, kernels, layout.blocks.step)
     cdef double per_vector = terms * max(
-        columns * cost.multiply_add, ceil_div(columns, kernels.tile_rows) * cost.shifted_load
+        columns * cost.multiply_add, ceil_div(columns, TILE_ROWS) * cost.shifted_load
     ) + columns * cost.tile / 24
     cdef double cells = own.patch.size // kernels.itemsize
     cdef double copies = max(
