@@ -105,6 +105,7 @@ TORCH, ONEDNN, RESNET = ("PyTorch",), ("oneDNN",), ("ResNet-50",)
 PEAK = ("peak",)  # no library: the time of a case's operations at the FMA peak
 BEST_TORCH = ("PyTorch", "PyTorch last")  # the second on channels-last copies
 THREE_BY_THREE = [layer for layer in LAYERS if layer.kind == "3x3"]
+POINTWISE = [layer for layer in LAYERS if layer.resnet50_count and max(layer.kernel) == 1]
 UNGROUPED = [layer for layer in LAYERS if layer.kind != "grouped"]
 # PyTorch takes seconds for a half-precision layer, so those run on a few, with a small batch.
 FOR_HALVES = [replace(layer, batch=2) for layer in UNGROUPED[:27:3]]
@@ -223,7 +224,7 @@ SUITES = {
     "weights": Suite(
         "Weight gradient",
         on_layers(workloads.weights, LAYERS),
-        [Target(TORCH, 2, 1, RESNET), Target(ONEDNN, 1.4, 0.9, RESNET), *WEIGHT_TARGETS],
+        [Target(TORCH, 2, 1, RESNET), Target(ONEDNN, 1.5, 0.9, RESNET), *WEIGHT_TARGETS],
     ),
     "activations": Suite(
         "Weight gradient, on ResNet-50's real activations",
@@ -233,7 +234,25 @@ SUITES = {
             for at in range(layer.resnet50_count)
             for case in on_layers(workloads.weights, [layer], occurrence=at)
         ],
-        [Target(TORCH, kinds=RESNET), Target(ONEDNN, 1.6, 0.9, RESNET)],
+        [Target(TORCH, kinds=RESNET), Target(ONEDNN, 1.7, 0.9, RESNET)],
+    ),
+    "pointwise": Suite(
+        "Each pass of ResNet-50's 1x1 layers, in both layouts",
+        on_passes(POINTWISE, algorithm="auto") + on_passes(POINTWISE, algorithm="auto", last=True),
+        [Target(("PyTorch last",), 1.15, 0.8)],
+        keeps_memory=True,
+    ),
+    "one-core": Suite(
+        "A 1x1 layer's forward pass on one core, channels-last",
+        on_layers(
+            workloads.one_core_product,
+            [
+                x
+                for x in POINTWISE
+                if min(x.in_channels, x.out_channels) >= 256 and x.stride[0] == 1
+            ],
+        ),
+        [Target(("MKL",), 0.95)],
     ),
     "depthwise": Suite(
         "Weight gradient, 3x3 depthwise",
@@ -622,9 +641,9 @@ SUITES = {
             for name, model in training.MODELS.items()
         ],
         [
-            Target(BEST_TORCH, 1.5, 1.25, ("classifier",)),
-            Target(BEST_TORCH, 1.5, 1.15, ("modern",)),
-            Target(BEST_TORCH, 2.1, 1.3, ("dense",)),
+            Target(BEST_TORCH, 1.4, 1.2, ("classifier",)),
+            Target(BEST_TORCH, 1.25, 1, ("modern",)),
+            Target(BEST_TORCH, 2, 1.4, ("dense",)),
             Target(BEST_TORCH, 2, 1.4, ("resampling",)),
         ],
         also=("gradops last",),
@@ -668,6 +687,7 @@ TOPICS = {
     "enabled": "narrow random planes norms linear resampling grid",
     "weight-gradient": "weights activations neighbours channels-last direct algorithms "
     "per-sample tiny",
+    "products": "pointwise one-core",
     "dtypes": "float64 complex64 float16 bfloat16 bfloat16-last",
     "other-passes": "forward forward-auto forward-channels-last input input-auto "
     "input-channels-last transposed",

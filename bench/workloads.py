@@ -89,6 +89,19 @@ def weights(
     return lambda: function(x, w.shape, g, **geometry)
 
 
+def one_core_product(library: str, layer: Layer) -> Run:
+    """MKL is the one in PyTorch. Both sides write to a result that they already have."""
+    y, x, w = layer_data(layer, last=True)
+    if library in OURS:
+        return partial(operator("conv"), x, w, algorithm="auto", out=y, num_threads=1)
+    import torch
+
+    torch.set_num_threads(1)
+    y, x, w = tensors(library, y, x, w)
+    result, rows = (each.movedim(1, -1).flatten(0, -2) for each in (y, x))
+    return lambda: (torch.mm(rows, w.flatten(1).T, out=result), y)[1]
+
+
 def convolution(
     library: str,
     layer: Layer,

@@ -12,6 +12,7 @@ from conv_support import (
 from reference import Layer
 from support import FLOATS, assert_exact, channels_last, normal, pick
 
+import gradops
 from gradops import _core
 
 LAYERS = [
@@ -35,6 +36,10 @@ def after_relu(rng, array):
 def run(layer, arrays, **options):
     with forced("product"):
         return passes(layer, *arrays, **options)
+
+
+def bits(results):
+    return [result.tobytes() for result in results]
 
 
 def run_again_without_skipping(layer, arrays, **options):
@@ -65,9 +70,25 @@ def test_the_bits_are_the_dense_ones_on_any_threads(layer, scale):
     g, x, w = (array * np.float32(scale) for array in tensors(rng, layer, np.float32, normal))
     arrays = after_relu(rng, g), after_relu(rng, x), w
     serial = run(layer, arrays, num_threads=1)
-    np.testing.assert_equal(serial, run_again_without_skipping(layer, arrays, num_threads=1))
-    for result, expected in zip(run(layer, arrays, num_threads=64), serial, strict=True):
-        assert result.tobytes() == expected.tobytes()
+    assert bits(run_again_without_skipping(layer, arrays, num_threads=1)) == bits(serial)
+    assert bits(run(layer, arrays, num_threads=64)) == bits(serial)
+
+
+@pytest.mark.skipif(gradops.info().cpu not in ("x86", "zen3"), reason="its chunks may not differ")
+@pytest.mark.parametrize("threads", [1, 5])
+def test_many_zeros_keep_the_input_as_the_source(threads):
+    """Without them it is faster to pack the input, which is the smaller array. The two methods
+    cut their chunks differently, so the bits tell which one ran."""
+    rng, layer = np.random.default_rng(0), Layer(4, 64, 256, (40, 40), (1, 1))
+    g, x, _ = tensors(rng, layer, np.float32, normal)
+
+    def gradient(input, method):
+        with forced(method):
+            return gradops.conv_backward_weights(g, input, 1, num_threads=threads).tobytes()
+
+    for input, method in [(x, "exchanged product"), (x * (x > 1.3), "product")]:
+        assert gradient(input, "product") != gradient(input, "exchanged product")
+        assert gradient(input, None) == gradient(input, method)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

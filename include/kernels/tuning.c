@@ -37,21 +37,21 @@ Tuning records[] = {
         .name = "intel_avx2", .vector_bytes = 32, .least_amd_family = 0, .is_fitted = 0,
         .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
         .cycles = {
-            .multiply_add = 0.559, .load = 0.4, .shifted_load = 1.15, .dot = 3.19, .latency = 6.05,
-            .tile = 23.2, .copied_byte = 0.107, .transposed_byte = 0.311, .lone_element = 0.873,
-            .chunk = 3610, .splat_run = 11.6, .splat_byte = 0.0438, .point_product = 1.11,
-            .point_vector = 3.47, .butterfly = 0.856, .stencil_pass = 3.43, .stencil_row = 2.22,
-            .streamed_byte = 0.0655, .fetched_byte = 0.2, .pair_product = 1},
+            .multiply_add = 0.562, .load = 0.4, .shifted_load = 1.22, .dot = 6.23, .latency = 6.28,
+            .tile = 27.2, .copied_byte = 0.155, .transposed_byte = 0.364, .lone_element = 1.14,
+            .chunk = 4820, .splat_run = 13.5, .splat_byte = 0.0476, .point_product = 1.19,
+            .point_vector = 5.95, .butterfly = 1.25, .stencil_pass = 13.1, .stencil_row = 6.01,
+            .streamed_byte = 0.111, .fetched_byte = 0.2, .pair_product = 1},
     },
     {
         .name = "zen3", .vector_bytes = 32, .least_amd_family = 0x17, .is_fitted = 1,
         .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
         .cycles = {
-            .multiply_add = 0.559, .load = 0.4, .shifted_load = 1.15, .dot = 3.19, .latency = 6.05,
-            .tile = 23.2, .copied_byte = 0.107, .transposed_byte = 0.311, .lone_element = 0.873,
-            .chunk = 3610, .splat_run = 11.6, .splat_byte = 0.0438, .point_product = 1.11,
-            .point_vector = 3.47, .butterfly = 0.856, .stencil_pass = 3.43, .stencil_row = 2.22,
-            .streamed_byte = 0.0655, .fetched_byte = 0.2, .pair_product = 1},
+            .multiply_add = 0.562, .load = 0.4, .shifted_load = 1.22, .dot = 6.23, .latency = 6.28,
+            .tile = 27.2, .copied_byte = 0.155, .transposed_byte = 0.364, .lone_element = 1.14,
+            .chunk = 4820, .splat_run = 13.5, .splat_byte = 0.0476, .point_product = 1.19,
+            .point_vector = 5.95, .butterfly = 1.25, .stencil_pass = 13.1, .stencil_row = 6.01,
+            .streamed_byte = 0.111, .fetched_byte = 0.2, .pair_product = 1},
     },
     {   /* Zen 4's, with Ice Lake's caches, and its tile that is 1.5 times as fast. llvm-mca gives a
          * pair of bfloat16 the time of two multiply-adds. */

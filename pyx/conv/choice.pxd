@@ -4,11 +4,12 @@ from pyx.conv.methods.table cimport MethodSet
 from pyx.conv.schedule cimport Schedule
 
 
-# What sends a call to the direct algorithm, as bits.
+# What sends a call to the other schedule, as bits.
 cdef enum:
     MOST_IN_DOUBT = 1
     EXACT_SUMS = 2
     HAND_MADE_FILTER = 4
+    MANY_ZEROS = 8
 
 cdef struct Wish:
     MethodSet asked
@@ -17,8 +18,9 @@ cdef struct Wish:
     bint is_careful  # only a learned layer may run a fast algorithm
 
 cdef struct Choice:
-    Schedule asked, direct
+    Schedule asked, other
     int reasons
+    double many_zeros  # as a share of the source
     double workspace_bytes
 
 

@@ -1,16 +1,27 @@
-# A plan for a fast algorithm also has a direct schedule. Each call takes that one if a sample of
-# its data shows that the fast algorithm would round exact sums, or would leave most to be redone.
+# A plan can have two schedules, and a sample of each call's data picks one.
+#
+# A fast algorithm gives way to the direct one if it would round exact sums, or would leave most to
+# be redone. A direct method gives way to the product if that can skip enough of the source's zeros.
 
 from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.view cimport X, count_of
-from pyx.conv.methods.table cimport forced_methods, methods_of
+from pyx.conv.methods.table cimport forced_methods, method_at, methods_of
 from pyx.conv.schedule cimport make_schedule
-from pyx.conv.survey cimport has_learned_weights, leaves_most_in_doubt, sums_exactly
+from pyx.conv.sparse cimport zeros_that_save
+from pyx.conv.survey cimport has_learned_weights, has_zeros, leaves_most_in_doubt, sums_exactly
 
 
 cdef enum:
     LARGE_GAIN = 4  # an algorithm this much faster wastes little, even if all its sums are redone
+    THE_PRODUCT = 1  # as a set of methods
+
+
+cdef void plan_other(
+    Choice *choice, const Correlation *c, MethodSet methods, const Call *call
+) noexcept nogil:
+    make_schedule(&choice.other, c, methods, call)
+    choice.workspace_bytes = max(choice.workspace_bytes, choice.other.workspace_bytes)
 
 
 cdef void plan_choice(
@@ -28,24 +39,31 @@ cdef void plan_choice(
             choice.workspace_bytes = choice.asked.workspace_bytes
     make_schedule(&choice.asked, c, methods, call)
     choice.workspace_bytes = max(choice.workspace_bytes, choice.asked.workspace_bytes)
-    if asked == direct or not choice.asked.method or forced_methods():
+    if not choice.asked.method or forced_methods():
         return
     cdef bint is_fast = choice.asked.method.algorithm != GRADOPS_DIRECT
-    if is_fast or call.reusable:
-        make_schedule(&choice.direct, c, direct, call)
-        choice.workspace_bytes = max(choice.workspace_bytes, choice.direct.workspace_bytes)
-    if is_fast and count_of(&c.source) > 0:
+    if is_fast or call.reusable and asked != direct:
+        plan_other(choice, c, direct, call)
+    if not count_of(&c.source):
+        return
+    if is_fast:
         choice.reasons = (
-            MOST_IN_DOUBT * (choice.direct.cycles < LARGE_GAIN * choice.asked.cycles)
+            MOST_IN_DOUBT * (choice.other.cycles < LARGE_GAIN * choice.asked.cycles)
             | EXACT_SUMS * (asked & direct == direct) | HAND_MADE_FILTER * wish.is_careful
         )
+    elif choice.asked.method != method_at(0) and zeros_that_save(c, 0) < 1:
+        plan_other(choice, c, THE_PRODUCT, call)
+        choice.many_zeros = zeros_that_save(c, choice.other.cycles - choice.asked.cycles)
+        choice.reasons = MANY_ZEROS * (choice.many_zeros < 1)
 
 
 cdef const Schedule *choose(const Choice *choice, const Correlation *c) noexcept nogil:
     if choice.reasons & HAND_MADE_FILTER and not has_learned_weights(c):
-        return &choice.direct
+        return &choice.other
     if choice.reasons & EXACT_SUMS and sums_exactly(c):
-        return &choice.direct
-    if choice.reasons & MOST_IN_DOUBT and leaves_most_in_doubt(c, choice.direct.cycles):
-        return &choice.direct
+        return &choice.other
+    if choice.reasons & MOST_IN_DOUBT and leaves_most_in_doubt(c, choice.other.cycles):
+        return &choice.other
+    if choice.reasons & MANY_ZEROS and has_zeros(c, choice.many_zeros):
+        return &choice.other
     return &choice.asked

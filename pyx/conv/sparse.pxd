@@ -5,11 +5,8 @@ from pyx.conv.product cimport Lookahead
 from pyx.headers cimport Kernels, Strip
 
 
-cdef enum:
-    FEWEST_TERMS = 32  # that are adjacent, so that each pass has a vector of them
-
-
 cdef extern bint may_skip_zeros(const Correlation *) noexcept nogil
+cdef extern double zeros_that_save(const Correlation *, double cycles) noexcept nogil
 cdef extern int64_t sparse_scratch_bytes(const Kernels *, int64_t rows, int64_t) noexcept nogil
 cdef extern bint multiply_sparse(
     const Correlation *chunk, const Strip *product, Lookahead *ahead, char *scratch

@@ -7,11 +7,12 @@
 from libc.math cimport isfinite
 from libc.stdint cimport uint32_t, uint64_t
 
+from pyx.base.boxes cimport volume
 from pyx.base.copy cimport largest_in, load_view
 from pyx.base.dtypes cimport real_at
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, odd_lines, part_start, round_up
-from pyx.base.view cimport COLUMN, ROW, TERM, View, X, scalar_view, set_axis
+from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, count_of, scalar_view, set_axis
 from pyx.conv.product cimport pace_lookahead, repeat_evenly, skip_rows, take_lines
 from pyx.headers cimport SPARSE_TERMS, SPARSE_VECTORS, Costs, SparsePass
 
@@ -21,6 +22,7 @@ cdef enum:
     GROUP_ROWS = 128  # whose partial sums are kept between passes
     FEWEST_CHANNELS = 16
     FEWEST_ROWS = 16
+    FEWEST_TERMS = 32  # that are adjacent, so that each pass has a vector of them
 
 
 cdef bint may_skip_zeros(const Correlation *c) noexcept nogil:
@@ -31,6 +33,19 @@ cdef bint may_skip_zeros(const Correlation *c) noexcept nogil:
     return 2 * c.result.shape[COLUMN] >= SPARSE_VECTORS * c.kernels.lanes and (
         c.source.shape[ROW if c.results_are_taps else TERM] >= FEWEST_CHANNELS
     )
+
+
+cdef double zeros_that_save(const Correlation *c, double cycles) noexcept nogil:
+    """Returns the share of zeros at which skipping them saves so many cycles, or 1 or more if none
+    does. The first two fifths only pay for finding them."""
+    cdef double terms = volume(c.filter.shape, TERM)
+    cdef int axis
+    for axis in range(Z, X + 1):
+        terms /= min(c.source_step[axis], c.filter.shape[axis])
+    if not may_skip_zeros(c) or terms < FEWEST_TERMS:
+        return 1
+    cdef double vectors = terms * count_of(&c.result) / c.kernels.lanes
+    return 0.4 + cycles / (vectors * tuning().cycles.multiply_add)
 
 
 cdef inline int64_t partial_bytes(const Kernels *kernels) noexcept nogil:
@@ -138,7 +153,7 @@ cdef bint multiply_sparse(
     # The cycles for one term of one row. Each tile loads a nonzero's value anew, and each pass
     # starts with its part of the filter out of the cache.
     cdef double cycles = cost.multiply_add * (
-        (1.15 - zeros) * (product.vectors + tiles) + 8.0 * product.vectors / product.row_count
+        (1.25 - zeros) * (product.vectors + tiles) + 8.0 * product.vectors / product.row_count
     )
     if run < FEWEST_TERMS:
         cycles += cost.transposed_byte * kernels.itemsize

@@ -1,4 +1,4 @@
-# Judges a correlation's data from a small, fixed sample, to tell whether a fast algorithm suits it.
+# Judges a correlation's data from a small, fixed sample, to tell which method suits it.
 # The correlation must not be empty. Complex numbers are judged by their real parts.
 
 from libc.math cimport fabs, floor, isfinite
@@ -31,6 +31,9 @@ cdef enum:
     TILES = 3
     TILE_SIDE = 6
     TILE_TERMS = 48
+    # Draws that count the source's zeros.
+    FIRST_CELLS = 12  # if none of these is zero, that settles it
+    CELLS = 96
 
 # The binary places that the drawn values of an operand take.
 cdef struct Places:
@@ -72,6 +75,17 @@ cdef bint has_learned_weights(const Correlation *c) noexcept nogil:
         if whole > MOST_WHOLE or count == FIRST_WEIGHTS and whole <= MOST_WHOLE_IN_FIRST_WEIGHTS:
             break
     return whole <= MOST_WHOLE and positive > 0 and negative > 0
+
+
+cdef bint has_zeros(const Correlation *c, double share) noexcept nogil:
+    """Whether more than this share of the source is zero."""
+    cdef uint64_t state = 0
+    cdef int count, zeros = 0
+    for count in range(1, CELLS + 1):
+        zeros += draw(&c.source, &state) == 0
+        if count == FIRST_CELLS and not zeros:
+            break
+    return zeros > share * CELLS
 
 
 cdef int count_bits(Places *places, const View *view, uint64_t *state, int draws) noexcept nogil:

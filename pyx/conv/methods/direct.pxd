@@ -26,6 +26,7 @@ cdef struct DirectState:
 
 
 cdef extern void pack_direct(const Job *, const Correlation *, char *, char *) noexcept nogil
+cdef extern bint reads_source_in_place(const Direct *, const Correlation *) noexcept nogil
 cdef extern Strip strip_of(const Job *, const Block *, char *sums, char *scratch) noexcept nogil
 cdef extern void give_source(Strip *, const Job *, const Correlation *, char *) noexcept nogil
 cdef extern void sum_product(

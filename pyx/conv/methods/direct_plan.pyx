@@ -13,7 +13,9 @@ from pyx.conv.method cimport (
     USUAL_SPAN, Method, count_all_chunks, count_tasks, cut_slabs, move_cycles, reserve,
     start_scratch, uncut_layout, with_fetching,
 )
-from pyx.conv.methods.direct cimport Direct, DirectState, pack_direct, sum_product, view_direct
+from pyx.conv.methods.direct cimport (
+    Direct, DirectState, pack_direct, reads_source_in_place, sum_product, view_direct,
+)
 from pyx.conv.packing cimport count_packings, lay_out_filter
 from pyx.conv.patch cimport Patch, keep_inside, shape_patch
 from pyx.conv.product cimport LINES_BYTES, panel_lanes, product_cycles
@@ -43,7 +45,8 @@ cdef double share_multiplied(const Correlation *c) noexcept nogil:
     cdef int64_t tap
     cdef View cells
     cdef int axis
-    if c.results_are_taps or c.prepared or cells_of(&c.filter) > 49 or cells_of(&c.result) > 128:
+    cdef bint is_small = 1 < cells_of(&c.filter) <= 49 and cells_of(&c.result) <= 128
+    if c.results_are_taps or c.prepared or not is_small:
         return 1
     for axis in range(Z, X + 1):
         inside = 0
@@ -84,18 +87,16 @@ cdef int64_t most_terms(const Direct *own, const Correlation *c) noexcept nogil:
     return terms
 
 
-cdef BlockSize largest_block(const Direct *own, const Correlation *c) noexcept nogil:
-    """A source that has many positions or is read with a stride is costly to load, and a block of
-    many columns loads it less often. A prepared filter is read fastest in long, narrow runs."""
+cdef BlockSize largest_block(const Direct *own, const Correlation *c, int64_t terms) noexcept nogil:
+    """A block of many columns loads its source less often, so it is as wide as the second cache
+    allows for a chunk of so many terms. A prepared filter is read fastest in long, narrow runs."""
     cdef int64_t itemsize = c.kernels.itemsize
     if own.skips_padding:
         return BlockSize(MOST_ROWS, FEWEST_COLUMN_BYTES // itemsize)
-    cdef int64_t width = tuning().bytes.panel // volume(c.filter.shape, TERM)
-    if c.is_exchanged and not c.results_are_taps:  # with few terms, a narrow block is over too soon
-        return BlockSize(MOST_ROWS, clip(width, COLUMN_BYTES, WIDE_COLUMN_BYTES) // itemsize)
-    if c.prepared != NULL or not is_wide(c) and c.filter_step[X] == 1:
+    if c.prepared:
         return BlockSize(MOST_ROWS, COLUMN_BYTES // itemsize)
-    return BlockSize(WIDE_ROWS if is_wide(c) else MOST_ROWS, WIDE_COLUMN_BYTES // itemsize)
+    cdef int64_t width = clip(tuning().bytes.patch // terms, COLUMN_BYTES, WIDE_COLUMN_BYTES)
+    return BlockSize(WIDE_ROWS if is_wide(c) else MOST_ROWS, width // itemsize)
 
 
 cdef void size_blocks(Layout *layout, const Correlation *c, BlockSize most) noexcept nogil:
@@ -137,7 +138,7 @@ cdef void cut_blocks(
     Layout *layout, const Correlation *c, SizeBlocks resize, BlockSize most, int64_t fewest_lanes,
     int threads,
 ) noexcept nogil:
-    """Halves the largest blocks until their patch fits the cache and there are enough tasks."""
+    """Halves the largest blocks until any copied patch fits the cache and there are enough tasks."""
     cdef const Direct *own = <const Direct *>layout.room
     cdef const Kernels *kernels = c.kernels
     cdef int64_t rows, lanes
@@ -145,7 +146,9 @@ cdef void cut_blocks(
     while True:
         resize(layout, c, most)
         rows, lanes = volume(layout.blocks.step, ROW), layout.blocks.step[own.lane_axis]
-        too_large = own.patch.size > tuning().bytes.patch
+        too_large = own.patch.size > tuning().bytes.patch and (
+            own.lane_axis == GROUP or not reads_source_in_place(own, c)
+        )
         too_few = threads > 1 and count_tasks(layout) < TASKS_PER_THREAD * threads
         is_idle = count_tasks(layout) < threads
         is_tall = rows > FEWEST_ROWS
@@ -200,9 +203,10 @@ cdef void lay_out_product(
     else:
         size_blocks(layout, c, BlockSize(FEWEST_ROWS, fewest_lanes))
     cut_direct_slabs(layout, cycles)
-    cut_blocks(layout, c, size_blocks, largest_block(own, c), fewest_lanes, threads)
+    cdef int64_t terms = volume(layout.chunks.step, TERM)
+    cut_blocks(layout, c, size_blocks, largest_block(own, c, terms), fewest_lanes, threads)
 
-    cdef int64_t rows = volume(layout.blocks.step, ROW), terms = volume(layout.chunks.step, TERM)
+    cdef int64_t rows = volume(layout.blocks.step, ROW)
     cdef int64_t columns = c.result.shape[COLUMN] if c.prepared else layout.blocks.step[COLUMN]
     own.panel_lanes = min(panel_lanes(kernels), round_up(columns, kernels.lanes))
     own.term_stride = own.panel_lanes * kernels.itemsize

@@ -10,7 +10,6 @@ from pyx.base.view cimport COLUMN, ROW, SAMPLE, TERM, View, X, Z, cells_of, set_
 from pyx.conv.correlation cimport swap_channel_axes
 from pyx.conv.method cimport Method
 from pyx.conv.patch cimport lies_inside
-from pyx.conv.sparse cimport FEWEST_TERMS, may_skip_zeros
 
 
 cdef extern Method product_row() noexcept nogil
@@ -67,13 +66,8 @@ cdef void flatten_planes(Correlation *c) noexcept nogil:
 
 
 cdef void restate_exchanged(Correlation *c) noexcept nogil:
-    """Where the product may skip the zeros that a ReLU has left, those have to stay its source."""
-    cdef bint has_many_terms = c.results_are_taps or c.filter.shape[TERM] >= FEWEST_TERMS
-    cdef bint is_input_gradient = c.conjugates_filter and not c.results_are_taps
-    cdef bint keeps_source = may_skip_zeros(c) and has_many_terms and not is_input_gradient
-    if not keeps_source:
-        flatten_planes(c)
-    c.is_exchanged = is_plain_product(c) and not (keeps_source and c.results_are_taps)
+    flatten_planes(c)
+    c.is_exchanged = is_plain_product(c)
     exchange_operands(c)
 
 
