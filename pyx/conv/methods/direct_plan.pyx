@@ -138,7 +138,7 @@ cdef void cut_blocks(
     Layout *layout, const Correlation *c, SizeBlocks resize, BlockSize most, int64_t fewest_lanes,
     int threads,
 ) noexcept nogil:
-    """Halves the largest blocks until any copied patch fits the cache and there are enough tasks."""
+    """Halves the blocks until any copied patch fits the cache, and there are enough tasks."""
     cdef const Direct *own = <const Direct *>layout.room
     cdef const Kernels *kernels = c.kernels
     cdef int64_t rows, lanes

@@ -6,7 +6,7 @@
 from libc.stdint cimport int64_t
 
 from pyx.base.dtypes cimport itemsize_of
-from pyx.base.view cimport COLUMN, ROW, SAMPLE, TERM, View, X, Z, cells_of, set_axis, subsample
+from pyx.base.view cimport COLUMN, ROW, SAMPLE, View, X, Z, cells_of, set_axis, subsample
 from pyx.conv.correlation cimport swap_channel_axes
 from pyx.conv.method cimport Method
 from pyx.conv.patch cimport lies_inside
