@@ -6,7 +6,7 @@ from pyx.base.dtypes cimport itemsize_of
 from pyx.base.view cimport AXES, CHANNEL, SAMPLE, View, X, Z
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, MoveSide
 from pyx.norm.norm cimport (
-    CENTRES, GRADIENT, INPUT, OFFSETS, RESULT, SCALES, SLOPES, TERMS, UNITS, slot_of,
+    CENTRES, GRADIENT, INPUT, OFFSETS, RESULT, SCALES, SLOPES, TERMS, UNITS, slot_of, slots_of,
 )
 
 
@@ -27,16 +27,18 @@ cdef View array_of(const Norm *norm, int role, const Box *chunk) noexcept nogil:
 
 
 cdef View stage_of(const Norm *norm, int role, const Box *chunk, uint8_t *scratch) noexcept nogil:
-    """A channel's samples and cells are one run in it, with or without other channels between."""
+    """A slot's samples and cells are one run in it, with or without other slots between."""
     cdef View view = array_of(norm, role, chunk)
     cdef int64_t itemsize = norm.kernels.itemsize
     view.data = <char *>scratch + norm.layout.stages_at + role * norm.layout.stage_bytes
     view.dtype = norm.kernels.dtype
     if norm.layout.channels_are_lanes:
-        pack_box(&view, chunk.size, SAMPLE, chunk.size[CHANNEL] * itemsize)
+        pack_box(&view, chunk.size, SAMPLE, slots_of(norm, chunk) * itemsize)
         view.strides[CHANNEL] = itemsize
     else:
         view.strides[CHANNEL] = pack_box(&view, chunk.size, SAMPLE, itemsize)
+    if norm.layout.joins_samples:
+        view.strides[SAMPLE] = chunk.size[CHANNEL] * itemsize
     return view
 
 
@@ -94,8 +96,8 @@ cdef Channels open_chunk(const Norm *norm, const Box *chunk, uint8_t *scratch) n
     c.gradient = side_of(norm, GRADIENT, chunk, scratch)
     c.result = side_of(norm, RESULT, chunk, scratch)
     c.terms = side_of(norm, TERMS, chunk, scratch)
-    c.shape[0] = chunk.size[SAMPLE]
-    c.shape[2 if c.are_columns else 1] = chunk.size[CHANNEL]
+    c.shape[0] = 1 if norm.layout.joins_samples else chunk.size[SAMPLE]
+    c.shape[2 if c.are_columns else 1] = slots_of(norm, chunk)
     c.shape[1 if c.are_columns else 2] = volume(chunk.size, Z)
     join_samples(&c)
     return c

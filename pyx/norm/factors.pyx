@@ -15,17 +15,18 @@ from pyx.base.view cimport CHANNEL, SAMPLE, View, cells_of, count_of
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT
 from pyx.norm.chunks cimport factor_at
 from pyx.norm.norm cimport (
-    BIAS, CENTRES, COUNTS, FACTOR_ROWS, GRAD_BIAS, GRAD_WEIGHT, INPUT, MEAN, OFFSETS, PRODUCTS,
+    BIAS, CENTRES, FACTOR_ROWS, GRAD_BIAS, GRAD_WEIGHT, INPUT, MEAN, OFFSETS, PRODUCTS,
     RUNNING_MEAN, RUNNING_VAR, SCALES, SLOPES, SUMS, UNITS, VAR, WEIGHT, given_inverse, inverse_of,
     set_value, value_at, value_or,
 )
-from pyx.norm.sums cimport unit_for
+from pyx.norm.sums cimport size_of, unit_for
 
 
 cdef struct Set:
     int64_t sample, group
     int64_t channel, slot  # of its first channel
     double count, origin, unit
+    double share, slot_share, channel_share  # one over its cells, a slot's cells and its channels
 
 
 cdef inline void track(const Norm *norm, int role, int64_t channel, double value) noexcept nogil:
@@ -48,10 +49,10 @@ cdef inline void for_output(
         for at in range(s.slot, s.slot + norm.width):
             excess, square = excess + sums[SUMS, at], square + sums[PRODUCTS, at]
         excess /= s.count
-        variance = square / s.count
+        variance = square * s.share
         for at in range(s.slot, s.slot + norm.width if norm.width > 1 else 0):
-            gap = sums[SUMS, at] / sums[COUNTS, at] - excess
-            variance += gap * gap / norm.width
+            gap = sums[SUMS, at] * s.slot_share - excess
+            variance += gap * s.channel_share * gap
         variance = 0 if variance < 0 else variance
         inverse = inverse_of(norm, variance)
         if stores:
@@ -63,7 +64,7 @@ cdef inline void for_output(
     # The offset makes up for what the mean loses when it is rounded to the centre.
     cdef real centre = <real>(s.origin + excess)
     cdef double slope, lost = 0 if norm.parameters.inference else s.origin - centre + excess
-    cdef double unit = unit_for(norm, inverse, centre), size = 1 / unit
+    cdef double unit = unit_for(norm, inverse, centre), size = size_of(unit)
     for at in range(norm.width):
         slope = inverse * value_or(&norm.views[WEIGHT], s.channel + at, 1)
         factors[UNITS, s.slot + at] = <real>unit
@@ -79,7 +80,7 @@ cdef inline void for_gradient(
 ) noexcept nogil:
     """`table` is NULL, or it gets the set's share of the weight's and the bias's gradients."""
     cdef double scale, total = 0, product = 0, inverse = given_inverse(norm, s.sample, s.group)
-    cdef double per_unit = inverse / s.unit
+    cdef double per_unit = inverse * size_of(s.unit)
     cdef int64_t at, slot
     for at in range(norm.width):
         slot, scale = s.slot + at, inverse * value_or(&norm.views[WEIGHT], s.channel + at, 1)
@@ -88,8 +89,8 @@ cdef inline void for_gradient(
         if table:
             table[2 * (s.channel + at)] += per_unit * sums[PRODUCTS, slot]
             table[2 * (s.channel + at) + 1] += sums[SUMS, slot]
-    cdef real slope = <real>(-per_unit * per_unit * product / s.count)
-    cdef real offset = <real>(-total / s.count)
+    cdef real slope = <real>(-per_unit * per_unit * product * s.share)
+    cdef real offset = <real>(-total * s.share)
     for slot in range(s.slot, s.slot + norm.width):
         if norm.parameters.inference:  # map_chunk gives the gradient to the output's formula
             factors[UNITS, slot], factors[CENTRES, slot], factors[OFFSETS, slot] = 1, 0, 0
@@ -120,6 +121,7 @@ cdef void for_each_set(
     cdef int64_t first_group = block.start[CHANNEL] // norm.width
     cdef Set s
     s.slot, s.count = 0, norm.width * cells_of(&norm.views[INPUT]) * block.size[SAMPLE] // samples
+    s.share, s.slot_share, s.channel_share = 1 / s.count, norm.width / s.count, 1.0 / norm.width
     for sample in range(block.start[SAMPLE], block.start[SAMPLE] + samples):
         for group in range(first_group, first_group + block.size[CHANNEL] // norm.width):
             s.sample, s.group, s.channel = sample, group, group * norm.width

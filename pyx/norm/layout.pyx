@@ -23,6 +23,7 @@ cdef enum:
     CHUNK_CELLS = 131072
     STAGED_CELLS = 32768  # of a chunk that is copied, so that the copies stay in the cache
     SHORT_RUN = 16  # a channel with fewer cells in a sample does not suit the lanes
+    SMALL_SAMPLE = 1024  # cells, which are too few to be a chunk of their own
     LANE_CHANNELS = 1024  # of a block whose channels are the lanes, so that its rows are long
     STAGED_LANE_CHANNELS = 256
     STAGED_CHANNELS = 32  # of any other block that is transposed, so that it uses whole cache lines
@@ -80,6 +81,7 @@ cdef bint choose_stages(Norm *norm, bint channels_are_lanes) noexcept nogil:
     cdef bint stages_any = False
     # Staging joins the short runs of a batch's samples into long ones.
     cdef bint stages_all = lanes_axis == X and norm.is_batch and cells_of(view) < SHORT_RUN
+    stages_all |= norm.layout.joins_samples
     for role in range(LARGE_ROLES):
         view = &norm.views[role]
         norm.is_staged[role] = view.dtype != 0 and (
@@ -116,6 +118,8 @@ cdef void cut_chunks(
     """A chunk has at most twice so many cells."""
     layout.chunks.size = layout.blocks.step
     layout.chunks.step = layout.blocks.step
+    if layout.joins_samples:
+        return
     cdef int64_t most = min(
         cells // min(layout.chunks.size[CHANNEL], least_channels),
         <int64_t>(MOST_ROWS if layout.channels_are_lanes else MOST_RUN_CELLS),
@@ -173,8 +177,13 @@ cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
     for bits in range(8 if for_any_strides else 0):
         size = max(size, lay_out_memory(layout, norm, Access(bits & 1, bits & 2, bits & 4)))
     simplify_axes(norm)
-    access.channels_are_lanes = input.shape[CHANNEL] >= norm.kernels.lanes and (
-        is_channels_last(input) or cells_of(input) < SHORT_RUN
+    layout.joins_samples = (
+        not norm.is_batch and input.shape[SAMPLE] > 1 and cells_of(input) < SHORT_RUN
+        and volume(input.shape, CHANNEL) <= SMALL_SAMPLE
+    )
+    access.channels_are_lanes = layout.joins_samples or (
+        input.shape[CHANNEL] >= norm.kernels.lanes
+        and (is_channels_last(input) or cells_of(input) < SHORT_RUN)
     )
     access.stages = choose_stages(norm, access.channels_are_lanes)
     for role in range(LARGE_ROLES):

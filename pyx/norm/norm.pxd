@@ -64,6 +64,7 @@ cdef enum:
 # How a call is cut, and where its scratch lies.
 cdef struct Layout:
     bint channels_are_lanes  # else the cells of a channel are
+    bint joins_samples  # a block of small samples is one staged chunk, whose lanes are the slots
     Tiling blocks, chunks  # the chunks of one block
     int64_t slots, slabs  # of a block
     Reduction reduction  # its chunks are these slabs, and it joins them if a task runs a block
@@ -89,6 +90,10 @@ cdef inline int64_t slot_of(const Norm *norm, const Box *block, const Box *chunk
     """The slot of a chunk's first channel."""
     cdef int64_t sample = 0 if norm.is_batch else chunk.start[SAMPLE] - block.start[SAMPLE]
     return sample * block.size[CHANNEL] + chunk.start[CHANNEL] - block.start[CHANNEL]
+
+
+cdef inline int64_t slots_of(const Norm *norm, const Box *chunk) noexcept nogil:
+    return chunk.size[CHANNEL] * (chunk.size[SAMPLE] if norm.layout.joins_samples else 1)
 
 
 cdef inline char *cell_at(const View *view, int64_t sample, int64_t channel) noexcept nogil:

@@ -24,3 +24,12 @@ cdef inline double unit_for(const Norm *norm, double inverse, double mean) noexc
     bits = bits >> 52 << 52
     memcpy(&unit, &bits, sizeof(bits))
     return unit
+
+
+cdef inline double size_of(double unit) noexcept nogil:
+    """Returns 1 / unit by negating its exponent, as a division would hold up every small set."""
+    cdef uint64_t bits
+    memcpy(&bits, &unit, sizeof(bits))
+    bits = (<uint64_t>2046 << 52) - bits
+    memcpy(&unit, &bits, sizeof(bits))
+    return unit

@@ -8,14 +8,13 @@
 from libc.math cimport isfinite
 from libc.string cimport memset
 
-from pyx.base.boxes cimport volume
 from pyx.base.dtypes cimport real
-from pyx.base.view cimport CHANNEL, SAMPLE, Z
+from pyx.base.view cimport CHANNEL, SAMPLE
 from pyx.headers cimport NORM_OUTPUT, Channels
 from pyx.norm.chunks cimport factor_at, find_chunk, open_chunk
 from pyx.norm.norm cimport (
     CENTRES, COUNTS, INPUT, MEAN, OFFSETS, PRODUCTS, SLOPES, SUM_ROWS, SUMS, UNITS, given_inverse,
-    slot_of, value_at,
+    slot_of, slots_of, value_at,
 )
 
 
@@ -103,7 +102,7 @@ cdef void add_chunk(
     c.units, c.centres = <char *>units, <char *>centres
     c.sums, c.products = factor_at(norm, scratch, SLOPES, 0), factor_at(norm, scratch, OFFSETS, 0)
     cdef bint is_forward = norm.formula == NORM_OUTPUT, rescales = False
-    cdef int64_t at, channels = chunk.size[CHANNEL]
+    cdef int64_t at, channels = slots_of(norm, chunk)
     cdef double seen = sums[COUNTS, slot], share = 1 / seen if seen > 0 and is_forward else 0
     for at in range(channels):
         units[at] = <real>(<double *>(scratch + norm.layout.units_at))[slot + at]
@@ -119,10 +118,12 @@ cdef void add_chunk(
             break
         rescales = True
 
-    cdef double total, squares, size, count = chunk.size[SAMPLE] * volume(chunk.size, Z)
+    cdef double total, squares, size, count = c.shape[0] * c.shape[1 if c.are_columns else 2]
     cdef double weight = gap_weight(norm, seen, count), each = 1 / count
+    cdef const real *totals = <const real *>c.sums
+    cdef const real *products = <const real *>c.products
     for at in range(channels):
-        total, squares = (<real *>c.sums)[at], (<real *>c.products)[at]
+        total, squares = totals[at], products[at]
         if is_forward:
             size = 1.0 / units[at] if rescales else 1
             squares = (squares - total * each * total) * size * size

@@ -10,7 +10,7 @@ from libc.stdint cimport uint64_t
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box, pack_box
 from pyx.base.copy cimport Order, outer_boxes, side_at
 from pyx.base.dtypes cimport BFLOAT, FLOAT, SIGNED, itemsize_of
-from pyx.base.numbers cimport KIB, ceil_div, round_up
+from pyx.base.numbers cimport KIB, LINE, ceil_div, round_up
 from pyx.base.planes cimport take_task
 from pyx.base.view cimport (
     CHANNEL, ROW, SAMPLE, SPARE, View, X, Z, crop, scalar_view, sort_axes, subsample,
@@ -82,6 +82,8 @@ cdef void pool_region(const Kernels *kernels, Region *r) noexcept nogil:
     cdef Box box
     m.rows, m.columns = input.shape[rows], input.shape[lanes]
     m.ahead = round_up(BYTES_AHEAD, max(input.strides[rows], 1))
+    if m.rows == 1 and not m.scans and m.tap_strides[2] > 2 * LINE:  # no row follows, so go along
+        m.ahead = 2 * LINE
     for number in range(count_boxes(&calls, SAMPLE)):
         box = box_at(&calls, number)
         m.input, m.cells = side_at(input, &box, order), side_at(&r.views[CELLS], &box, order)
