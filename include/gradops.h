@@ -137,7 +137,7 @@ typedef enum gradops_algorithm {
     GRADOPS_AUTO = 0, /* the fastest one, judged from the shapes and the instruction set */
     GRADOPS_DIRECT = 1,
     GRADOPS_WINOGRAD = 2, /* needs twice as many taps as the stride on one of the last two axes */
-    GRADOPS_FFT = 3,      /* for long filters; needs stride 1 and dilation 1 */
+    GRADOPS_FFT = 3,      /* for long filters */
 } gradops_algorithm;
 
 /* The same choice for the forward pass and the input gradient, where the default is direct. As

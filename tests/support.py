@@ -76,9 +76,8 @@ def error_of(result, exact):
     return np.abs(wide(result) - exact).max() / max(np.abs(exact).max(), 1e-300)
 
 
-def random_layer(rng, winograd=False, plain=False):
-    """Any geometry, at a size from a few cells to several blocks and chunks. A plain one has no
-    stride and no dilation."""
+def random_layer(rng, winograd=False):
+    """Any geometry, at a size from a few cells to several blocks and chunks."""
     while True:
         axes = pick(rng, [1, 2, 2, 3])
         groups = pick(rng, [1, 1, 1, 2, 3, 19, 40])
@@ -107,9 +106,9 @@ def random_layer(rng, winograd=False, plain=False):
             groups * pick(rng, channels),
             size,
             kernel,
-            None if plain else stride,
+            stride,
             padding,
-            None if plain else dilation,
+            dilation,
             groups,
         )
         work = np.prod(layer.output_shape) * np.prod(layer.weight_shape[1:])

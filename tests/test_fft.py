@@ -21,7 +21,7 @@ BOUNDS = {2: 2**-8, 4: 5e-6, 8: 1e-13}
 @pytest.mark.parametrize("seed", range(60))
 def test_each_pass_is_within_its_bound(seed):
     rng = np.random.default_rng(seed)
-    layer, dtype = random_layer(rng, plain=True), pick(rng, FLOATS)
+    layer, dtype = random_layer(rng), pick(rng, FLOATS)
     arrays = [relaid(rng, array) for array in tensors(rng, layer, dtype, normal)]
     results = passes(layer, *arrays, algorithm="fft")
     for result, exact in zip(results, definitions(layer, *arrays), strict=True):
@@ -72,9 +72,12 @@ def test_auto_takes_it_only_for_long_filters():
     assert (short, long) == ("direct", "fft")
 
 
-@pytest.mark.parametrize("step", ["stride", "dilation"])
-def test_a_stride_or_a_dilation_is_refused(step):
-    with pytest.raises(ValueError, match=f"'fft' needs .* an axis has .*{step} 2"):
-        gradops.conv(
-            np.ones((1, 1, 9, 9)), np.ones((1, 1, 3, 3)), algorithm="fft", **{step: (2, 1)}
-        )
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 1), (1, 3), (3, 2), (2, 4)])
+def test_auto_takes_it_with_a_stride_or_a_dilation_too(stride, dilation):
+    layer = Layer(1, 1, 1, (300_001,), (2001,), (stride,), ((700, 13),), (dilation,))
+    arrays = tensors(np.random.default_rng(0), layer, np.float32, normal)
+    results = passes(layer, *arrays, algorithm="fft", num_threads=1)
+    exact = passes(layer, *map(wide, arrays), algorithm="direct")
+    for result, expected in zip(results, exact, strict=True):
+        assert error_of(result, expected) <= 5e-6
+    np.testing.assert_equal(passes(layer, *arrays, algorithm="auto", num_threads=7), results)

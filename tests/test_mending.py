@@ -43,7 +43,7 @@ def with_a_half_of_zeros(rng, array, _):
 @pytest.mark.parametrize("seed", range(160))
 def test_each_result_keeps_it_on_any_threads(seed):
     rng, algorithm = np.random.default_rng(seed), "fft" if seed % 4 == 0 else "winograd"
-    layer = random_layer(rng, True, plain=algorithm == "fft")
+    layer = random_layer(rng, True)
     if seed % 16 == 1:
         layer = pick(rng, [LAYER, LARGE["dilated"], *STRIDED.values()])
     dtype, kinds = pick(rng, [*FLOATS, FLOATS[0], FLOATS[0]]), [with_masks, with_outliers]
@@ -62,6 +62,18 @@ def test_each_result_keeps_it_on_any_threads(seed):
     )
     assert_promise(results[checked], exact[checked], magnitudes[checked])
     assert [array.tobytes() for array in threaded] == [array.tobytes() for array in results]
+
+
+@pytest.mark.parametrize("kernel", [(5, 9), (9, 9), (15, 7)])
+@pytest.mark.parametrize("channels", [(1, 1, 1), (3, 3, 1), (9, 3, 3)])
+def test_threads_that_share_a_filter_s_taps_mend_them_alike(channels, kernel):
+    rng, (inputs, outputs, groups) = np.random.default_rng(0), channels
+    padding = tuple((taps // 2,) * 2 for taps in kernel)
+    layer = Layer(1, inputs, outputs, (99, 72), kernel, None, padding, None, groups)
+    g, x, w = tensors(rng, layer, np.float32, normal)
+    x[0, 0, 1, 2] = x[0, -1, -2, -1] = np.nan
+    one, many = (passes(layer, g, x, w, algorithm="fft", num_threads=count) for count in (1, 16))
+    np.testing.assert_equal(many, one)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])

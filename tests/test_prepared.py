@@ -95,7 +95,7 @@ def test_random_layers(seed):
 def test_each_method(method):
     for seed in range(16):
         rng = np.random.default_rng([seed, len(method)])
-        layer = random_layer(rng, winograd=method == "winograd", plain=method == "fft")
+        layer = random_layer(rng, winograd=method == "winograd")
         dtype, layout = pick(rng, [*FLOATS, *FLOATS[:2]]), pick(rng, [planar, interleaved, relaid])
         with forced(method), declining():
             check(rng, layer, dtype, layout, error=INEXACT.get(method, 0))

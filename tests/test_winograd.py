@@ -71,7 +71,7 @@ def test_nothing_is_spoiled_that_the_direct_algorithm_keeps_finite(seed):
     if algorithm == "winograd" and seed % 10 == 0:
         layer = pick(rng, list(STRIDED.values()))
     else:
-        layer = random_layer(rng, True, plain=algorithm == "fft")
+        layer = random_layer(rng, True)
     dtype = pick(rng, FLOATS)
     arrays = tensors(rng, layer, dtype, normal)
     largest = 6e4 if dtype == np.float16 else 1e308 if arrays[0].real.itemsize == 8 else 2e38
@@ -122,7 +122,7 @@ def test_what_meets_only_padding_is_exactly_zero(layer):
     arrays = tensors(np.random.default_rng(0), layer, np.float32, normal)
     exact = definitions(layer, *arrays)
     assert not all(expected.all() for expected in exact)
-    for algorithm in ["winograd", "fft"][: 1 + (max(layer.stride + layer.dilation) == 1)]:
+    for algorithm in ("winograd", "fft"):
         results = passes(layer, *arrays, algorithm=algorithm)
         for result, expected in zip(results, exact, strict=True):
             np.testing.assert_array_equal(result == 0, expected == 0)

@@ -28,6 +28,12 @@ cdef enum:
     METHOD_WORDS = 224
     USUAL_SPAN = 64
 
+# The passes in which a method can redo what a fast algorithm has left in doubt.
+cdef enum:
+    NO_PASS
+    DATA_PASSES  # the forward pass and the input gradient
+    EVERY_PASS
+
 cdef struct Layout:
     Tiling blocks, chunks
     Reduction reduction  # the method sets its slabs and bytes
@@ -72,7 +78,7 @@ cdef public struct Method:
     int algorithm
     bint takes_phases  # one at a time; a method that does not has to handle any source_step
     bint takes_prepared  # it can pack a prepared filter, and read it
-    bint mends  # its layout for a correlation also does for any block of that
+    int mends  # where its layout does for any box of the results, and gives that the same bits
     # Rewrites a correlation as an equal one, its form, which the other functions then get.
     void (*restate)(Correlation *c) noexcept nogil
     bint (*applies)(const Correlation *c) noexcept nogil

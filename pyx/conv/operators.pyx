@@ -4,13 +4,13 @@ from libc.string cimport memcpy
 
 from gradops.capi cimport (
     GRADOPS_AUTO, GRADOPS_DATA_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE,
-    GRADOPS_FFT, GRADOPS_FLOAT32, GRADOPS_OK, GRADOPS_WINOGRAD,
+    GRADOPS_FLOAT32, GRADOPS_OK, GRADOPS_WINOGRAD,
 )
 from pyx.base.call cimport ABSENT, place_of, room_for
 from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows, trailing_zeros
 from pyx.base.tensor cimport expect_axes, expect_like
-from pyx.base.view cimport X, Z
+from pyx.base.view cimport X
 from pyx.conv.choice cimport Choice, Wish, choose, plan_choice
 from pyx.conv.geometry cimport (
     expected_bias, expected_output, expected_weight, read_geometry, read_layout,
@@ -110,20 +110,11 @@ cdef MethodSet data_methods(const gradops_conv_desc *desc, const Correlation *c)
 
 
 cdef int resolve_algorithm(const Correlation *c, const Geometry *g, MethodSet *set) noexcept nogil:
-    cdef int axis = Z, asked = set[0]
-    set[0] = choose_algorithm(c, forced_methods() or asked)
+    set[0] = choose_algorithm(c, forced_methods() or set[0])
     if set[0]:
         return GRADOPS_OK
     if forced_methods():
         return fail(GRADOPS_ERROR_VALUE, "the forced method does not apply")
-    if asked == methods_of(GRADOPS_FFT):
-        while axis < X and g.stride[axis] == g.dilation[axis] == 1:
-            axis += 1
-        return fail(
-            GRADOPS_ERROR_VALUE,
-            "algorithm 'fft' needs stride 1 and dilation 1, but an axis has stride %jd and "
-            "dilation %jd", g.stride[axis], g.dilation[axis],
-        )
     return fail(
         GRADOPS_ERROR_VALUE,
         "algorithm 'winograd' needs, on one of the last two axes, stride 1, a kernel size of 2 or "

@@ -29,6 +29,7 @@ cdef struct PatchState:
     int64_t loaded[AXES][2]  # where they start, and how many they are
 
 
+cdef extern PatchAxis plan_axis(const Correlation *, int, int64_t, int64_t) noexcept nogil
 cdef extern void shape_patch(
     Patch *, const Correlation *, const int64_t *block, const int64_t *chunk, int64_t *cells
 ) noexcept nogil

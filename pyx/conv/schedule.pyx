@@ -20,7 +20,7 @@ from pyx.conv.correlation cimport (
     take_phase, take_real_product, trim,
 )
 from pyx.conv.finish cimport finish_gaps
-from pyx.conv.method cimport Job, count_tasks, uncut_layout
+from pyx.conv.method cimport DATA_PASSES, EVERY_PASS, Job, count_tasks, uncut_layout
 from pyx.conv.methods.table cimport METHODS, method_at, methods_of
 from pyx.conv.shares cimport cut_shares
 from pyx.conv.tasks cimport run_job
@@ -81,7 +81,7 @@ cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
             # Later phases may have a tap fewer, which saves a direct method some of its time.
             phases = count_phases(c, axis)
             taps = c.filter.shape[axis] / ceil(c.filter.shape[axis] / phases)
-            repeats *= (taps + phases) / 2 if method.algorithm == GRADOPS_DIRECT else phases
+            repeats *= (3 * taps + phases) / 4 if method.algorithm == GRADOPS_DIRECT else phases
             last = form_for(method, c, True)
     if method.applies and not (method.applies(&form) and method.applies(&last)):
         return INFINITY
@@ -132,9 +132,9 @@ cdef int64_t plan_fallback(Fallback *fallback, Correlation c) noexcept nogil:
     fallback.method = method_at(0)
     lay_out_method(&fallback.layout, fallback.method, &c, 0, 1)
     cdef double size = max(reduction_bytes(&fallback.layout.reduction, 1), MENDING_BYTES)
-    cdef int index, menders = 0
+    cdef int index, menders = 0, needed = EVERY_PASS if c.results_are_taps else DATA_PASSES
     for index in range(METHODS):
-        menders |= method_at(index).mends << index
+        menders |= (method_at(index).mends >= needed) << index
     cdef Fallback fastest
     fastest.method = method_at(cheapest(&c, menders).index)
     lay_out_method(&fastest.layout, fastest.method, &c, 0, 1)

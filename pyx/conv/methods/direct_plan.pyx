@@ -10,7 +10,7 @@ from pyx.base.isa cimport kernels_for_pairs, piece_lanes, tuning
 from pyx.base.numbers cimport ceil_div, clip, even_step, round_up
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Z, count_of
 from pyx.conv.method cimport (
-    USUAL_SPAN, Method, count_all_chunks, count_tasks, cut_slabs, move_cycles, reserve,
+    EVERY_PASS, USUAL_SPAN, Method, count_all_chunks, count_tasks, cut_slabs, move_cycles, reserve,
     start_scratch, uncut_layout, with_fetching,
 )
 from pyx.conv.methods.direct cimport (
@@ -263,5 +263,5 @@ cdef public Method product_row() noexcept nogil:
         name="product", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=True,
         restate=NULL, applies=NULL, estimate=estimate_product, lay_out=lay_out_product,
         pack=pack_direct, sum_chunks=sum_product, view_sums=view_direct, view_powers=NULL,
-        mends=True,
+        mends=EVERY_PASS,
     )

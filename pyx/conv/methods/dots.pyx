@@ -15,7 +15,7 @@ from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, count_of, scalar_view, subsample
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    Block, Job, Layout, Method, chunk_of, cut_slabs, move_cycles, reserve, state_in,
+    NO_PASS, Block, Job, Layout, Method, chunk_of, cut_slabs, move_cycles, reserve, state_in,
 )
 from pyx.conv.methods.exchanged cimport exchange_operands
 from pyx.conv.patch cimport lies_inside
@@ -122,5 +122,5 @@ cdef public Method dots_row() noexcept nogil:
         name="dots", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=make_larger_the_source, applies=takes_dots, estimate=estimate_dots,
         lay_out=lay_out_dots, pack=NULL, sum_chunks=sum_dots, view_sums=view_dots, view_powers=NULL,
-        mends=False,
+        mends=NO_PASS,
     )

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.view cimport COLUMN, ROW, SAMPLE, View, X, Z, cells_of, set_axis, subsample
 from pyx.conv.correlation cimport swap_channel_axes
-from pyx.conv.method cimport Method
+from pyx.conv.method cimport NO_PASS, Method
 from pyx.conv.patch cimport lies_inside
 
 
@@ -77,6 +77,6 @@ cdef bint takes_exchanged(const Correlation *c) noexcept nogil:
 
 cdef public Method exchanged_product_row() noexcept nogil:
     cdef Method row = product_row()
-    row.name, row.takes_prepared, row.mends = "exchanged product", False, False
+    row.name, row.takes_prepared, row.mends = "exchanged product", False, NO_PASS
     row.restate, row.applies = restate_exchanged, takes_exchanged
     return row

@@ -2,12 +2,13 @@
 #
 # The patch of one row and term is read as one long sequence, and the filter is laid out with the
 # same strides. One 1-D transform then serves every rank, and only the patch's volume is rounded
-# up to a power of two. What wraps around lands outside the block. A block's products stay
-# transformed until its chunks are summed.
+# up to a power of two. What wraps around lands outside the block. With a stride or a dilation, the
+# results or the filter's cells are spread out in the sequence. A block's products stay transformed
+# until its chunks are summed.
 
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport INT64_MAX, int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_FFT
 from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, pack_box, volume
@@ -25,11 +26,11 @@ from pyx.conv.fourier cimport (
     SHORTEST, Fourier, from_spectrum, list_roots, plan_fourier, to_spectrum,
 )
 from pyx.conv.method cimport (
-    Block, Job, Layout, Method, Powers, chunk_of, cut_slabs, move_cycles, reserve, start_scratch,
-    state_in, uncut_layout,
+    NO_PASS, Block, Job, Layout, Method, Powers, chunk_of, cut_slabs, move_cycles, reserve,
+    start_scratch, state_in, uncut_layout,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
-from pyx.conv.patch cimport Patch, PatchState, load_patch, shape_patch
+from pyx.conv.patch cimport Patch, PatchState, load_patch, plan_axis, shape_patch
 from pyx.headers cimport Costs, Kernels
 
 
@@ -44,40 +45,37 @@ cdef struct Fft:
     int64_t powers_at  # in a block's sums
 
 
-cdef bint takes_fft(const Correlation *c) noexcept nogil:
-    cdef int axis
-    for axis in range(Z, X + 1):
-        if not c.result_step[axis] == c.filter_step[axis] == c.source_step[axis] == 1:
-            return False
-    return True
-
-
-cdef double patch_cells(const Layout *layout) noexcept nogil:
+cdef double patch_cells(const Layout *layout, const Correlation *c) noexcept nogil:
     cdef double cells = 1
     cdef int axis
     for axis in range(Z, X + 1):
-        cells *= <double>layout.blocks.step[axis] + layout.chunks.step[axis] - 1
+        cells *= cells_along(layout, c, axis)
     return cells
 
 
-cdef void shrink_patch(Layout *layout) noexcept nogil:
+cdef inline double cells_along(const Layout *layout, const Correlation *c, int axis) noexcept nogil:
+    return plan_axis(c, axis, layout.blocks.step[axis], layout.chunks.step[axis]).cells
+
+
+cdef void shrink_patch(Layout *layout, const Correlation *c) noexcept nogil:
     """Shortens one axis of the blocks or of the chunks: the one that takes the most cells off the
     patch for the fewest extra patches."""
     cdef Tiling *tiling
     cdef int64_t *best = NULL
-    cdef int64_t count, step, best_step = 0
-    cdef double cells, saved, merit, best_merit = 0
+    cdef int64_t count, before, step, best_step = 0
+    cdef double cells, fewer, merit, best_merit = -1
     cdef int axis, side
     for axis in range(Z, X + 1):
-        cells = <double>layout.blocks.step[axis] + layout.chunks.step[axis] - 1
+        cells = cells_along(layout, c, axis)
         for side in range(2):
             tiling = &layout.chunks if side else &layout.blocks
-            if tiling.step[axis] == 1:
+            before = tiling.step[axis]
+            if before == 1:
                 continue
-            count = ceil_div(tiling.size[axis], tiling.step[axis])
-            step = even_step(tiling.size[axis], tiling.step[axis] - 1 - tiling.step[axis] // 16)
-            saved = tiling.step[axis] - step
-            merit = saved / (2 * cells - saved) * (
+            count = ceil_div(tiling.size[axis], before)
+            step = tiling.step[axis] = even_step(tiling.size[axis], before - 1 - before // 16)
+            fewer, tiling.step[axis] = cells_along(layout, c, axis), before
+            merit = (cells - fewer) / (cells + fewer) * (
                 1 + 2.0 * count / (ceil_div(tiling.size[axis], step) - count)
             )
             if merit > best_merit:
@@ -107,9 +105,10 @@ cdef double fit_channels(Layout *layout, const Correlation *c, int64_t length) n
     )
     cdef double transform = level * (log2_of(length) + 8) + cost.chunk / 4
     cdef double filters = chunks * columns * count_packings(layout, c) / down
+    cdef double cells = chunks * rows * patch_cells(layout, c)
     return count_boxes(&layout.blocks, SAMPLE) * (
         (chunks * rows + filters + rows * columns) * transform + chunks * rows * columns * 6 * level
-        + move_cycles(c, &c.source, chunks * rows * patch_cells(layout), X, c.source.shape[X])
+        + move_cycles(c, &c.source, cells, X, c.source.shape[X])
         + move_cycles(c, &c.filter, filters * volume(layout.chunks.step, Z), X, c.filter.shape[X])
     ) + move_cycles(c, &c.result, count_of(&c.result), X, c.result.shape[X])
 
@@ -125,8 +124,8 @@ cdef int64_t cut_tiles(Layout *best, const Correlation *c) noexcept nogil:
     fit_boxes(&layout.blocks, Z, INT64_MAX)
     fit_boxes(&layout.chunks, Z, INT64_MAX)
     while length >= SHORTEST:
-        while patch_cells(&layout) > length:
-            shrink_patch(&layout)
+        while patch_cells(&layout, c) > length:
+            shrink_patch(&layout, c)
         cycles = fit_channels(&layout, &planes, length)
         cycles += 4 * cycles / count_boxes(&layout.blocks, SAMPLE) / count_boxes(
             &layout.chunks, TERM
@@ -180,7 +179,10 @@ cdef void pack_fft(
     list_roots_once(own, scratch)
     cdef View filter, cells = own.patch.view
     cdef int64_t column
+    cdef int axis
     cells.data = scratch + own.cells_at
+    for axis in range(Z, X + 1):
+        cells.strides[axis] *= own.patch.axes[axis].filter_pitch
     for column in range(chunk.filter.shape[COLUMN]):
         filter = chunk.filter
         crop(&filter, COLUMN, column, 1)
@@ -220,9 +222,12 @@ cdef void store_products(
     cdef View pair = view_fft(job, block, sums), cells = own.patch.view
     cdef View sequence = scalar_view(scratch + own.cells_at, kernels.dtype)
     cdef int64_t at
+    cdef int axis
     set_axis(&sequence, X, own.fourier.size // kernels.itemsize, kernels.itemsize)
     cells.data = scratch + own.cells_at
-    memcpy(&cells.shape[Z], &block.part.result.shape[Z], 3 * sizeof(int64_t))
+    for axis in range(Z, X + 1):
+        cells.shape[axis] = block.part.result.shape[axis]
+        cells.strides[axis] *= own.patch.axes[axis].result_pitch
     for at in range(block.part.result.shape[ROW] * block.part.result.shape[COLUMN]):
         from_spectrum(
             &own.fourier, scratch + own.roots_at, cells.data,
@@ -254,8 +259,9 @@ cdef View view_fft(const Job *job, const Block *block, char *sums) noexcept nogi
 
 
 cdef Powers view_fft_powers(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """The powers are [row][column]. Only a weight gradient's small results are doubted: in the
-    other passes, every stretch of silence in a signal would cost the direct algorithm's time."""
+    """The powers are [row][column]. Small results are doubted only in a weight gradient, or if
+    dilated taps can step over the whole source and meet nothing but padding. Otherwise every
+    stretch of silence in a signal would cost the direct algorithm's time."""
     cdef const Fft *own = <const Fft *>job.layout.room
     cdef Powers powers
     cdef int axis
@@ -265,12 +271,14 @@ cdef Powers view_fft_powers(const Job *job, const Block *block, char *sums) noex
     powers.lane_axis, powers.roundings = X, ROUNDINGS if job.whole.results_are_taps else 0
     for axis in range(AXES):
         powers.tiles[axis] = Comb(1, 1)
+        if axis >= Z and job.whole.filter_step[axis] > job.whole.source.shape[axis]:
+            powers.roundings = ROUNDINGS
     return powers
 
 
 cdef public Method fft_row() noexcept nogil:
     return Method(
-        name="fft", algorithm=GRADOPS_FFT, takes_phases=False, takes_prepared=True, restate=NULL,
-        applies=takes_fft, estimate=estimate_fft, lay_out=lay_out_fft, pack=pack_fft,
-        sum_chunks=sum_fft, view_sums=view_fft, view_powers=view_fft_powers, mends=False,
+        name="fft", algorithm=GRADOPS_FFT, takes_phases=True, takes_prepared=True, restate=NULL,
+        applies=NULL, estimate=estimate_fft, lay_out=lay_out_fft, pack=pack_fft,
+        sum_chunks=sum_fft, view_sums=view_fft, view_powers=view_fft_powers, mends=NO_PASS,
     )

@@ -14,7 +14,8 @@ from pyx.base.numbers cimport LINE, ceil_div, clip, even_step, gcd, odd_lines, r
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, View, X, Y, Z, count_of
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    Layout, Method, count_all_chunks, count_tasks, cut_slabs, reserve, start_scratch, uncut_layout,
+    NO_PASS, Layout, Method, count_all_chunks, count_tasks, cut_slabs, reserve, start_scratch,
+    uncut_layout,
 )
 from pyx.conv.methods.interleaved cimport (
     InterleavedPlan, has_halves, is_channels_last, lay_source_out, pack_interleaved,
@@ -217,5 +218,5 @@ cdef public Method interleaved_row() noexcept nogil:
         name="interleaved", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
         restate=NULL, applies=takes_interleaved, estimate=estimate_interleaved,
         lay_out=lay_out_interleaved, pack=pack_interleaved, sum_chunks=sum_interleaved,
-        view_sums=view_interleaved, view_powers=NULL, mends=False,
+        view_sums=view_interleaved, view_powers=NULL, mends=NO_PASS,
     )

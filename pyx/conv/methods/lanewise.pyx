@@ -14,7 +14,7 @@ from pyx.base.numbers cimport LINE, ceil_div, clip, even_step, odd_lines, round_
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, X, Y, Z, set_axis
 from pyx.conv.correlation cimport Correlation, swap_channel_axes
 from pyx.conv.method cimport (
-    USUAL_SPAN, Block, Job, Layout, Method, chunk_of, move_cycles, uncut_layout,
+    NO_PASS, USUAL_SPAN, Block, Job, Layout, Method, chunk_of, move_cycles, uncut_layout,
 )
 from pyx.conv.methods.direct cimport Direct, give_source, pack_direct, strip_of, view_direct
 from pyx.conv.methods.direct_plan cimport (
@@ -163,5 +163,5 @@ cdef public Method lanewise_row() noexcept nogil:
         name="lanewise", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=fill_lanes_with_rows, applies=NULL, estimate=estimate_lanewise,
         lay_out=lay_out_lanewise, pack=pack_direct, sum_chunks=sum_lanewise, view_sums=view_direct,
-        view_powers=NULL, mends=False,
+        view_powers=NULL, mends=NO_PASS,
     )

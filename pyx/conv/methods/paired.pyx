@@ -9,7 +9,7 @@ from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT32
 from pyx.base.isa cimport kernels_for_pairs
 from pyx.base.view cimport TERM, View, X, subsample
 from pyx.conv.correlation cimport Correlation, last_cell_read
-from pyx.conv.method cimport Method
+from pyx.conv.method cimport NO_PASS, Method
 from pyx.headers cimport BFLOAT16_PAIR
 
 
@@ -52,5 +52,5 @@ cdef bint has_pairs(const Correlation *c) noexcept nogil:
 cdef public Method paired_product_row() noexcept nogil:
     cdef Method row = product_row()
     row.name, row.restate, row.applies = "paired product", pair_terms, has_pairs
-    row.mends = False
+    row.mends = NO_PASS
     return row

@@ -17,7 +17,7 @@ from pyx.base.view cimport (
 )
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    Block, Job, Layout, Method, chunk_of, count_tasks, cut_slabs, move_cycles, reserve,
+    EVERY_PASS, Block, Job, Layout, Method, chunk_of, count_tasks, cut_slabs, move_cycles, reserve,
     start_scratch, state_in, uncut_layout,
 )
 from pyx.conv.patch cimport EVERY_CELL, RUN_PER_FILTER, Patch, PatchAxis, PatchState, load_patch
@@ -202,5 +202,6 @@ cdef public Method positions_row() noexcept nogil:
     return Method(
         name="positions", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
         restate=NULL, applies=NULL, estimate=estimate_positions, lay_out=lay_out_positions,
-        pack=NULL, sum_chunks=sum_positions, view_sums=view_positions, view_powers=NULL, mends=True,
+        pack=NULL, sum_chunks=sum_positions, view_sums=view_positions, view_powers=NULL,
+        mends=EVERY_PASS,
     )

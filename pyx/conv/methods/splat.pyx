@@ -24,7 +24,7 @@ from pyx.base.view cimport (
 )
 from pyx.conv.correlation cimport Correlation, last_source_cell
 from pyx.conv.method cimport (
-    Block, Job, Layout, Method, chunk_of, count_tasks, move_cycles, reserve, start_scratch,
+    NO_PASS, Block, Job, Layout, Method, chunk_of, count_tasks, move_cycles, reserve, start_scratch,
     uncut_layout,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
@@ -319,5 +319,6 @@ cdef public Method splat_row() noexcept nogil:
     return Method(
         name="splat", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
         restate=NULL, applies=takes_splat, estimate=estimate_splat, lay_out=lay_out_splat,
-        pack=pack_splat, sum_chunks=sum_splat, view_sums=view_splat, view_powers=NULL, mends=False,
+        pack=pack_splat, sum_chunks=sum_splat, view_sums=view_splat, view_powers=NULL,
+        mends=NO_PASS,
     )

@@ -12,7 +12,7 @@ from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport KIB, LINE, ceil_div, clip, round_up
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, View, X, Y, Z, cells_of, count_of
 from pyx.conv.correlation cimport Correlation, WindowAxis, axis_of
-from pyx.conv.method cimport Layout, Method, count_tasks, cut_slabs, reserve
+from pyx.conv.method cimport DATA_PASSES, Layout, Method, count_tasks, cut_slabs, reserve
 from pyx.conv.methods.stencil cimport StencilPlan, positions_per_column, sum_stencil, view_stencil
 from pyx.conv.methods.whole_planes cimport PLANE_MASKS_BYTES
 from pyx.headers cimport Costs, Kernels, StencilColumn
@@ -165,5 +165,6 @@ cdef public Method stencil_row() noexcept nogil:
     return Method(
         name="stencil", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
         restate=NULL, applies=takes_stencil, estimate=estimate_stencil, lay_out=lay_out_stencil,
-        pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil, view_powers=NULL, mends=True,
+        pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil, view_powers=NULL,
+        mends=DATA_PASSES,
     )

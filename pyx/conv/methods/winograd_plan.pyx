@@ -16,8 +16,8 @@ from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of
 from pyx.conv.combs cimport Comb, count_tiles, period_of
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    Layout, Method, count_tasks, cut_slabs, move_cycles, reserve, start_scratch, uncut_layout,
-    with_fetching,
+    NO_PASS, Layout, Method, count_tasks, cut_slabs, move_cycles, reserve, start_scratch,
+    uncut_layout, with_fetching,
 )
 from pyx.conv.methods.winograd cimport (
     POINTS, Operand, Winograd, WinogradState, count_all_tiles, count_points, filter_as_source,
@@ -315,5 +315,5 @@ cdef public Method winograd_row() noexcept nogil:
         name="winograd", algorithm=GRADOPS_WINOGRAD, takes_phases=True, takes_prepared=True,
         restate=NULL, applies=takes_winograd, estimate=estimate_winograd, lay_out=lay_out_winograd,
         pack=pack_winograd, sum_chunks=sum_winograd, view_sums=view_winograd,
-        view_powers=view_winograd_powers, mends=False,
+        view_powers=view_winograd_powers, mends=NO_PASS,
     )
