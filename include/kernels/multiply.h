@@ -110,6 +110,8 @@ INLINE void run_tile(TileRun *t, int rows, int vectors, int kind) {
     t->column += vectors * VECTOR_BYTES;
 }
 
+/* These make a function such as reals_tile_6x2 for each size, and a table of them by rows and
+ * vectors. A short tile has up to TILE_ROWS rows, and a tall one more. */
 typedef void Tile(TileRun *);
 
 #if VECTOR_REGISTERS == 32
@@ -121,11 +123,12 @@ typedef void Tile(TileRun *);
 #define EACH_TALL_WIDTH(DO, ...) DO(1, __VA_ARGS__)
 #endif
 #define ONE_WIDTH(DO, ...) DO(1, __VA_ARGS__)
+/* clang-format off */
 #define EACH_SIZE(DO, SHORT, TALL, ...)                                                            \
-    SHORT(DO, 1, __VA_ARGS__)                                                                      \
-    SHORT(DO, 2, __VA_ARGS__) SHORT(DO, 3, __VA_ARGS__) SHORT(DO, 4, __VA_ARGS__)                  \
-        SHORT(DO, 5, __VA_ARGS__) SHORT(DO, 6, __VA_ARGS__) TALL(DO, 7, __VA_ARGS__)               \
-            TALL(DO, 8, __VA_ARGS__) TALL(DO, 9, __VA_ARGS__)
+    SHORT(DO, 1, __VA_ARGS__) SHORT(DO, 2, __VA_ARGS__) SHORT(DO, 3, __VA_ARGS__)                  \
+    SHORT(DO, 4, __VA_ARGS__) SHORT(DO, 5, __VA_ARGS__) SHORT(DO, 6, __VA_ARGS__)                  \
+    TALL(DO, 7, __VA_ARGS__) TALL(DO, 8, __VA_ARGS__) TALL(DO, 9, __VA_ARGS__)
+/* clang-format on */
 #define DEFINE_TILE(vectors, rows, name, kind)                                                     \
     static void name##_tile_##rows##x##vectors(TileRun *t) { run_tile(t, rows, vectors, kind); }
 #define NAME_TILE(vectors, rows, name, kind)                                                       \

@@ -20,6 +20,13 @@ enum { KIB = 1024, L3 = 8 * KIB * KIB };
     {l1 * KIB / 4, l1 * KIB * 13 / 16, l2 * KIB / 4, l2 * KIB / 2, 512 * KIB, L3 / 4, L3}
 
 /* clang-format off */
+#define ZEN_3_COSTS { \
+    .multiply_add = 0.562, .load = 0.4, .shifted_load = 1.22, .dot = 6.23, .latency = 6.28, \
+    .tile = 27.2, .copied_byte = 0.155, .transposed_byte = 0.364, .lone_element = 1.14, \
+    .chunk = 4820, .splat_run = 13.5, .splat_byte = 0.0476, .point_product = 1.19, \
+    .point_vector = 5.95, .butterfly = 1.25, .stencil_pass = 13.1, .stencil_row = 6.01, \
+    .streamed_byte = 0.111, .fetched_byte = 0.2, .pair_product = 1}
+
 Tuning records[] = {
 #if defined(__x86_64__)
     {   /* Fitted on Zen 4, but meant for CPUs without AVX2. */
@@ -36,22 +43,12 @@ Tuning records[] = {
          * 256 KiB of Intel's older cores and the 1.25 MiB of its newer ones. */
         .name = "intel_avx2", .vector_bytes = 32, .least_amd_family = 0, .is_fitted = 0,
         .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
-        .cycles = {
-            .multiply_add = 0.562, .load = 0.4, .shifted_load = 1.22, .dot = 6.23, .latency = 6.28,
-            .tile = 27.2, .copied_byte = 0.155, .transposed_byte = 0.364, .lone_element = 1.14,
-            .chunk = 4820, .splat_run = 13.5, .splat_byte = 0.0476, .point_product = 1.19,
-            .point_vector = 5.95, .butterfly = 1.25, .stencil_pass = 13.1, .stencil_row = 6.01,
-            .streamed_byte = 0.111, .fetched_byte = 0.2, .pair_product = 1},
+        .cycles = ZEN_3_COSTS,
     },
     {
         .name = "zen3", .vector_bytes = 32, .least_amd_family = 0x17, .is_fitted = 1,
         .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
-        .cycles = {
-            .multiply_add = 0.562, .load = 0.4, .shifted_load = 1.22, .dot = 6.23, .latency = 6.28,
-            .tile = 27.2, .copied_byte = 0.155, .transposed_byte = 0.364, .lone_element = 1.14,
-            .chunk = 4820, .splat_run = 13.5, .splat_byte = 0.0476, .point_product = 1.19,
-            .point_vector = 5.95, .butterfly = 1.25, .stencil_pass = 13.1, .stencil_row = 6.01,
-            .streamed_byte = 0.111, .fetched_byte = 0.2, .pair_product = 1},
+        .cycles = ZEN_3_COSTS,
     },
     {   /* Zen 4's, with Ice Lake's caches, and its tile that is 1.5 times as fast. llvm-mca gives a
          * pair of bfloat16 the time of two multiply-adds. */

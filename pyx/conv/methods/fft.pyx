@@ -30,12 +30,14 @@ from pyx.conv.method cimport (
     start_scratch, state_in, uncut_layout,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
+from pyx.conv.panels cimport KEPT
 from pyx.conv.patch cimport Patch, PatchState, load_patch, plan_axis, shape_patch
 from pyx.headers cimport Costs, Kernels
 
 
 cdef enum:
     SLAB_CHUNKS = 4  # the fewest that make up for a slab's inverse transform
+    MANY_BLOCKS = 8  # these share one transformed filter, which slabs would not let them keep
     ROUNDINGS = 1024  # the noise stays under 10 of them
 
 cdef struct Fft:
@@ -157,7 +159,8 @@ cdef void lay_out_fft(
     cdef int64_t pairs = layout.blocks.step[ROW] * layout.blocks.step[COLUMN]
     own.powers_at = volume(layout.blocks.step, COLUMN) * c.kernels.itemsize
     layout.reduction.sums_bytes = round_up(own.powers_at + pairs * c.kernels.itemsize, LINE)
-    cut_slabs(layout, cycles, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks))
+    if layout.filter.lifetime != KEPT or blocks < MANY_BLOCKS:
+        cut_slabs(layout, cycles, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks))
     lay_out_spectra(layout, c, own.fourier.size)
     own.roots_at = reserve(layout, own.fourier.roots_size)
     own.cells_at = reserve(layout, own.fourier.size)
