@@ -41,8 +41,7 @@ typedef struct {
 } Budgets;
 
 /* The most rows that a register tile takes. The integer registers limit them, as each holds a
- * row's pointer. A tile of half the width takes more, or its few sums would not hide the latency.
- */
+ * row's pointer. A tile of half the width takes more, to have enough sums to hide the latency. */
 enum { TILE_ROWS = 6, NARROW_ROWS = 9 };
 typedef struct {
     int rows, narrow_rows;
@@ -50,10 +49,9 @@ typedef struct {
 
 /* How PyTorch's own kernels run there. */
 typedef struct {
-    int64_t few_elements; /* in an input, under which oneDNN's cost for a call decides */
-    int64_t
-        many_elements; /* over which the arrays leave the cache, and gradops's prefetches gain */
-    int has_slow_mkl;  /* MKL uses AVX-512 only on Intel's CPUs, and here that halves the peak */
+    int64_t few_elements;  /* in an input, under which oneDNN's cost for a call decides */
+    int64_t many_elements; /* over which the arrays leave the cache, and prefetches gain */
+    int has_slow_mkl;      /* it uses AVX-512 only on Intel's CPUs, which here halves the peak */
 } Peers;
 
 /* A CPU gets the last record for its vectors whose AMD family it has reached. Others have 0. */
