@@ -1,7 +1,7 @@
 /* The register tiles. Each sums all its terms in registers, in order, and then touches its
  * sums once: that is both the speed and the first level of blocked summation.
  *
- * Each size of tile is a small function of its own, with one plain way to store its sums. Given
+ * Each size of tile is a small function of its own, which stores its sums in one step. Given
  * more to do, compilers keep some of the sums on the stack. A test reads the machine code for that.
  *
  * Between multiplications a tile prefetches the lines that the engine will want next, so that
@@ -18,7 +18,7 @@ enum { TURN_TERMS = 2, LINE_BYTES = 64 };
 enum { REALS, LANEWISE, PAIRS, DOTTED_PAIRS };
 
 /* Tiles that lie side by side in a strip. Each row's sums go to `to`, after they are added to what
- * `from` holds, if they `add`. */
+ * `from` holds, if they `add`. Those may also be clipped to `bounds`. */
 typedef struct {
     const Strip *strip;
     const char *filter;
@@ -26,6 +26,7 @@ typedef struct {
     char *to[NARROW_ROWS];
     const char *from[NARROW_ROWS];
     int adds;
+    const char *bounds;
     const int64_t *ahead; /* the next of the strip's lines to prefetch */
     int64_t tile_lines;
 } TileRun;
@@ -58,6 +59,23 @@ INLINE void add_term(vec *sums, const char *const *sources, int64_t offset, cons
         /* Left to themselves, compilers load many rows' cells early, and run out of registers. */
         FOR_UNROLLED (v, vectors)
             __asm__ volatile("" : HELD(sums[row * vectors + v])::"memory");
+    }
+}
+
+/* Adding zero makes a sum that underflows +0, whether or not sparse.h has skipped its zeros. */
+INLINE void store_sums(const TileRun *t, const vec *sums, int rows, int vectors, int adds,
+                       int clips) {
+    int64_t column = t->column;
+    const char *bounds = t->bounds;
+    FOR_UNROLLED (row, rows) {
+        char *to = t->to[row] + column;
+        const char *from = t->from[row];
+        FOR_UNROLLED (v, vectors) {
+            vec sum = sums[row * vectors + v] + 0;
+            if (adds)
+                sum += load(from + column + v * VECTOR_BYTES);
+            store(to + v * VECTOR_BYTES, clips ? clip(sum, bounds) : sum);
+        }
     }
 }
 
@@ -97,15 +115,12 @@ INLINE void run_tile(TileRun *t, int rows, int vectors, int kind) {
     if (term != end)
         add_term(sums, sources, *term, filter, rows, vectors, kind);
 
-    /* Adding zero makes a sum that underflows +0, whether or not sparse.h has skipped its zeros. */
-    int64_t column = t->column;
-    if (t->adds)
-        FOR_TILE (row, rows, v, vectors)
-            store(t->to[row] + column + v * VECTOR_BYTES,
-                  sums[row * vectors + v] + 0 + load(t->from[row] + column + v * VECTOR_BYTES));
+    if (kind != LANEWISE && t->bounds)
+        store_sums(t, sums, rows, vectors, 1, 1);
+    else if (t->adds)
+        store_sums(t, sums, rows, vectors, 1, 0);
     else
-        FOR_TILE (row, rows, v, vectors)
-            store(t->to[row] + column + v * VECTOR_BYTES, sums[row * vectors + v] + 0);
+        store_sums(t, sums, rows, vectors, 0, 0);
     t->filter += s->panel_stride;
     t->column += vectors * VECTOR_BYTES;
 }
@@ -155,17 +170,23 @@ INLINE void finish_row_as(const Strip *s, const char *sums, char *target, int fo
     }
 }
 
-/* Says where a tile puts a row's sums. Returns whether they then still need finish_row. */
-INLINE int aim_row(const Strip *s, int64_t row, char *spare, char **to, const char **from) {
+/* Whether the epilogue has more steps than a tile takes, so that finish_row has to follow. */
+INLINE int needs_finishing(const Strip *s) {
+    int addends = s->continues + (s->epilogue.bias != NULL) + !s->epilogue.overwrite;
+    return s->narrows || addends > 1 || (s->epilogue.bounds && !addends);
+}
+
+/* Says where a tile puts a row's sums, and what it adds to them. */
+INLINE void aim_row(const Strip *s, int64_t row, char *spare, char **to, const char **from) {
     const Epilogue *e = &s->epilogue;
     char *sums = s->sums + row * s->sums_stride;
-    *to = target_of(s, row);
-    *from = s->continues ? sums : e->bias ? e->bias : e->overwrite ? NULL : *to;
-    if (!s->narrows && !e->bounds && s->continues + (e->bias != NULL) + !e->overwrite <= 1)
-        return 0;
-    *to = s->continues ? sums : spare;
-    *from = s->continues ? sums : NULL;
-    return 1;
+    if (needs_finishing(s)) {
+        *to = s->continues ? sums : spare;
+        *from = s->continues ? sums : NULL;
+    } else {
+        *to = target_of(s, row);
+        *from = s->continues ? sums : e->bias ? e->bias : e->overwrite ? NULL : *to;
+    }
 }
 
 static void finish_row(const Strip *s, int64_t row, const char *sums) {
@@ -175,15 +196,16 @@ static void finish_row(const Strip *s, int64_t row, const char *sums) {
         finish_row_as(s, sums, target_of(s, row), REAL_DTYPE);
 }
 
-INLINE void multiply_strip(const Strip *s, Tile *const *by_width) {
+INLINE void multiply_strip(const Strip *given, Tile *const *by_width) {
+    const Strip copy = *given, *s = &copy; /* which no store can change */
     int64_t whole = s->vectors / TILE_VECTORS, rest = s->vectors % TILE_VECTORS;
-    int finishes = 0;
+    int finishes = needs_finishing(s);
     TileRun t;
-    t.strip = s, t.filter = s->filter, t.column = 0, t.ahead = s->ahead_offsets;
+    t.strip = given, t.filter = s->filter, t.column = 0, t.ahead = s->ahead_offsets;
     t.tile_lines = s->ahead_count ? (s->ahead_count - 1) / (whole + (rest != 0)) + 1 : 0;
     for (int64_t row = 0; row < s->row_count; row++)
-        finishes = aim_row(s, row, s->spare + row * s->sums_stride, &t.to[row], &t.from[row]);
-    t.adds = t.from[0] != NULL;
+        aim_row(s, row, s->spare + row * s->sums_stride, &t.to[row], &t.from[row]);
+    t.adds = t.from[0] != NULL, t.bounds = finishes ? NULL : s->epilogue.bounds;
     for (int64_t row = 0; finishes && row < s->row_count; row++)
         for (int64_t at = 0; at < s->vectors * VECTOR_BYTES >> s->narrows; at += LINE_BYTES)
             __builtin_prefetch(target_of(s, row) + at, 1);
@@ -192,7 +214,7 @@ INLINE void multiply_strip(const Strip *s, Tile *const *by_width) {
     if (rest)
         by_width[rest - 1](&t);
     for (int64_t row = 0; finishes && row < s->row_count; row++)
-        finish_row(s, row, t.to[row]);
+        finish_row(given, row, t.to[row]);
 }
 
 static void multiply(const Strip *s) { multiply_strip(s, reals_tiles[s->row_count - 1]); }
@@ -200,6 +222,7 @@ static void multiply(const Strip *s) { multiply_strip(s, reals_tiles[s->row_coun
 static void multiply_lanewise(const Strip *s) {
     TileRun t;
     t.strip = s, t.filter = s->filter, t.column = 0, t.adds = !s->epilogue.overwrite;
+    t.bounds = NULL;
     for (int64_t row = 0; row < s->row_count; row++)
         t.from[row] = t.to[row] = s->sums + row * s->sums_stride;
     lanewise_tiles[s->row_count - 1][0](&t);

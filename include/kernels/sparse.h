@@ -51,13 +51,20 @@ INLINE void sparse_rows(const Strip *given, SparsePass pass, int vectors) {
         }
         char *to = partial;
         const char *from = NULL;
-        int finishes = pass.is_last && aim_row(&s, row, partial, &to, &from);
+        int finishes = pass.is_last && needs_finishing(&s);
+        if (pass.is_last)
+            aim_row(&s, row, partial, &to, &from);
         if (from)
             FOR_UNROLLED (v, vectors)
-                store(to + v * VECTOR_BYTES, sums[v] + 0 + load(from + v * VECTOR_BYTES));
+                sums[v] = sums[v] + 0 + load(from + v * VECTOR_BYTES);
         else
             FOR_UNROLLED (v, vectors)
-                store(to + v * VECTOR_BYTES, sums[v] + 0);
+                sums[v] += 0;
+        if (pass.is_last && !finishes && s.epilogue.bounds)
+            FOR_UNROLLED (v, vectors)
+                sums[v] = clip(sums[v], s.epilogue.bounds);
+        FOR_UNROLLED (v, vectors)
+            store(to + v * VECTOR_BYTES, sums[v]);
         if (finishes)
             finish_row(given, row, to);
     }

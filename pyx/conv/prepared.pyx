@@ -7,7 +7,9 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
-from gradops.capi cimport GRADOPS_ERROR_MEMORY, GRADOPS_ERROR_TYPE, GRADOPS_ERROR_VALUE, GRADOPS_OK
+from gradops.capi cimport (
+    GRADOPS_DIRECT, GRADOPS_ERROR_MEMORY, GRADOPS_ERROR_TYPE, GRADOPS_ERROR_VALUE, GRADOPS_OK,
+)
 from pyx.base.boxes cimport count_boxes
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
@@ -25,6 +27,7 @@ from pyx.conv.method cimport Block, Job, chunk_of
 from pyx.conv.operators cimport check_conv, data_methods, resolve_algorithm
 from pyx.conv.passes cimport Conv, forward_pass
 from pyx.conv.schedule cimport Schedule, correlate, make_schedule, summarize
+from pyx.conv.survey cimport has_learned_shape
 from pyx.headers cimport allocate_workspace, fail
 
 
@@ -64,12 +67,12 @@ cdef char *allocate(double size, void **owner) noexcept nogil:
     return <char *>memset(<void *>round_up(<uintptr_t>memory, LINE), 0, <size_t>size)
 
 
-cdef char *copy_densely(View *copy, View given, void **owner) noexcept nogil:
-    """Copies a filter with its columns innermost. Returns NULL if there is no memory."""
+cdef char *copy_densely(View *copy, View given, const int *axes, void **owner) noexcept nogil:
+    """Returns NULL if there is no memory."""
     cdef View to, from_
     cdef int part
     copy[0] = given
-    copy.data = allocate(make_dense(copy, [COLUMN, GROUP, TERM, X, Y, Z, ROW]), owner)
+    copy.data = allocate(make_dense(copy, axes), owner)
     if copy.data != NULL and count_of(copy) > 0:
         for part in range(1 + is_complex(given.dtype)):
             to, from_ = part_of(copy, part), part_of(&given, part)
@@ -83,9 +86,20 @@ cdef int copy_weights(Prepared *layer, const Tensor *weight, const Tensor *bias)
     set_axis(&biases, COLUMN, bias.count, bias.strides[0] if bias.count else 0)
     layer.weight, layer.bias = expected_weight(&layer.geometry, weight.dtype), bias[0]
     layer.bias.strides[0] = itemsize_of(bias.dtype)
-    layer.bias.data = copy_densely(&copy, biases, &layer.owners[0])
-    copy_densely(&layer.filter, weights, &layer.owners[1])
+    cdef int axes[X]
+    axes[:] = [COLUMN, GROUP, TERM, X, Y, Z, ROW]
+    layer.bias.data = copy_densely(&copy, biases, axes, &layer.owners[0])
+    copy_densely(&layer.filter, weights, axes, &layer.owners[1])
     return GRADOPS_OK if layer.bias.data and layer.filter.data else GRADOPS_ERROR_MEMORY
+
+
+cdef int put_terms_innermost(Prepared *layer) noexcept nogil:
+    """A result that is redone alone then reads its weights as one run."""
+    cdef void *old = layer.owners[1]
+    layer.owners[1] = NULL
+    copy_densely(&layer.filter, layer.filter, [TERM, X, Y, Z, COLUMN, GROUP, ROW], &layer.owners[1])
+    free(old)
+    return GRADOPS_OK if layer.filter.data else GRADOPS_ERROR_MEMORY
 
 
 cdef bint finds_packing_method(
@@ -178,7 +192,12 @@ cdef int prepare(
         finds_packing_method(&schedule, layer, [COLUMN, TERM, GROUP, X, Y, Z, ROW])
         or finds_packing_method(&schedule, layer, [X, Y, Z, COLUMN, TERM, GROUP, ROW])
     )
-    return pack_weights(layer, &schedule) if layer.is_packed else GRADOPS_OK
+    if not layer.is_packed:
+        return GRADOPS_OK
+    status = pack_weights(layer, &schedule)
+    if status or schedule.method.algorithm == GRADOPS_DIRECT or not has_learned_shape(&c):
+        return status
+    return put_terms_innermost(layer)
 
 
 cdef inline const Prepared *layer_in(const Call *call) noexcept nogil:
