@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 INCLUDE = Path(__file__).resolve().parent.parent / "include"
-TILES = re.compile(r"(reals|pairs|lanewise|sparse)_tile_\d+x\d+")
+TILES = re.compile(r"(reals|pairs|lanewise|sparse)_tile_\d+x\d+|inner_tile")
 MULTIPLY_ADD = re.compile(r"vfn?madd|vdpbf16ps|fml[as]\b")
 STACK_STORE = re.compile(r"v?mov\w+ %[xyz]mm\d+,.*\(%rsp|st(r|p|ur) q\d+.*\[(sp|x29)")
 SOURCE = """
+#include "kernels/inner.h"
 #include "kernels/sparse.h"
-void *kept[] = {multiply, multiply_lanewise, multiply_sparse,
+void *kept[] = {inner_tile, multiply, multiply_lanewise, multiply_sparse,
 #if REAL_BYTES == 4
                 dot_pairs
 #endif
@@ -115,8 +116,8 @@ def table(compiler: str, name: str) -> str:
     target, largest = TARGETS[name], {}
     loops = sorted(compiled_loops(compiler, name), key=lambda loop: loop.multiply_adds)
     for loop in loops:
-        kind, _, size = loop.function.split("_")
-        largest[kind, size.split("x")[1] if kind == "reals" else ""] = loop
+        kind = loop.function.split("_")[0]
+        largest[kind, loop.function.split("x")[1] if kind == "reals" else ""] = loop
     models = target.models.split()
     lines = [
         f"| {name}, {compiler} | Multiply-adds | Instructions | Spills | {' | '.join(models)} |",

@@ -136,7 +136,7 @@ typedef struct gradops_options {
 typedef enum gradops_algorithm {
     GRADOPS_AUTO = 0, /* the fastest one, judged from the shapes and the instruction set */
     GRADOPS_DIRECT = 1,
-    GRADOPS_WINOGRAD = 2, /* needs twice as many taps as the stride on one of the last two axes */
+    GRADOPS_WINOGRAD = 2, /* tiles of a small kernel, or else Winograd's inner product */
     GRADOPS_FFT = 3,      /* for long filters */
 } gradops_algorithm;
 

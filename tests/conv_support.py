@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 import reference
-from reference import Layer
+from reference import Layer, wide
 from support import channels_last, small_integers
 
 import gradops
@@ -46,7 +46,7 @@ STRIDED = {
 }
 
 
-INEXACT = {"winograd": 1e-5, "fft": 5e-6}
+INEXACT = {"winograd": 1e-5, "inner product": 2e-6, "fft": 5e-6}
 
 
 def tensors(rng, layer, dtype, make=small_integers):
@@ -124,3 +124,13 @@ def interleaved(_, array):
 
 def plan_of(layer, dtype=np.float32):
     return ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry, dtype=dtype)
+
+
+def assert_promise(results, exact, magnitudes):
+    """A direct sum errs by some roundings of its products' magnitudes, and then rounds once."""
+    for result, wanted, magnitude in zip(results, exact, magnitudes, strict=True):
+        size = result.real.itemsize
+        rounding, least = 2.0 ** (-53 if size == 8 else -24), 2**-24 * (result.dtype == np.float16)
+        bound = np.maximum(0.01 * np.abs(wanted), 16 * rounding * magnitude)
+        bound += least * (magnitude > 0) + 2**-8 * np.abs(wanted) * (size == 2)
+        assert (np.abs(wide(result) - wanted) <= bound).all()

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.builds
 
 
 def assert_no_spills(loops):
-    assert {"reals", "lanewise", "sparse"} <= {loop.function.split("_")[0] for loop in loops}
+    kinds = {loop.function.split("_")[0] for loop in loops}
+    assert kinds >= {"reals", "lanewise", "sparse", "inner"}
     assert not {loop.function: loop.spills for loop in loops if loop.spills}
 
 

@@ -3,23 +3,23 @@
 import numpy as np
 import pytest
 import reference
-from conv_support import LARGE, SAME_3X3, STRIDED, definitions, forced, passes, plan_of, tensors
+from conv_support import (
+    LARGE,
+    SAME_3X3,
+    STRIDED,
+    assert_promise,
+    definitions,
+    forced,
+    passes,
+    plan_of,
+    tensors,
+)
 from reference import Layer, wide
 from support import FLOATS, assert_exact, channels_last, normal, pick, random_layer, relaid
 
 import gradops
 
 LAYER = Layer(8, 32, 32, (28, 28), **SAME_3X3)
-
-
-def assert_promise(results, exact, magnitudes):
-    """A direct sum errs by some roundings of its products' magnitudes, and then rounds once."""
-    for result, wanted, magnitude in zip(results, exact, magnitudes, strict=True):
-        size = result.real.itemsize
-        rounding, least = 2.0 ** (-53 if size == 8 else -24), 2**-24 * (result.dtype == np.float16)
-        bound = np.maximum(0.01 * np.abs(wanted), 16 * rounding * magnitude)
-        bound += least * (magnitude > 0) + 2**-8 * np.abs(wanted) * (size == 2)
-        assert (np.abs(wide(result) - wanted) <= bound).all()
 
 
 def with_masks(rng, array, _):
@@ -42,9 +42,9 @@ def with_a_half_of_zeros(rng, array, _):
 
 @pytest.mark.parametrize("seed", range(160))
 def test_each_result_keeps_it_on_any_threads(seed):
-    rng, algorithm = np.random.default_rng(seed), "fft" if seed % 4 == 0 else "winograd"
-    layer = random_layer(rng, True)
-    if seed % 16 == 1:
+    rng, method = np.random.default_rng(seed), ["fft", "winograd", "inner product"][seed % 3]
+    layer, algorithm = random_layer(rng, True), "fft" if method == "fft" else "winograd"
+    if seed % 15 == 1:
         layer = pick(rng, [LAYER, LARGE["dilated"], *STRIDED.values()])
     dtype, kinds = pick(rng, [*FLOATS, FLOATS[0], FLOATS[0]]), [with_masks, with_outliers]
     kinds += [with_a_wide_range, with_a_half_of_zeros]
@@ -53,7 +53,7 @@ def test_each_result_keeps_it_on_any_threads(seed):
         relaid(rng, pick(rng, kinds)(rng, wide(array), most).astype(dtype))
         for array in tensors(rng, layer, dtype, normal)
     ]
-    with forced(algorithm):  # or else most of these would run direct
+    with forced(method):  # or else most of these would run direct
         results = passes(layer, *arrays, algorithm=algorithm, num_threads=1)
         threaded = passes(layer, *arrays, algorithm=algorithm, num_threads=pick(rng, [2, 5, 64]))
     checked = slice(2 if algorithm == "fft" else 0, 3)

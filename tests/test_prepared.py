@@ -239,9 +239,7 @@ def test_what_prepare_refuses(small, arguments, error, message):
         small[0].prepare(**{"weight": small[2], **arguments})
 
 
-def test_an_algorithm_or_a_clip_that_does_not_apply():
-    with pytest.raises(ValueError, match="'winograd' needs"):
-        ConvPlan((1, 1, 4), 1, 1).prepare(np.ones((1, 1, 1), np.float32), algorithm="winograd")
+def test_a_clip_or_a_size_that_cannot_be():
     with pytest.raises(TypeError, match="complex layer"):
         ConvPlan((1, 1, 4), 1, 1, dtype=complex).prepare(np.ones((1, 1, 1)), clip=(0, 1))
     with pytest.raises(MemoryError, match="the layer's weights"):

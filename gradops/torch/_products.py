@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops._geometry import Spelling, read_geometry
+from gradops._geometry import Spelling, for_framework, read_geometry
 from gradops.torch._recipe import (
     OTHER_FORM,
     REFUSED,
@@ -46,7 +46,8 @@ def addmm(setting: Setting, bias: Tensor | None, left: Tensor, right: Tensor) ->
         None if bias is None else Layout.of(bias),
         result.with_axes(None, 1, 0),
     ]
-    step = Step(_ONE_TAP.operation("conv"), [left, right, bias], [result], views=views)
+    operation = for_framework(_ONE_TAP, setting.algorithm).operation("conv")
+    step = Step(operation, [left, right, bias], [result], views=views)
     return lambda bias, left, right: step(left, right, bias)[0]
 
 

@@ -10,6 +10,7 @@
 #include "dots.h"
 #include "doubts.h"
 #include "fold.h"
+#include "inner.h"
 #include "interleaved.h"
 #include "long_rows.h"
 #include "maximum.h"
@@ -30,6 +31,8 @@ const Kernels TABLE = {
     .itemsize = REAL_BYTES,
     .lanes = LANES,
     .tile_vectors = TILE_VECTORS,
+    .inner_rows = INNER_ROWS,
+    .inner_vectors = INNER_VECTORS,
     .stencil_side = SIDE,
     .move = move,
     .fold = fold,
@@ -41,6 +44,8 @@ const Kernels TABLE = {
     .multiply_lanewise = multiply_lanewise,
     .multiply_interleaved = multiply_interleaved,
     .multiply_sparse = multiply_sparse,
+    .balance = balance,
+    .inner_tile = inner_tile,
     .multiply_long_rows = multiply_long_rows,
     .add_dots = add_dots,
     .run_stencil = run_stencil,

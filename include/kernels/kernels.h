@@ -95,6 +95,24 @@ typedef struct {
     int is_first, is_last;
 } SparsePass;
 
+/* One vector of the rows or columns of an inner product, of which so many lanes exist. Its terms
+ * are copied and scaled. The lanes' excesses and their units follow as two more terms. */
+typedef struct {
+    char *to;
+    const char *from_;
+    int64_t to_stride, from_stride, terms, lanes;
+} Balance;
+
+/* Both operands are balanced. The source has BALANCED_ROWS for each term, and the filter has
+ * inner_vectors. Each sum's power lies `powers` bytes after it. */
+enum { BALANCED_ROWS = 16 };
+typedef struct {
+    const char *source, *filter;
+    char *sums;
+    int64_t terms, sums_stride, powers;
+    int overwrites;
+} InnerTile;
+
 /* Memory that a kernel prefetches in order while it runs: so many lines before each tile. */
 typedef struct {
     const char *next;
@@ -309,7 +327,7 @@ typedef struct {
 typedef struct {
     int dtype, itemsize; /* of real */
     int lanes;           /* reals in a vector */
-    int tile_vectors, stencil_side;
+    int tile_vectors, inner_rows, inner_vectors, stencil_side;
     int dots_pairs; /* `multiply` has an instruction for a pair of bfloat16 terms */
 
     /* Copies and converts. Fast where the columns of `to` are adjacent, and the columns or
@@ -332,6 +350,8 @@ typedef struct {
     void (*multiply_interleaved)(const Interleaved *);
 
     void (*multiply_sparse)(const Strip *, const SparsePass *);
+    void (*balance)(const Balance *);
+    void (*inner_tile)(const InnerTile *);
     /* sums[row, i] (+)= sum over term of filter[term, row] * source[terms[term] + i], where i runs
      * over a multiple of POSITION_VECTORS vectors. The filter has no gaps. */
     void (*multiply_long_rows)(const Strip *);

@@ -21,7 +21,7 @@ enum { KIB = 1024, L3 = 8 * KIB * KIB };
 
 /* clang-format off */
 #define ZEN_3_COSTS { \
-    .multiply_add = 0.562, .load = 0.4, .shifted_load = 1.22, .dot = 6.23, .latency = 6.28, \
+    .multiply_add = 0.562, .inner_term = 0.58, .load = 0.4, .shifted_load = 1.22, .dot = 6.23, .latency = 6.28, \
     .tile = 27.2, .copied_byte = 0.155, .transposed_byte = 0.364, .lone_element = 1.14, \
     .chunk = 4820, .splat_run = 13.5, .splat_byte = 0.0476, .point_product = 1.19, \
     .point_vector = 5.95, .butterfly = 1.25, .stencil_pass = 13.1, .stencil_row = 6.01, \
@@ -33,7 +33,7 @@ Tuning records[] = {
         .name = "x86", .vector_bytes = 16, .least_amd_family = 0, .is_fitted = 0,
         .bytes = CACHES(32, 512), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
         .cycles = {
-            .multiply_add = 1.28, .load = 0.4, .shifted_load = 1.38, .dot = 2.28, .latency = 4.8,
+            .multiply_add = 1.28, .inner_term = 9, .load = 0.4, .shifted_load = 1.38, .dot = 2.28, .latency = 4.8,
             .tile = 52.4, .copied_byte = 0.143, .transposed_byte = 0.655, .lone_element = 0.854,
             .chunk = 3620, .splat_run = 8.71, .splat_byte = 0.242, .point_product = 1.17,
             .point_vector = 4.13, .butterfly = 1.15, .stencil_pass = 4.92, .stencil_row = 3.65,
@@ -55,7 +55,7 @@ Tuning records[] = {
         .name = "intel_avx512", .vector_bytes = 64, .least_amd_family = 0, .is_fitted = 0,
         .bytes = CACHES(48, 1280), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
         .cycles = {
-            .multiply_add = 0.59, .load = 0.5, .shifted_load = 1.93, .dot = 4.83, .latency = 6.5,
+            .multiply_add = 0.59, .inner_term = 9, .load = 0.5, .shifted_load = 1.93, .dot = 4.83, .latency = 6.5,
             .tile = 66.5, .copied_byte = 0.104, .transposed_byte = 0.268, .lone_element = 0.761,
             .chunk = 2920, .splat_run = 10.4, .splat_byte = 0.0408, .point_product = 1.1,
             .point_vector = 5.99, .butterfly = 1.48, .stencil_pass = 9.65, .stencil_row = 0.721,
@@ -65,7 +65,7 @@ Tuning records[] = {
         .name = "zen4", .vector_bytes = 64, .least_amd_family = 0x19, .is_fitted = 1,
         .bytes = CACHES(32, 1024), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
         .cycles = {
-            .multiply_add = 0.887, .load = 0.5, .shifted_load = 1.93, .dot = 4.83, .latency = 9.77,
+            .multiply_add = 0.887, .inner_term = 0.72, .load = 0.5, .shifted_load = 1.93, .dot = 4.83, .latency = 9.77,
             .tile = 66.5, .copied_byte = 0.104, .transposed_byte = 0.268, .lone_element = 0.761,
             .chunk = 2920, .splat_run = 10.4, .splat_byte = 0.0408, .point_product = 1.1,
             .point_vector = 5.99, .butterfly = 1.48, .stencil_pass = 9.65, .stencil_row = 0.721,
@@ -76,7 +76,7 @@ Tuning records[] = {
         .name = "zen5", .vector_bytes = 64, .least_amd_family = 0x1A, .is_fitted = 0,
         .bytes = CACHES(48, 1024), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 1},
         .cycles = {
-            .multiply_add = 0.559, .load = 0.4, .shifted_load = 1.15, .dot = 3.19, .latency = 6.05,
+            .multiply_add = 0.559, .inner_term = 9, .load = 0.4, .shifted_load = 1.15, .dot = 3.19, .latency = 6.05,
             .tile = 66.5, .copied_byte = 0.104, .transposed_byte = 0.268, .lone_element = 0.761,
             .chunk = 2920, .splat_run = 10.4, .splat_byte = 0.0408, .point_product = 1.1,
             .point_vector = 3.47, .butterfly = 0.856, .stencil_pass = 9.65, .stencil_row = 0.721,
@@ -88,7 +88,7 @@ Tuning records[] = {
         .name = "arm", .vector_bytes = 16, .least_amd_family = 0, .is_fitted = 0,
         .bytes = CACHES(64, 1024), .tiles = {6, 9}, .peers = {1 << 18, 3 << 20, 0},
         .cycles = {
-            .multiply_add = 0.6, .load = 0.5, .shifted_load = 1.38, .dot = 2.28, .latency = 4.8,
+            .multiply_add = 0.6, .inner_term = 9, .load = 0.5, .shifted_load = 1.38, .dot = 2.28, .latency = 4.8,
             .tile = 52.4, .copied_byte = 0.143, .transposed_byte = 0.655, .lone_element = 0.854,
             .chunk = 3620, .splat_run = 8.71, .splat_byte = 0.242, .point_product = 1.17,
             .point_vector = 4.13, .butterfly = 1.15, .stencil_pass = 4.92, .stencil_row = 3.65,

@@ -8,7 +8,8 @@
  * thread. `./dev bench tuning` times every method, and fits all but the last two. */
 typedef struct {
     double multiply_add; /* of a vector, in a register tile */
-    double load;         /* of a vector or a broadcast, in a register tile */
+    double inner_term; /* the same in the inner product; 9 keeps it from a CPU that was not timed */
+    double load;       /* of a vector or a broadcast, in a register tile */
     double shifted_load; /* of a vector at any address, with its multiply-add */
     double dot;          /* to end one, or a run of one */
     double latency;      /* the least that one term of a register tile takes */

@@ -1,13 +1,13 @@
 # A plan can have two schedules, and a sample of each call's data picks one.
 #
 # A fast algorithm gives way to the direct one if it would round exact sums, or would leave most to
-# be redone. A direct method gives way to the product if that can skip enough of the source's zeros.
+# be redone. Any method gives way to the product if that can skip enough of the source's zeros.
 
 from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.view cimport X, count_of
 from pyx.conv.methods.table cimport forced_methods, method_at, methods_of
-from pyx.conv.schedule cimport make_schedule
+from pyx.conv.schedule cimport estimate, make_schedule, trimmed_real
 from pyx.conv.sparse cimport zeros_that_save
 from pyx.conv.survey cimport has_learned_weights, has_zeros, leaves_most_in_doubt, sums_exactly
 
@@ -51,10 +51,14 @@ cdef void plan_choice(
             MOST_IN_DOUBT * (choice.other.cycles < LARGE_GAIN * choice.asked.cycles)
             | EXACT_SUMS * (asked & direct == direct) | HAND_MADE_FILTER * wish.is_careful
         )
-    elif choice.asked.method != method_at(0) and zeros_that_save(c, 0) < 1:
-        plan_other(choice, c, THE_PRODUCT, call)
-        choice.many_zeros = zeros_that_save(c, choice.other.cycles - choice.asked.cycles)
-        choice.reasons = MANY_ZEROS * (choice.many_zeros < 1)
+    cdef Correlation real = trimmed_real(c)
+    cdef double product_cycles
+    if asked & THE_PRODUCT and choice.asked.method != method_at(0) and zeros_that_save(c, 0) < 1:
+        product_cycles = estimate(method_at(0), &real)
+        choice.many_zeros = zeros_that_save(c, product_cycles - choice.asked.cycles)
+        if choice.many_zeros < (0.7 if is_fast else 1):  # few ReLUs leave more than 0.7
+            plan_other(choice, c, THE_PRODUCT, call)
+            choice.reasons |= MANY_ZEROS
 
 
 cdef const Schedule *choose(const Choice *choice, const Correlation *c) noexcept nogil:

@@ -47,7 +47,6 @@ cdef struct Correlation:
     Turn second  # that belongs to the same sums, so that they are checked as a whole
     bint conjugates_source, conjugates_filter
     bint results_are_taps  # it is a weight gradient, so i counts taps and j counts positions
-    bint is_exchanged  # the exchanged product has restated it
     bint is_supposed  # its strides are made up, and stand for any with the same adjacent axes
     int64_t origin[AXES]
     int64_t result_step[AXES]

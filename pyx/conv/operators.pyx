@@ -10,7 +10,6 @@ from pyx.base.call cimport ABSENT, place_of, room_for
 from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows, trailing_zeros
 from pyx.base.tensor cimport expect_axes, expect_like
-from pyx.base.view cimport X
 from pyx.conv.choice cimport Choice, Wish, choose, plan_choice
 from pyx.conv.geometry cimport (
     expected_bias, expected_output, expected_weight, read_geometry, read_layout,
@@ -109,19 +108,9 @@ cdef MethodSet data_methods(const gradops_conv_desc *desc, const Correlation *c)
     return methods_of(GRADOPS_AUTO if asked == GRADOPS_DATA_AUTO else asked)
 
 
-cdef int resolve_algorithm(const Correlation *c, const Geometry *g, MethodSet *set) noexcept nogil:
+cdef int resolve_algorithm(const Correlation *c, MethodSet *set) noexcept nogil:
     set[0] = choose_algorithm(c, forced_methods() or set[0])
-    if set[0]:
-        return GRADOPS_OK
-    if forced_methods():
-        return fail(GRADOPS_ERROR_VALUE, "the forced method does not apply")
-    return fail(
-        GRADOPS_ERROR_VALUE,
-        "algorithm 'winograd' needs, on one of the last two axes, stride 1, a kernel size of 2 or "
-        "more and a dilation of at most 256, or no dilation and a kernel size of twice the stride "
-        "or more, but the last has stride %jd, kernel size %jd and dilation %jd",
-        g.stride[X], g.kernel[X], g.dilation[X],
-    )
+    return GRADOPS_OK if set[0] else fail(GRADOPS_ERROR_VALUE, "the forced method does not apply")
 
 
 cdef int plan_main_pass(const Call *call, ConvPlan *own, const Conv *conv) noexcept nogil:
@@ -135,7 +124,7 @@ cdef int plan_main_pass(const Call *call, ConvPlan *own, const Conv *conv) noexc
         wish.asked = data_methods(desc, &c)
         wish.is_careful = desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL
     wish.for_planes = wish.asked
-    cdef int status = resolve_algorithm(&c, conv.geometry, &wish.for_planes)
+    cdef int status = resolve_algorithm(&c, &wish.for_planes)
     if not status:
         plan_choice(&own.main, &c, wish, call)
     return status
@@ -212,7 +201,7 @@ cdef int describe_conv(
     cdef Tensor output = expected_output(&g, input.dtype), weight = expected_weight(&g, input.dtype)
     cdef Conv conv = Conv(&g, input, &weight, NULL, &output)
     cdef Correlation c = weight_pass(&conv)
-    status = resolve_algorithm(&c, &g, &methods)
+    status = resolve_algorithm(&c, &methods)
     info.algorithm, g.per_sample = method_at(trailing_zeros(methods or 1)).algorithm, False
     weight = expected_weight(&g, input.dtype)
     memcpy(info.output_shape, output.shape, output.ndim * sizeof(int64_t))

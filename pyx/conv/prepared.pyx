@@ -184,7 +184,7 @@ cdef int prepare(
     layer.is_packed = True
     cdef Correlation c = correlation_for(layer, &layer.input, &layer.output)
     layer.asked = layer.methods = data_methods(desc, &c)
-    status = resolve_algorithm(&c, g, &layer.methods)
+    status = resolve_algorithm(&c, &layer.methods)
     if status:
         return status
     cdef Schedule schedule

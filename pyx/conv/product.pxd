@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from pyx.base.view cimport AXES, View
+from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport Block, Job
 from pyx.headers cimport Kernels, Strip
 
@@ -9,6 +10,10 @@ from pyx.headers cimport Kernels, Strip
 cdef enum:
     MOST_LINES = 4096
     LINES_BYTES = 8 * MOST_LINES
+
+# A chunk's source as a matrix. An element lies at a cell of `rows` plus an offset of `terms`.
+cdef struct Matrix:
+    View rows, terms
 
 # The cache lines of a view, as offsets. The next view mostly has the same, so the list is kept.
 cdef struct Lines:
@@ -26,6 +31,10 @@ cdef struct Lookahead:
 ctypedef void (*StripKernel)(const Strip *) noexcept nogil
 
 
+cdef extern Matrix matrix_in_place(const Correlation *) noexcept nogil
+cdef extern void copy_matrix(
+    const Correlation *, const Matrix *, char *to, int64_t row_stride, int64_t term_stride
+) noexcept nogil
 cdef extern void look_ahead_to(Lines *, const View *) noexcept nogil
 cdef extern void look_ahead_to_panels(
     Lines *, const Job *, const Block *, const char *packed, int64_t size

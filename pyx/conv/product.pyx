@@ -4,11 +4,38 @@
 
 from libc.string cimport memcmp, memcpy
 
-from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
+from pyx.base.copy cimport Loops, Walk, load_view, nest_loops, start_walk, step_walk
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div
-from pyx.base.view cimport COLUMN, ROW, SPARE, X, count_of, scalar_view, set_axis
+from pyx.base.view cimport COLUMN, ROW, SPARE, TERM, X, Z, count_of, scalar_view, set_axis
 from pyx.headers cimport Costs, TileRows
+
+
+cdef Matrix matrix_in_place(const Correlation *chunk) noexcept nogil:
+    """The chunk must read no padding."""
+    cdef Matrix m = Matrix(chunk.source, chunk.source)
+    cdef int axis
+    for axis in range(Z, X + 1):
+        m.rows.data += chunk.origin[axis] * chunk.source.strides[axis]
+        m.rows.strides[axis] *= chunk.result_step[axis] if chunk.result.shape[axis] > 1 else 0
+        m.terms.strides[axis] *= chunk.filter_step[axis] if chunk.filter.shape[axis] > 1 else 0
+    return m
+
+
+cdef void copy_matrix(
+    const Correlation *chunk, const Matrix *m, char *to, int64_t row_stride, int64_t term_stride
+) noexcept nogil:
+    """Copies it to a matrix whose rows are evenly spaced, and whose terms are too."""
+    cdef View cells = m.rows, copy = scalar_view(to, chunk.kernels.dtype)
+    cdef int axis, row_axis
+    for axis in range(X, TERM - 1, -1):  # the four axes of the rows go before those of the terms
+        row_axis = ROW if axis == TERM else axis
+        set_axis(&cells, axis, chunk.filter.shape[axis], m.terms.strides[axis])
+        set_axis(&cells, axis - TERM, chunk.result.shape[row_axis], m.rows.strides[row_axis])
+        copy.strides[axis], copy.strides[axis - TERM] = term_stride, row_stride
+        term_stride *= cells.shape[axis]
+        row_stride *= cells.shape[axis - TERM]
+    load_view(chunk.kernels, &copy, &cells)
 
 
 cdef void list_lines(Lines *lines, const View *view) noexcept nogil:

@@ -13,6 +13,8 @@ cdef struct Schedule:
     double cycles, workspace_bytes
 
 
+cdef extern Correlation trimmed_real(const Correlation *) noexcept nogil
+cdef extern double estimate(const Method *, const Correlation *) noexcept nogil
 cdef extern MethodSet choose_algorithm(const Correlation *, MethodSet) noexcept nogil
 cdef extern void make_schedule(
     Schedule *, const Correlation *, MethodSet, const Call *

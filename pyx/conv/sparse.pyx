@@ -8,12 +8,12 @@ from libc.math cimport isfinite
 from libc.stdint cimport uint32_t, uint64_t
 
 from pyx.base.boxes cimport volume
-from pyx.base.copy cimport largest_in, load_view
+from pyx.base.copy cimport largest_in
 from pyx.base.dtypes cimport real_at
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, odd_lines, part_start, round_up
 from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, count_of, scalar_view, set_axis
-from pyx.conv.product cimport pace_lookahead, repeat_evenly, skip_rows, take_lines
+from pyx.conv.product cimport copy_matrix, pace_lookahead, repeat_evenly, skip_rows, take_lines
 from pyx.headers cimport SPARSE_TERMS, SPARSE_VECTORS, Costs, SparsePass
 
 
@@ -96,27 +96,15 @@ cdef int64_t count_adjacent(const Strip *product, int64_t itemsize) noexcept nog
     return run if product.term_count % run == 0 else 1
 
 
-cdef void copy_as_matrix(const Correlation *chunk, Strip *product, char *scratch) noexcept nogil:
-    """Copies the source so that all of a row's terms are adjacent. The rows and the terms are
-    boxes, whose strides can be read from their tables of offsets."""
-    cdef View cells = scalar_view(product.source, chunk.kernels.dtype), matrix = cells
+cdef void make_terms_adjacent(
+    const Correlation *chunk, const Matrix *source, Strip *product, char *scratch
+) noexcept nogil:
     cdef int64_t itemsize = chunk.kernels.itemsize, pitch = odd_lines(product.term_count * itemsize)
-    cdef int64_t size, rows = 1, terms = 1
-    cdef int axis
-    for axis in range(X, TERM - 1, -1):
-        size = chunk.filter.shape[axis]
-        set_axis(&cells, axis, size, product.terms[terms] if size > 1 else 0)
-        matrix.strides[axis] = terms * itemsize
-        terms *= size
-        size = chunk.result.shape[ROW if axis == TERM else axis]
-        set_axis(&cells, axis - TERM, size, product.rows[rows] if size > 1 else 0)
-        matrix.strides[axis - TERM] = rows * pitch
-        rows *= size
-    matrix.data = scratch + round_up(rows * sizeof(int64_t), LINE)
-    load_view(chunk.kernels, &matrix, &cells)
-    product.source, product.rows, product.terms = matrix.data, <int64_t *>scratch, NULL
-    (<int64_t *>scratch)[0] = 0
-    repeat_evenly(<int64_t *>scratch, 1, rows, pitch)
+    cdef char *copy = scratch + round_up(product.row_count * sizeof(int64_t), LINE)
+    copy_matrix(chunk, source, copy, pitch, itemsize)
+    product.source, product.rows, product.terms = copy, <int64_t *>scratch, NULL
+    product.rows[0] = 0
+    repeat_evenly(product.rows, 1, product.row_count, pitch)
 
 
 cdef void run_passes(
@@ -138,7 +126,8 @@ cdef void run_passes(
 
 
 cdef bint multiply_sparse(
-    const Correlation *chunk, const Strip *product, Lookahead *ahead, char *scratch
+    const Correlation *chunk, const Matrix *source, const Strip *product, Lookahead *ahead,
+    char *scratch,
 ) noexcept nogil:
     """Returns False, having done nothing, if the dense product is faster or may give 0 * Inf."""
     cdef const Kernels *kernels = chunk.kernels
@@ -162,7 +151,7 @@ cdef bint multiply_sparse(
 
     cdef Strip whole = product[0], tile
     if run < FEWEST_TERMS:
-        copy_as_matrix(chunk, &whole, scratch + GROUP_ROWS * partial_bytes(kernels))
+        make_terms_adjacent(chunk, source, &whole, scratch + GROUP_ROWS * partial_bytes(kernels))
         run = whole.term_count
     cdef int64_t vector_bytes = kernels.lanes * kernels.itemsize
     cdef int64_t term_bytes = min(whole.vectors, <int64_t>SPARSE_VECTORS) * vector_bytes

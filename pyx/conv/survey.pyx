@@ -62,13 +62,18 @@ cdef bint has_learned_shape(const Correlation *c) noexcept nogil:
 
 
 cdef bint has_learned_weights(const Correlation *c) noexcept nogil:
+    """In a matrix product either operand may be the hand-made one, such as one-hot rows."""
+    return looks_learned(&c.filter) and (cells_of(&c.filter) > 1 or looks_learned(&c.source))
+
+
+cdef bint looks_learned(const View *weights) noexcept nogil:
     """Tells a network's layer from a hand-made filter, whose weights are all of one sign, or else
     often whole numbers. Programs threshold with those, and even the last bits can matter."""
     cdef uint64_t state = 0
     cdef int count, whole = 0, positive = 0, negative = 0
     cdef double weight
     for count in range(1, WEIGHTS + 1):
-        weight = draw(&c.filter, &state)
+        weight = draw(weights, &state)
         whole += weight == floor(weight)
         positive += weight > 0
         negative += weight < 0

@@ -4,7 +4,7 @@ from pyx.base.view cimport View
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport Block, Job
 from pyx.conv.patch cimport Patch, PatchState
-from pyx.conv.product cimport Lookahead
+from pyx.conv.product cimport Lookahead, Matrix
 from pyx.headers cimport Strip
 
 
@@ -28,7 +28,11 @@ cdef struct DirectState:
 cdef extern void pack_direct(const Job *, const Correlation *, char *, char *) noexcept nogil
 cdef extern bint reads_source_in_place(const Direct *, const Correlation *) noexcept nogil
 cdef extern Strip strip_of(const Job *, const Block *, char *sums, char *scratch) noexcept nogil
-cdef extern void give_source(Strip *, const Job *, const Correlation *, char *) noexcept nogil
+cdef extern Matrix load_source(const Direct *, const Correlation *, char *scratch) noexcept nogil
+cdef extern Matrix give_source(Strip *, const Job *, const Correlation *, char *) noexcept nogil
+cdef extern Lookahead *look_ahead_from(
+    const Job *, const Block *, int64_t number, int64_t first, int64_t end, char *scratch
+) noexcept nogil
 cdef extern void sum_product(
     const Job *, const Block *, int64_t first, int64_t end, char *sums, char *scratch
 ) noexcept nogil

@@ -17,15 +17,10 @@ from pyx.conv.method cimport chunk_of, state_in, take_block
 from pyx.conv.packing cimport packed_panels, panels_for
 from pyx.conv.patch cimport keep_inside, lies_inside, load_in_blocks, load_patch, source_span
 from pyx.conv.product cimport (
-    MOST_LINES, Lookahead, count_strips, fill_offsets, has_whole_vectors, look_ahead_to,
-    look_ahead_to_panels, multiply, new_strip, pace_lookahead, repeat_evenly,
+    MOST_LINES, count_strips, fill_offsets, has_whole_vectors, look_ahead_to, look_ahead_to_panels,
+    matrix_in_place, multiply, new_strip, pace_lookahead, repeat_evenly,
 )
 from pyx.conv.sparse cimport multiply_sparse
-
-
-# A chunk's source as a matrix. An element lies at a cell of `rows` plus an offset of `terms`.
-cdef struct Matrix:
-    View rows, terms
 
 
 cdef void pack_direct(
@@ -55,14 +50,10 @@ cdef bint reads_source_in_place(const Direct *own, const Correlation *chunk) noe
 
 
 cdef Matrix load_source(const Direct *own, const Correlation *chunk, char *scratch) noexcept nogil:
-    cdef Matrix m = Matrix(chunk.source, chunk.source)
-    cdef int axis
     if reads_source_in_place(own, chunk):
-        for axis in range(Z, X + 1):
-            m.rows.data += chunk.origin[axis] * chunk.source.strides[axis]
-            m.rows.strides[axis] *= chunk.result_step[axis] if chunk.result.shape[axis] > 1 else 0
-            m.terms.strides[axis] *= chunk.filter_step[axis] if chunk.filter.shape[axis] > 1 else 0
-        return m
+        return matrix_in_place(chunk)
+    cdef Matrix m
+    cdef int axis
     m.rows = m.terms = own.patch.view
     m.rows.data = scratch + own.patch_at
     load_patch(&own.patch, &(<DirectState *>state_in(scratch)).patch, m.rows.data, chunk)
@@ -85,27 +76,30 @@ cdef Strip strip_of(const Job *job, const Block *block, char *sums, char *scratc
     return product
 
 
-cdef void give_source(
+cdef Matrix give_source(
     Strip *product, const Job *job, const Correlation *chunk, char *scratch
 ) noexcept nogil:
     cdef Matrix source = load_source(<const Direct *>job.layout.room, chunk, scratch)
     product.source, product.term_count = source.rows.data, volume(chunk.filter.shape, TERM)
     fill_offsets(product.rows, chunk.result.shape, source.rows.strides)
     fill_offsets(product.terms, chunk.filter.shape, source.terms.strides)
+    return source
 
 
-cdef void look_ahead_from(
-    Lookahead *ahead, const Job *job, const Block *block, int64_t number, int64_t first,
-    int64_t end, char *scratch,
+cdef Lookahead *look_ahead_from(
+    const Job *job, const Block *block, int64_t number, int64_t first, int64_t end, char *scratch
 ) noexcept nogil:
     """Lists what the next chunk reads. After a slab's last chunk comes the same slab of the next
     block, and after the last block the next slab of the first."""
+    cdef Lookahead *ahead = &(<DirectState *>state_in(scratch)).ahead
+    ahead.source.offsets = <int64_t *>(scratch + (<const Direct *>job.layout.room).ahead_at)
+    ahead.filter.offsets = ahead.source.offsets + MOST_LINES
     cdef Block other
     cdef bint wraps = block.number + 1 == job.layout.reduction.blocks
     number += 1
     if number == end:
         if wraps and end == job.layout.reduction.chunks:
-            return
+            return ahead
         take_block(&other, job, 0 if wraps else block.number + 1)
         block, number = &other, end if wraps else first
     cdef Correlation chunk = chunk_of(job, block, number)
@@ -116,6 +110,7 @@ cdef void look_ahead_from(
         look_ahead_to(&ahead.filter, &chunk.filter)
     elif job.whole.prepared:
         look_ahead_to_panels(&ahead.filter, job, block, panels, job.layout.filter.panel_bytes)
+    return ahead
 
 
 cdef void sum_by_taps(
@@ -207,9 +202,8 @@ cdef void sum_product(
     cdef bint packs = stride == 0
     if not packs:
         product.term_stride, product.panel_stride = stride, own.term_stride
-    cdef Lookahead *ahead = &(<DirectState *>state_in(scratch)).ahead
-    ahead.source.offsets = <int64_t *>(scratch + own.ahead_at)
-    ahead.filter.offsets = ahead.source.offsets + MOST_LINES
+    cdef Lookahead *ahead
+    cdef Matrix source
     cdef Correlation chunk
     for number in range(first, end):
         chunk = chunk_of(job, block, number)
@@ -217,9 +211,11 @@ cdef void sum_product(
         product.epilogue.overwrite = number == first
         if job.layout.sums_in_place and number + 1 == end:
             aim_at_result(&product, own, &block.part, scratch)
-        give_source(&product, job, &chunk, scratch)
-        look_ahead_from(ahead, job, block, number, first, end, scratch)
-        if own.skips_zeros and multiply_sparse(&chunk, &product, ahead, scratch + own.sparse_at):
+        source = give_source(&product, job, &chunk, scratch)
+        ahead = look_ahead_from(job, block, number, first, end, scratch)
+        if own.skips_zeros and multiply_sparse(
+            &chunk, &source, &product, ahead, scratch + own.sparse_at
+        ):
             continue
         pace_lookahead(ahead, count_strips(chunk.kernels, product.row_count, product.vectors))
         multiply(chunk.kernels, &product, ahead)

@@ -18,11 +18,14 @@ cdef struct BlockSize:
 ctypedef void (*SizeBlocks)(Layout *layout, const Correlation *c, BlockSize most) noexcept nogil
 
 
+cdef extern void size_blocks(Layout *, const Correlation *, BlockSize most) noexcept nogil
 cdef extern void cut_blocks(
     Layout *, const Correlation *, SizeBlocks, BlockSize most, int64_t fewest_lanes, int threads
 ) noexcept nogil
 cdef extern void cut_direct_slabs(Layout *, double cycles) noexcept nogil
-cdef extern void lay_out_scratch(Layout *, const Correlation *, int64_t columns) noexcept nogil
+cdef extern void lay_out_scratch(
+    Layout *, const Correlation *, int64_t columns, int64_t terms
+) noexcept nogil
 cdef extern double overhead_cycles(const Layout *, const Correlation *) noexcept nogil
 
 

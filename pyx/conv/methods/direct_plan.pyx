@@ -167,10 +167,12 @@ cdef void cut_blocks(
             return
 
 
-cdef void lay_out_scratch(Layout *layout, const Correlation *c, int64_t columns) noexcept nogil:
-    """Completes a layout whose blocks are cut. A panel has so many columns."""
+cdef void lay_out_scratch(
+    Layout *layout, const Correlation *c, int64_t columns, int64_t terms
+) noexcept nogil:
+    """Completes a layout whose blocks are cut. A panel has so many columns and terms."""
     cdef Direct *own = <Direct *>layout.room
-    cdef int64_t rows = volume(layout.blocks.step, ROW), terms = volume(layout.chunks.step, TERM)
+    cdef int64_t rows = volume(layout.blocks.step, ROW)
     cdef int axis
     for axis in range(ROW, X + 1):
         layout.units[axis] = 1
@@ -178,6 +180,7 @@ cdef void lay_out_scratch(Layout *layout, const Correlation *c, int64_t columns)
     start_scratch(layout, sizeof(DirectState))
     own.rows_at = reserve(layout, rows * sizeof(int64_t))
     own.terms_at = reserve(layout, terms * sizeof(int64_t))
+    own.ahead_at = reserve(layout, 2 * LINES_BYTES)
     own.patch_at = reserve(layout, own.patch.size)
     lay_out_filter(layout, c, columns, odd_lines(terms * own.term_stride), tuning().bytes.kept)
     layout.filter.has_spare_lanes = c.result.shape[own.lane_axis] % c.kernels.lanes != 0
@@ -211,10 +214,9 @@ cdef void lay_out_product(
     own.panel_lanes = min(panel_lanes(kernels), round_up(columns, kernels.lanes))
     own.term_stride = own.panel_lanes * kernels.itemsize
     layout.span = USUAL_SPAN // ceil_div(terms, CHUNK_TERMS)
-    lay_out_scratch(layout, c, own.panel_lanes)
+    lay_out_scratch(layout, c, own.panel_lanes, terms)
     own.targets_at = reserve(layout, rows * sizeof(int64_t))
     own.bias_at = reserve(layout, layout.blocks.step[COLUMN] * kernels.itemsize)
-    own.ahead_at = reserve(layout, 2 * LINES_BYTES)
     if own.skips_zeros:
         own.sparse_at = reserve(layout, sparse_scratch_bytes(kernels, rows, terms))
     # The kernel can store a channels-last result itself, if its sums take only one go.

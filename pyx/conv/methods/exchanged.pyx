@@ -15,7 +15,7 @@ from pyx.conv.patch cimport lies_inside
 cdef extern Method product_row() noexcept nogil
 
 
-cdef inline bint is_plain_product(const Correlation *c) noexcept nogil:
+cdef bint is_plain_product(const Correlation *c) noexcept nogil:
     """Whether it has one result for each row and column, and no padding."""
     return cells_of(&c.result) == 1 and lies_inside(c)
 
@@ -67,16 +67,11 @@ cdef void flatten_planes(Correlation *c) noexcept nogil:
 
 cdef void restate_exchanged(Correlation *c) noexcept nogil:
     flatten_planes(c)
-    c.is_exchanged = is_plain_product(c)
     exchange_operands(c)
-
-
-cdef bint takes_exchanged(const Correlation *c) noexcept nogil:
-    return c.is_exchanged
 
 
 cdef public Method exchanged_product_row() noexcept nogil:
     cdef Method row = product_row()
     row.name, row.takes_prepared, row.mends = "exchanged product", False, NO_PASS
-    row.restate, row.applies = restate_exchanged, takes_exchanged
+    row.restate, row.applies = restate_exchanged, is_plain_product
     return row

@@ -97,7 +97,7 @@ cdef void lay_out_lanewise(
     cut_direct_slabs(layout, cycles)
     cut_blocks(layout, c, size_blocks, most, lanes, threads)
     layout.span = USUAL_SPAN // ceil_div(volume(layout.chunks.step, TERM), own.pass_terms)
-    lay_out_scratch(layout, c, 1)
+    lay_out_scratch(layout, c, 1, volume(layout.chunks.step, TERM))
 
 
 cdef double estimate_lanewise(const Correlation *c) noexcept nogil:

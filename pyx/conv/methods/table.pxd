@@ -2,7 +2,7 @@ from pyx.conv.method cimport Method
 
 
 cdef enum:
-    METHODS = 11
+    METHODS = 12
 
 ctypedef int MethodSet  # a bit for each row of the table
 

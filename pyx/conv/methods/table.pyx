@@ -10,7 +10,7 @@ ctypedef Method MakeRow() noexcept nogil
 # Each method's file defines its row.
 cdef extern MakeRow product_row, exchanged_product_row, paired_product_row, lanewise_row, dots_row
 cdef extern MakeRow stencil_row, interleaved_row, positions_row, splat_row
-cdef extern MakeRow winograd_row, fft_row
+cdef extern MakeRow winograd_row, inner_product_row, fft_row
 
 cdef Method methods[METHODS]
 cdef MethodSet forced
@@ -19,7 +19,8 @@ cdef MethodSet forced
 cdef void list_methods() noexcept nogil:
     methods[:] = [
         product_row(), exchanged_product_row(), paired_product_row(), lanewise_row(), stencil_row(),
-        interleaved_row(), positions_row(), dots_row(), splat_row(), winograd_row(), fft_row(),
+        interleaved_row(), positions_row(), dots_row(), splat_row(), winograd_row(),
+        inner_product_row(), fft_row(),
     ]
 
 
