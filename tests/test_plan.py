@@ -4,12 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import reference
 from reference import Layer
 from support import (
     BFLOAT16,
     FLOATS,
-    assert_exact,
     normal,
     pick,
     random_layer,
@@ -107,36 +105,8 @@ def test_arrays_and_workspaces_must_fit_the_plan():
             plan.backward_weights(*arguments, workspace=workspace)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_workspace_holds_where_padding_leaves_winograd_one_tap(seed):
-    """A direct method then stands in, and the strides choose which."""
-    rng, channels = np.random.default_rng(seed), [3, 8, 35]
-    layer = Layer(
-        pick(rng, [3, 700]),
-        pick(rng, channels),
-        pick(rng, channels),
-        (30, 1),
-        (1, 3),
-        padding=((0, 0), (1, 1)),
-    )
-    plan = ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry)
-    x, w = (
-        relaid(rng, small_integers(rng, shape)) for shape in (layer.input_shape, layer.weight_shape)
-    )
-    operation, output = plan._forward[2].operation, plan.empty_output()
-    tensors = [x, w, None, output]
-    shapes = [array if array is None else (array.dtype, array.shape) for array in tensors]
-    size = operation.workspace_size(shapes, 2)
-    assert size >= plan._forward[0].operation.workspace_size(shapes, 2)
-    memory = np.zeros(size + 2**20, np.uint8)
-    operation.run(tensors, 2, False, False, memory[:size])
-    assert_exact(output, reference.conv(layer, x, w), np.float32)
-    assert not memory[size:].any()
-
-
 @pytest.mark.parametrize("seed", range(40))
-def test_a_workspace_holds_for_each_pass_and_algorithm_that_applies(seed):
-    """With stride 2 and dilation 2, Winograd takes the input gradient but not the forward pass."""
+def test_a_workspace_holds_for_each_pass_and_algorithm(seed):
     rng = np.random.default_rng(seed)
     layer = random_layer(rng) if seed else Layer(2, 4, 1, (494,), (3,), (2,), ((2, 2),), (2,))
     plan = ConvPlan(layer.input_shape, layer.outputs, layer.kernel, **layer.geometry)
@@ -145,9 +115,6 @@ def test_a_workspace_holds_for_each_pass_and_algorithm_that_applies(seed):
     workspace = np.empty(plan.workspace_size(), np.uint8)
     for algorithm in ("direct", "auto", "winograd", "fft"):
         for method, source in ((plan.forward, x), (plan.backward_input, g)):
-            try:
-                expected = method(source, w, algorithm=algorithm)
-            except ValueError:
-                continue
+            expected = method(source, w, algorithm=algorithm)
             result = method(source, w, algorithm=algorithm, workspace=workspace)
             np.testing.assert_array_equal(result, expected)

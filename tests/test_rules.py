@@ -376,12 +376,6 @@ ERRORS = [
     (lambda: weights(groups=2), ValueError, "groups is 2, expected a positive divisor"),
     (lambda: weights(groups=0), ValueError, "groups is 0"),
     (lambda: weights(algorithm="strassen"), ValueError, "algorithm is 'strassen'"),
-    (
-        lambda: weights(G[..., :2, :2], stride=2, algorithm="winograd"),
-        ValueError,
-        "the last has stride 2",
-    ),
-    (lambda: weights(X, kernel_size=1, algorithm="winograd"), ValueError, "kernel size 1"),
     (lambda: gradops.pad(X, 1, "edge"), ValueError, "pad_width is 1, which pads all 4 axes"),
     (lambda: gradops.pad(X, (1, 2), "edge"), ValueError, "as in [(1, 2), (1, 2)]"),
     (lambda: gradops.pad(X, (1, 1, 1, 1), "edge"), TypeError, "(1, 1, 1, 1), expected a seq"),
@@ -431,12 +425,6 @@ ERRORS = [
         "weight has shape (3, 3, 3, 3), expected (3, 4, 3, 3)",
     ),
     (lambda: gradops.conv(X, W, algorithm="fast"), ValueError, "algorithm is 'fast'"),
-    (lambda: gradops.conv(X, W, stride=2, algorithm="winograd"), ValueError, "has stride 2"),
-    (
-        lambda: gradops.conv_backward_input(G[..., :2, :2], W, X, stride=2, algorithm="winograd"),
-        ValueError,
-        "the last has stride 2, kernel size 3",
-    ),
     (lambda: gradops.conv_backward_input(G, W, 6), TypeError, "input_shape is 6"),
     (
         lambda: gradops.conv_transpose(X, W),

@@ -62,6 +62,27 @@ static void balance(const Balance *given) {
     store(b.to + (b.terms + 1) * b.to_stride, keep(unit, size != 0));
 }
 
+/* Left to themselves, compilers move each sum to another register, and Clang then spills one. */
+INLINE vec add_in_place(vec sum, vec a, vec b, int subtracts) {
+#if defined(__AVX512F__) || defined(__FMA__) && VECTOR_BYTES == 32
+#if REAL_BYTES == 4
+#define IN_PLACE(name)                                                                             \
+    __asm__ volatile(name "ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b) : "memory")
+#else
+#define IN_PLACE(name)                                                                             \
+    __asm__ volatile(name "pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b) : "memory")
+#endif
+    if (subtracts)
+        IN_PLACE("vfnmadd231");
+    else
+        IN_PLACE("vfmadd231");
+#else
+    sum = subtracts ? sum - a * b : sum + a * b;
+    __asm__ volatile("" : HELD(sum)::"memory");
+#endif
+    return sum;
+}
+
 INLINE void add_pair(vec *sums, const char *source, const char *filter, int flips) {
     vec first[INNER_VECTORS], second[INNER_VECTORS];
     FOR_UNROLLED (v, INNER_VECTORS) {
@@ -73,9 +94,8 @@ INLINE void add_pair(vec *sums, const char *source, const char *filter, int flip
         vec other = broadcast(source + SOURCE_STEP + row * REAL_BYTES);
         FOR_UNROLLED (v, INNER_VECTORS) {
             vec *sum = &sums[row * INNER_VECTORS + v];
-            *sum = flips ? *sum - (second[v] - one) * (first[v] - other)
-                         : *sum + (second[v] + one) * (first[v] + other);
-            __asm__ volatile("" : HELD(*sum)::"memory");
+            *sum = flips ? add_in_place(*sum, second[v] - one, first[v] - other, 1)
+                         : add_in_place(*sum, second[v] + one, first[v] + other, 0);
         }
     }
 }

@@ -108,7 +108,8 @@ static void force_each_method(Problem *p) {
         size_t size;
         gradops_private_force_method(method);
         const char *name = gradops_private_method(method);
-        p->forced = strcmp(name, "winograd") == 0 || strcmp(name, "fft") == 0;
+        p->forced =
+            !strcmp(name, "winograd") || !strcmp(name, "inner product") || !strcmp(name, "fft");
         if ((p->layer && create_layer(p)) || call(p, &size, NULL, 0))
             continue;
         Guarded workspace = guarded(size, 1);

@@ -18,8 +18,8 @@ from gradops.capi cimport GRADOPS_WINOGRAD
 from pyx.base.boxes cimport count_boxes, fit_boxes, volume
 from pyx.base.call cimport room_for
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport LINE, ceil_div, odd_lines, prefetch_far, round_up
-from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, X, Z, count_of
+from pyx.base.numbers cimport ceil_div, odd_lines, prefetch_far, round_up
+from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, count_of
 from pyx.conv.combs cimport Comb
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
@@ -193,7 +193,7 @@ cdef double estimate_inner(const Correlation *c) noexcept nogil:
     cdef double vectors = blocks * rows * columns / kernels.lanes, copied = blocks * rows * terms
     cdef double balanced = copied + count_of(&c.filter) * count_packings(&layout, c)
     cdef double chunks = count_boxes(&layout.chunks, TERM)
-    cdef int axis, row_axis = X if c.result.shape[X] > 1 else ROW
+    cdef int row_axis = X if c.result.shape[X] > 1 else ROW
     return (
         vectors * (terms * cost.inner_term + (chunks + 3) * cost.point_vector)
         + balanced / kernels.lanes * cost.point_vector
