@@ -1,7 +1,6 @@
 """Times gradops against its peers, checks each answer, and prints Markdown."""
 
 import argparse
-import ctypes.util
 import math
 import os
 import re
@@ -10,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
 import gradops
@@ -21,15 +19,17 @@ from bench import (
     native,
     plans,
     report,
+    scaling,
     studies,
     tuning,
     workloads,
 )
-from bench.suites import SUITES, TOPICS, Case, Target
-from bench.worker import Worker
+from bench.suites import SUITES, TOPICS, Case, Target, check
+from bench.worker import Worker, keeping_allocator
 
 STUDIES = studies.STUDIES | {
     "tuning": tuning.tuning,
+    "margins": tuning.write_margins,
     "methods": plans.write_tables,
     "kernels": machine_code.kernels,
 }
@@ -51,14 +51,6 @@ class Limits:
         worker.stop()
 
 
-def check(case: Case, answers: dict[str, list[np.ndarray]]) -> None:
-    for library, answer in answers.items():
-        for ours, theirs in zip(answers["gradops"], answer, strict=True):
-            error = np.abs(ours - theirs).max() / np.abs(theirs).max()
-            if not error <= case.tolerance:
-                raise SystemExit(f"{case.name}: gradops and {library} differ by {error:.1e}")
-
-
 @cache
 def oracle() -> Worker:
     return Worker("exact")
@@ -74,14 +66,6 @@ def time_case(case: Case, workers: dict[str, Worker], rounds: int) -> report.Tim
     best = {library: min(one[library] for one in times) for library in workers}
     # Where gradops runs in both memory orders, as its peer does, its faster one counts too.
     return best | {"gradops": min(best["gradops"], best.get("gradops last", math.inf))}
-
-
-def keeping_allocator() -> dict[str, str]:
-    """glibc's returns large blocks at once, and the page faults that follow cost PyTorch most."""
-    library = ctypes.util.find_library("tcmalloc_minimal")
-    if not library:
-        raise SystemExit("whole models need tcmalloc: on Debian, apt install libtcmalloc-minimal4")
-    return {"LD_PRELOAD": library}
 
 
 def run_suite(name: str, arguments: argparse.Namespace) -> report.Rows:
@@ -124,6 +108,7 @@ def list_topics() -> str:
     ]
     tools = [
         "  tuning           fits the planner's costs",
+        "  margins          times what each method gains over the others",
         "  methods          rewrites bench/methods/",
         "  kernels          counts the hot loops' cycles on models of other CPUs",
     ]
@@ -157,7 +142,7 @@ def main() -> None:
     chosen = [
         name for given in arguments.names or TOPICS for name in TOPICS.get(given, given).split()
     ]
-    if unknown := set(chosen) - {*SUITES, *STUDIES}:
+    if unknown := set(chosen) - {*SUITES, *STUDIES, "scaling"}:
         parser.error(f"there is no topic or suite {', '.join(unknown)}; --help lists them")
 
     for name in SUITES if arguments.build else ():  # another compiler's is to be within 10%
@@ -175,9 +160,12 @@ def main() -> None:
             best[name] = keep_best(run_suite(name, arguments), earlier)
             if best[name] and not passes_left:
                 print(report.describe(SUITES[name], best[name], limits.peak), flush=True)
+    every_study = STUDIES | {
+        "scaling": partial(scaling.scaling, only=re.compile(arguments.only).search)
+    }
     for name in chosen:
-        if name in STUDIES:
-            print(STUDIES[name](arguments.threads), flush=True)
+        if name in every_study:
+            print(every_study[name](arguments.threads), flush=True)
     if arguments.charts:
         charts.draw(best, limits.peak, f"float32, {setting}", arguments.charts)
     limits.measure()

@@ -1,4 +1,5 @@
-/* What the machine can do at best: multiply-adds in registers, and a plain copy. */
+/* What the machine can do at best: multiply-adds in registers, and a plain copy. It also has the
+ * clock that times each of the library's tasks. */
 #include <omp.h>
 #include <string.h>
 
@@ -33,4 +34,17 @@ void copy(char *to, const char *from, long size) {
         long end = size * (omp_get_thread_num() + 1) / omp_get_num_threads();
         memcpy(to + start, from + start, end - start);
     }
+}
+
+/* For gradops_private_watch_tasks: each note is a loop's threads, and the time. */
+static double (*notes)[2];
+static int noted, room;
+
+void start_notes(double (*memory)[2], int count) { notes = memory, noted = 0, room = count; }
+
+int count_notes(void) { return noted; }
+
+void note_task(int threads) {
+    if (noted < room)
+        notes[noted][0] = threads, notes[noted++][1] = omp_get_wtime();
 }

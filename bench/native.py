@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ def build(onednn: Path | None) -> None:
         )
 
 
+@cache
 def limits() -> ctypes.CDLL:
     library = ctypes.CDLL(str(BUILD / "limits.so"))
     library.multiply_add.argtypes, library.multiply_add.restype = [ctypes.c_long], ctypes.c_double

@@ -16,7 +16,7 @@ import numpy as np
 
 from bench.layers import Layer, Sizes, read_layers
 from gradops import _core
-from gradops._geometry import Spelling, read_geometry
+from gradops._conv.geometry import Spelling, read_geometry
 
 FILES = "layers", "neighbours", "transposed", "unusual", "depthwise", "narrow"
 PASSES = "conv", "conv_backward_input", "conv_backward_weights"

@@ -53,7 +53,7 @@ def time_and_memory(workload: Any) -> tuple[float, int]:
     return min(median_seconds(run) for _ in range(5)), extra
 
 
-def scaling(threads: int) -> str:
+def growth(threads: int) -> str:
     pairs = {
         f"NumPy's copy of {size} MiB": [
             partial(workloads.new_copy, size=n * size * MIB) for n in (1, 10)
@@ -81,7 +81,7 @@ def scaling(threads: int) -> str:
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
-        for name, pair in tqdm(pairs.items(), desc="scaling", leave=False, disable=None):
+        for name, pair in tqdm(pairs.items(), desc="growth", leave=False, disable=None):
             (small, small_extra), (large, large_extra) = pool.map(time_and_memory, pair)
             lines.append(
                 [
@@ -175,6 +175,6 @@ STUDIES = {
     "memory": peak_memory,
     "overhead": overhead,
     "workspace": workspace,
-    "scaling": scaling,
+    "growth": growth,
     "accuracy": accuracy,
 }

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from bench import clouds, enabled, flax_models, inference, training, workloads
 from bench.layers import Layer, random_layers, read_layers
 
@@ -20,6 +22,14 @@ class Case:
     flops: int = 0
     count: int = 0  # in ResNet-50
     tolerance: float = 1e-4  # PyTorch's own float32 sums drift about a tenth as far
+
+
+def check(case: Case, answers: dict[str, list[np.ndarray]]) -> None:
+    for library, answer in answers.items():
+        for ours, theirs in zip(answers["gradops"], answer, strict=True):
+            error = np.abs(ours - theirs).max() / np.abs(theirs).max()
+            if not error <= case.tolerance:
+                raise SystemExit(f"{case.name}: gradops and {library} differ by {error:.1e}")
 
 
 @dataclass(frozen=True)
@@ -697,5 +707,5 @@ TOPICS = {
     "pooling": "pool pool-backward unpool unpool-backward",
     "points": "interpolate interpolate-backward interpolate-thin group group-backward sampling "
     "fpsample three-nn knn",
-    "limits": "workspace scaling accuracy",
+    "limits": "workspace growth scaling accuracy",
 }

@@ -6,6 +6,7 @@ import math
 import statistics
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
@@ -29,19 +30,16 @@ class Trial:
     def estimate(self) -> float:
         """Infinite if the method does not apply."""
         try:
-            summary = self.work.summary(self.method)
+            return self.work.summary(self.method)["cycles"]
         except ValueError:
             return math.inf
-        return summary["cycles"] if summary["method"].decode() == self.method else math.inf
 
 
 def time_pass(work: Pass) -> list[Trial]:
-    """Times the methods that stand a chance, if there is more than one."""
-    trials = [Trial(work, method) for method in _core.methods()]
-    lowest = min(trial.estimate() for trial in trials)
-    trials = [trial for trial in trials if trial.estimate() < HOPELESS * lowest]
-    if len(trials) < 2:
-        return []
+    """Times the methods that stand a chance, and at least two."""
+    trials = sorted((Trial(work, method) for method in _core.methods()), key=Trial.estimate)
+    most = HOPELESS * trials[0].estimate()
+    trials = trials[:2] + [trial for trial in trials[2:] if trial.estimate() < most]
     arrays = [shape and data(shape) for shape in work.shapes()]
     for trial in trials:
         operation, seconds = work.operation(trial.method), []
@@ -81,7 +79,23 @@ def fit(contests: list[list[Trial]]) -> dict[str, float]:
 def measure() -> list[list[Trial]]:
     layers = [layer for layer in all_layers() if layer.flops < 4e9] + ONE_CHANNEL
     works = [work for layer in layers for work in passes_of(layer)]
-    return [*filter(None, map(time_pass, tqdm(works, desc="tuning", leave=False, disable=None)))]
+    return [*map(time_pass, tqdm(works, desc="tuning", leave=False, disable=None))]
+
+
+def write_margins(_threads: int) -> str:
+    """Where a method is the fastest, its margin is the time of the next fastest over its own."""
+    margins: dict[str, list[float]] = {method: [] for method in _core.methods()}
+    for trials in measure():
+        first, second, *_ = sorted(trials, key=lambda trial: trial.cycles)
+        margins[first.method].append(second.cycles / first.cycles)
+    lines = ["method,passes_won,median_margin,largest_margin"] + [
+        f"{method},{len(found)},{statistics.median(found):.2f},{max(found):.2f}"
+        for method, found in margins.items()
+        if found
+    ]
+    path = Path(__file__).with_name("methods") / f"{gradops.info().cpu}_margins.csv"
+    path.write_text("\n".join(lines) + "\n")
+    return "\n".join([f"Wrote bench/methods/{path.name}:", *lines, ""])
 
 
 def tuning(_threads: int) -> str:

@@ -1,5 +1,6 @@
 """One library in a process of its own, so that no two teams of threads spin on the same cores."""
 
+import ctypes.util
 import multiprocessing
 import os
 import statistics
@@ -27,11 +28,11 @@ def sample(result: Any) -> list[np.ndarray]:
     return [array[np.unravel_index(places, array.shape)].astype(np.complex128)]
 
 
-def median_seconds(run: Callable[[], Any]) -> float:
+def median_seconds(run: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> float:
     def once() -> float:
-        start = time.perf_counter()
+        start = clock()
         run()
-        return time.perf_counter() - start
+        return clock() - start
 
     timer, end = getattr(run, "seconds", once), time.perf_counter() + SECONDS_PER_ROUND
     times = [timer()]
@@ -50,14 +51,23 @@ def let_threads_rest() -> None:
     raise RuntimeError("a library's threads never stop spinning; is OMP_WAIT_POLICY active?")
 
 
+def keeping_allocator() -> dict[str, str]:
+    """glibc's returns large blocks at once, and the page faults that follow cost PyTorch most."""
+    library = ctypes.util.find_library("tcmalloc_minimal")
+    if not library:
+        raise SystemExit("whole models need tcmalloc: on Debian, apt install libtcmalloc-minimal4")
+    return {"LD_PRELOAD": library}
+
+
 def serve(connection: Connection, library: str) -> None:
     run = None
     while request := connection.recv():
-        if request == "time":
-            reply: Any = median_seconds(run)
+        function, is_workload = request
+        if not is_workload:
+            reply = function(run)
         else:
             run = None  # frees the last case's arrays first
-            run = request(library)
+            run = function(library)
             reply = sample(getattr(run, "answer", lambda result: result)(run()))
         let_threads_rest()
         connection.send(reply)
@@ -74,12 +84,16 @@ class Worker:
 
     def load(self, workload: Callable[[str], Callable[[], Any]]) -> list[np.ndarray]:
         """Sets a workload up, runs it once, and returns a sample of its answer."""
-        self.connection.send(workload)
+        self.connection.send((workload, True))
+        return self.connection.recv()
+
+    def ask(self, function: Callable[[Callable[[], Any]], Any]) -> Any:
+        """Calls a function there, with the loaded workload."""
+        self.connection.send((function, False))
         return self.connection.recv()
 
     def time(self) -> float:
-        self.connection.send("time")
-        return self.connection.recv()
+        return self.ask(median_seconds)
 
     def stop(self) -> None:
         self.connection.send(None)

@@ -2,11 +2,11 @@
 
 from typing import Any, SupportsIndex, TypeAlias
 
-from gradops._arguments import choice, flag
-from gradops._arrays import Array, Data, floats
+from gradops._base.arguments import choice, flag
+from gradops._base.arrays import Array, Data, floats
+from gradops._base.execute import Options, execute, execute_all
 from gradops._core import Operation
-from gradops._execute import Options, execute, execute_all
-from gradops._resize import read_mode
+from gradops._resample.resize import read_mode
 
 _PADDINGS = ("zeros", "border", "reflection")
 Pair: TypeAlias = tuple[Array | None, Array | None]

@@ -2,10 +2,10 @@
 
 from typing import Any, SupportsIndex, TypeAlias
 
-from gradops._arguments import Shape, flag, integer, real
-from gradops._arrays import FLOAT32, Array, Data, DType, converted, floats, is_half, numbers
+from gradops._base.arguments import Shape, flag, integer, real
+from gradops._base.arrays import FLOAT32, Array, Data, DType, converted, floats, is_half, numbers
+from gradops._base.execute import Options, check_outs, execute, execute_all
 from gradops._core import Operation
-from gradops._execute import Options, check_outs, execute, execute_all
 
 Three: TypeAlias = tuple[Array, Array, Array]
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-from gradops._arguments import Integers, PerAxis, Shape, choice, integer, is_sequence, per_axis
-from gradops._arrays import Array, Data, floats, numbers, shape_of
+from gradops._base.arguments import Integers, PerAxis, Shape, choice, integer, is_sequence, per_axis
+from gradops._base.arrays import Array, Data, floats, numbers, shape_of
+from gradops._base.execute import Options, execute
 from gradops._core import Operation
-from gradops._execute import Options, execute
 
 MODES = {"edge": 0, "reflect": 1, "symmetric": 2, "wrap": 3, "replicate": 0, "circular": 3}
 Widths: TypeAlias = PerAxis | Sequence[Integers]
@@ -55,7 +55,7 @@ def pad(
     out: Array | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
-    """Pads in np.pad's mode "edge" or "replicate", "reflect", "symmetric", or "wrap" or "circular".
+    """As np.pad, in `mode` "edge" or "replicate", "reflect", "symmetric", "wrap" or "circular".
 
     `pad_width` has a (low, high) pair for each of the last axes, first axis first. So [(2, 2)] pads
     only the last axis, where np.pad pads all. One integer or one bare (low, high) pads every axis.

@@ -5,10 +5,20 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gradops import _arguments
-from gradops._arrays import FLOAT64, INT32, Array, Data, DType, floats, indices, numbers, to_numpy
+from gradops._base import arguments
+from gradops._base.arrays import (
+    FLOAT64,
+    INT32,
+    Array,
+    Data,
+    DType,
+    floats,
+    indices,
+    numbers,
+    to_numpy,
+)
+from gradops._base.execute import Options, execute, execute_all, execute_indexed
 from gradops._core import Operation
-from gradops._execute import Options, execute, execute_all, execute_indexed
 
 
 def _weights(weight: Any) -> Array:
@@ -29,7 +39,7 @@ def farthest_point_sample(
     The first is `start`: one index, or one for each cloud. Each next is the farthest from those
     before, with the lowest index on a tie.
     """
-    (points,), count = floats(points=points), _arguments.size(count, "count")
+    (points,), count = floats(points=points), arguments.size(count, "count")
     if points.ndim == 3 and count > points.shape[1]:  # before so many are allocated
         raise ValueError(
             f"count is {count}, expected at most the {points.shape[1]} points of a cloud"
@@ -57,8 +67,8 @@ def knn(
     out: tuple[Array, Array] | None = None,
     num_threads: SupportsIndex | None = None,
 ) -> tuple[Array, Array]:
-    """As three_nn, for the k nearest. Returns (distance, idx), each (B, N, k)."""
-    return _nearest(target, source, _arguments.size(k, "k"), Options(out, num_threads))
+    """As three_nn, for the `k` nearest. Returns (distance, idx), each (B, N, k)."""
+    return _nearest(target, source, arguments.size(k, "k"), Options(out, num_threads))
 
 
 def ball_query(
@@ -73,16 +83,16 @@ def ball_query(
 ) -> Array:
     """For each point of `target` (B, N, 3), the lowest indices of `source` (B, M, 3) near it.
 
-    Their distance is 0 or in [min_radius, radius). The result is int32 (B, N, count), ascending.
-    Spare slots repeat the first index, or are 0 if there is none.
+    Their distance is 0, or from `min_radius` up to but not at `radius`. The result is int32
+    (B, N, `count`), ascending. Spare slots repeat the first index, or are 0 if there is none.
     """
     target, source = floats(target=target, source=source)
     radius, min_radius = (
-        _arguments.real(radius, "radius"),
-        _arguments.real(min_radius, "min_radius"),
+        arguments.real(radius, "radius"),
+        arguments.real(min_radius, "min_radius"),
     )
     operation = Operation("ball_query", radius=radius, min_radius=min_radius)
-    result = (*target.shape[:2], _arguments.size(count, "count")), INT32, None
+    result = (*target.shape[:2], arguments.size(count, "count")), INT32, None
     return execute(operation, [target, source], result, Options(out, num_threads))
 
 
@@ -122,12 +132,12 @@ def group_points_backward(
     accumulate: bool = False,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
-    """The gradient of group_points, of shape (B, C, m).
+    """The gradient of group_points, of shape (B, C, `m`).
 
     grad_features[b, c, idx[b, ...]] += grad_output[b, c, ...]
     """
     (grad_output,), idx = floats(grad_output=grad_output), indices(idx, "idx")
-    shape = *grad_output.shape[:2], _arguments.size(m, "m")
+    shape = *grad_output.shape[:2], arguments.size(m, "m")
     result = shape, grad_output.dtype, _ordered_like(grad_output, 3)
     operation, options = Operation("group_points_backward"), Options(out, num_threads, accumulate)
     return execute_indexed(operation, [grad_output, idx], idx, result, options)
@@ -178,12 +188,12 @@ def three_interpolate_backward(
     accumulate: bool = False,
     num_threads: SupportsIndex | None = None,
 ) -> Array:
-    """The gradient of three_interpolate with respect to the features, of shape (B, C, m).
+    """The gradient of three_interpolate with respect to the features, of shape (B, C, `m`).
 
     grad_features[b, c, idx[b, n, i]] += grad_output[b, c, n] * weight[b, n, i]
     """
     (grad_output,), idx = floats(grad_output=grad_output), indices(idx, "idx")
-    result = ((*grad_output.shape[:2], _arguments.size(m, "m")), grad_output.dtype, grad_output)
+    result = ((*grad_output.shape[:2], arguments.size(m, "m")), grad_output.dtype, grad_output)
     inputs = [grad_output, idx, _weights(weight)]
     options = Options(out, num_threads, accumulate)
     return execute_indexed(Operation("three_interpolate_backward"), inputs, idx, result, options)

@@ -6,11 +6,12 @@ An index counts the cells of the unpooled spatial axes in C order. Those are the
 
 from typing import Any, SupportsIndex
 
-from gradops import _arrays, _core
-from gradops._arguments import PerAxis, Shape, choice, is_sequence, per_axis, shape
-from gradops._arrays import INT64, Array, Data, floats, numbers, shape_of
-from gradops._axes import Axes
-from gradops._execute import Options, execute_all, execute_indexed
+from gradops import _core
+from gradops._base import arrays
+from gradops._base.arguments import PerAxis, Shape, choice, is_sequence, per_axis, shape
+from gradops._base.arrays import INT64, Array, Data, floats, numbers, shape_of
+from gradops._base.axes import Axes
+from gradops._base.execute import Options, execute_all, execute_indexed
 
 
 def _pool(
@@ -37,7 +38,7 @@ def _pool(
 def _pool_backward(
     axes: Axes, grad_output: Data, indices: Data, input: Data, options: Options
 ) -> Array:
-    (grad_output,), indices = floats(grad_output=grad_output), _arrays.indices(indices, "indices")
+    (grad_output,), indices = floats(grad_output=grad_output), arrays.indices(indices, "indices")
     result = (shape_of(input, grad_output.ndim, "input"), grad_output.dtype, grad_output)
     axes.split(grad_output.shape, "grad_output")
     operation = axes.operation("max_pool_backward", duplicates=0, most_repeats=0)
@@ -62,7 +63,7 @@ def _unpooled_shape(output_size: Any, axes: Axes, like: Array, name: str) -> Sha
 def _unpool(
     axes: Axes, input: Data, indices: Data, output_size: PerAxis, options: Options
 ) -> Array:
-    input, indices = numbers(input, "input"), _arrays.indices(indices, "indices")
+    input, indices = numbers(input, "input"), arrays.indices(indices, "indices")
     result = (_unpooled_shape(output_size, axes, input, "input"), input.dtype, input)
     operation = axes.operation("max_unpool", duplicates=0, most_repeats=0)
     return execute_indexed(operation, [input, indices], indices, result, options)
@@ -78,7 +79,7 @@ def _unpool_backward(
     duplicates: str,
     options: Options,
 ) -> Array:
-    grad_output, indices = numbers(grad_output, "grad_output"), _arrays.indices(indices, "indices")
+    grad_output, indices = numbers(grad_output, "grad_output"), arrays.indices(indices, "indices")
     spatial = axes.split(grad_output.shape, "grad_output")[1]
     if (
         output_size is not None

@@ -688,18 +688,9 @@ gradops_status gradops_ball_query(const gradops_ball_desc *desc, const gradops_t
                                   const gradops_tensor *source, const gradops_tensor *idx,
                                   const gradops_options *options, void *workspace, size_t size);
 
-/* Picks int32 idx (B, count) of points (B, M, 3), where count is at most M. The first is 0, and
- * each next is the finite point farthest from those before, with the lowest index on a tie. */
-gradops_status gradops_farthest_point_sample_workspace_size(const gradops_tensor *points,
-                                                            const gradops_tensor *idx,
-                                                            const gradops_options *options,
-                                                            size_t *size);
-gradops_status gradops_farthest_point_sample(const gradops_tensor *points,
-                                             const gradops_tensor *idx,
-                                             const gradops_options *options, void *workspace,
-                                             size_t size);
-
-/* The same, where the indices `start` (B) name the first sample of each cloud. */
+/* Picks int32 idx (B, count) of points (B, M, 3), where count is at most M. The indices `start` (B)
+ * name the first sample of each cloud, which is 0 if they are NULL. Each next is the finite point
+ * farthest from those before, with the lowest index on a tie. */
 gradops_status gradops_farthest_point_sample_from_workspace_size(const gradops_tensor *points,
                                                                  const gradops_tensor *start,
                                                                  const gradops_tensor *idx,

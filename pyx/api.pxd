@@ -9,20 +9,6 @@ from pyx.norm.norm cimport NormParameters
 from pyx.resample.operators cimport ResizeParameters
 
 
-# Each struct's size in the first release that had it. These never change.
-cdef enum:
-    FIRST_CONV_SIZE = 152
-    FIRST_CONV_INFO_SIZE = 216
-    FIRST_PAD_SIZE = 64
-    FIRST_PADDING_SIZE = 96
-    FIRST_POOL_SIZE = 112
-    FIRST_BALL_SIZE = 24
-    FIRST_NORM_SIZE = 40
-    FIRST_RESIZE_SIZE = 40
-    FIRST_AVG_POOL_SIZE = 104
-    FIRST_GRID_SIZE = 32
-    ONE_INTEGER_SIZE = 16
-
 # Each struct of parameters that an operator can have. Python fills them in by these names.
 cdef union Descriptor:
     gradops_conv_desc conv

@@ -6,7 +6,6 @@ from gradops.capi cimport (
     GRADOPS_ERROR_MEMORY, GRADOPS_ERROR_VALUE, gradops_conv_desc, gradops_conv_layer,
     gradops_status, gradops_tensor,
 )
-from pyx.api cimport FIRST_CONV_SIZE
 from pyx.base.isa cimport check_instruction_set
 from pyx.base.tensor cimport FLOATS, OPTIONAL, READ, Argument, Tensor, read_struct, read_tensor
 from pyx.conv.prepared cimport Prepared, prepare
@@ -29,7 +28,7 @@ cdef public gradops_status gradops_conv_layer_create(
         or read_tensor(&made.input, input, Argument("input", READ, FLOATS), False)
         or read_tensor(&weights, weight, Argument("weight", READ, FLOATS), True)
         or read_tensor(&biases, bias, Argument("bias", OPTIONAL, FLOATS), True)
-        or read_struct(&whole, sizeof(whole), desc, FIRST_CONV_SIZE, "desc")
+        or read_struct(&whole, sizeof(whole), desc, "desc")
         or prepare(made, &whole, &weights, &biases, clip)
     )
     if status:

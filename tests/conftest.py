@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from gradops._execute import kept_workspace
+from gradops._base.execute import kept_workspace
 
 
 @pytest.fixture(autouse=True, scope="session")

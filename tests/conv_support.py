@@ -11,7 +11,8 @@ from reference import Layer, wide
 from support import channels_last, small_integers
 
 import gradops
-from gradops import ConvPlan, _core, _passes
+from gradops import ConvPlan, _core
+from gradops._conv.passes import _recall
 
 SAME_3X3 = {"kernel": (3, 3), "padding": ((1, 1), (1, 1))}
 
@@ -97,12 +98,12 @@ def definitions(layer, g, x, w):
 @contextlib.contextmanager
 def forced(method):
     _core.force_method(method)
-    _passes._recall.cache_clear()
+    _recall.cache_clear()
     try:
         yield
     finally:
         _core.force_method(None)
-        _passes._recall.cache_clear()
+        _recall.cache_clear()
 
 
 @contextlib.contextmanager

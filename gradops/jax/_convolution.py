@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 from jax import numpy as jnp
 
-from gradops._arguments import Shape
-from gradops._execute import kept_workspace
-from gradops._geometry import Spelling, for_framework, read_geometry
+from gradops._base.arguments import Shape
+from gradops._base.execute import kept_workspace
+from gradops._conv.geometry import Spelling, for_framework, read_geometry
 from gradops.jax import _internals
 
 _FEWEST_LEARNED_CHANNELS = 16

@@ -8,10 +8,10 @@ import jax
 from jax import numpy as jnp
 
 from gradops import _core
-from gradops._arguments import choice
-from gradops._geometry import FRAMEWORK_ALGORITHMS
-from gradops._report import Report, Tally
-from gradops._switch import Change, Switch
+from gradops._base.arguments import choice
+from gradops._conv.geometry import FRAMEWORK_ALGORITHMS
+from gradops._frameworks.report import Report, Tally
+from gradops._frameworks.switch import Change, Switch
 from gradops.jax import _internals
 from gradops.jax._convolution import Setting, convolve
 

@@ -1,22 +1,29 @@
 """gradops for PyTorch. Nothing is compiled against PyTorch, and tensors are read in place."""
 
-try:
-    import torch as _torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        "gradops.torch needs PyTorch: pip install 'torch>=2.9'", name="torch"
-    ) from error
-
 import os as _os
 
-from gradops import _core
-from gradops.torch._accelerate import _revive, accelerate  # noqa: F401 - pickles name _revive
-from gradops.torch._dispatch import report
-from gradops.torch._enable import disable, enable
-from gradops.torch._features import gather_points, grouping_operation, three_interpolate
-from gradops.torch._neighbours import ball_query, furthest_point_sample, knn, three_nn
+from gradops._frameworks import runner_is_starting as _runner_is_starting
+
+if not _runner_is_starting():
+    try:
+        import torch as _torch  # noqa: F401
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ModuleNotFoundError(
+            "gradops.torch needs PyTorch: pip install 'torch>=2.9'", name="torch"
+        ) from error
+
+    from gradops import _core
+    from gradops.torch import _internals
+    from gradops.torch._accelerate import _revive, accelerate  # noqa: F401 - pickles name it
+    from gradops.torch._dispatch import report
+    from gradops.torch._enable import disable, enable
+    from gradops.torch._features import gather_points, grouping_operation, three_interpolate
+    from gradops.torch._neighbours import ball_query, furthest_point_sample, knn, three_nn
+
+    # Two OpenMP runtimes would each leave threads spinning on the cores that the other needs.
+    _core.adopt_openmp(_os.fsencode(_internals.LIBRARY))
 
 __all__ = [
     "accelerate",
@@ -31,6 +38,3 @@ __all__ = [
     "three_interpolate",
     "three_nn",
 ]
-
-# Two OpenMP runtimes would each leave threads spinning on the cores that the other needs.
-_core.adopt_openmp(_os.fsencode(_torch._C.__file__))

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 # TorchScript compiles a wrapped forward's own source, but with this file's names.
 from torch.nn import functional as F  # noqa: F401
 
-from gradops._arguments import choice
-from gradops._geometry import FRAMEWORK_ALGORITHMS
-from gradops.torch import _dispatch
+from gradops._base.arguments import choice
+from gradops._conv.geometry import FRAMEWORK_ALGORITHMS
+from gradops.torch import _dispatch, _internals
 from gradops.torch._internals import next_node_number, node_number
 from gradops.torch._recipe import Setting
 
@@ -69,8 +69,7 @@ def _accelerated(plain: Any, algorithm: str) -> Any:
     if not any(
         issubclass(plain, kind)
         and all(
-            getattr(plain, name, 0) is getattr(kind, name, 0)
-            for name in ("forward", "_conv_forward")
+            getattr(plain, name, 0) is getattr(kind, name, 0) for name in _internals.FORWARD_METHODS
         )
         for kind in _KINDS
     ):
@@ -99,7 +98,7 @@ _revive.__module__ = "gradops.torch"
 def accelerate(model: _Model, *, algorithm: str = "auto") -> _Model:
     """Makes gradops run a model's Conv, ReplicationPad and MaxUnpool modules, and no others.
 
-    It changes the model in place and returns it. Parameters, state_dict keys and hooks stay as
+    It changes `model` in place and returns it. Parameters, state_dict keys and hooks stay as
     they are. `algorithm` is as for `enable`.
     """
     if not isinstance(model, nn.Module):

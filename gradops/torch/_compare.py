@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops._report import Comparison
+from gradops._frameworks.report import Comparison
 from gradops.torch._recipe import memory_order
 
 _COMPARED_CALLS = 3

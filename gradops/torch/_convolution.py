@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gradops import _core
-from gradops._arguments import Shape
-from gradops._geometry import Spelling, for_framework, read_geometry
+from gradops._base.arguments import Shape
+from gradops._conv.geometry import Spelling, for_framework, read_geometry
 from gradops.torch import _internals
 from gradops.torch._recipe import (
     FLOATS,

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradops import _dlpack
-from gradops._arrays import Array
+from gradops._base import dlpack
+from gradops._base.arrays import Array
 
 
 def as_array(tensor: Tensor) -> Array:
-    return _dlpack.view(tensor.detach())
+    return dlpack.view(tensor.detach())
 
 
 def new_like(like: Tensor, *shape: int, dtype: torch.dtype | None = None) -> Tensor:

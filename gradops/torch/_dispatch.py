@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradops._base.execute import kept_workspace
 from gradops._core import signature
-from gradops._execute import kept_workspace
-from gradops._report import Report, Tally
+from gradops._frameworks.report import Report, Tally
 from gradops.torch import _convolution, _internals, _norms, _planes, _products, _resampling
 from gradops.torch._compare import Trial, describe
 from gradops.torch._internals import profiler_range, running_node, uses_onednn, without_overrides

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from gradops._arguments import choice, flag
-from gradops._geometry import FRAMEWORK_ALGORITHMS
-from gradops._switch import Change, Switch
+from gradops._base.arguments import choice, flag
+from gradops._conv.geometry import FRAMEWORK_ALGORITHMS
+from gradops._frameworks.switch import Change, Switch
 from gradops.torch import _dispatch
 from gradops.torch._recipe import Setting
 

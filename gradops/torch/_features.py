@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops._execute import Options
+from gradops._base.execute import Options
 from gradops._points import weight_gradient
 from gradops.torch._custom import as_array, check_on_cpu, custom_op, new_like, take_rows
 from gradops.torch._internals import is_transforming

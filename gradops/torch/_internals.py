@@ -9,6 +9,7 @@ from torch import Tensor
 _C: Any = torch._C
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+LIBRARY: str = _C.__file__  # which has loaded PyTorch's OpenMP runtime
 profiler_range = _C._profiler._RecordFunctionFast
 running_node = _C._current_autograd_node
 next_node_number = _C._autograd._get_sequence_nr
@@ -21,6 +22,10 @@ has_amx = torch.cpu._is_amx_tile_supported
 
 # aten.convolution calls the first, and a traced model calls nothing else.
 ATEN_NAMES = {"convolution": "_convolution", "prelu_backward": "_prelu_kernel_backward"}
+NEAREST_EXACT, ANTIALIASED = "_upsample_nearest_exact{}d", "_upsample_{}2d_aa"
+ADAPTIVE_POOL = "_adaptive_avg_pool{}d"
+# A module that overrides one of these computes in its own way.
+FORWARD_METHODS = "forward", "_conv_forward"
 # These take named tensors, in the releases that have them. PyTorch cannot hand such a tensor to a
 # kernel that is written in Python, so there the operators keep their own kernels.
 TAKING_NAMES = {

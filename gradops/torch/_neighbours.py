@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import gradops
-from gradops import _arguments
-from gradops._arrays import Array
+from gradops._base import arguments
+from gradops._base.arrays import Array
 from gradops.torch._custom import as_array, check_on_cpu, custom_op, new_like, take_rows
 from gradops.torch._internals import is_transforming
 
@@ -94,11 +94,11 @@ _nearest.register_autograd(_nearest_backward, setup_context=_keep_clouds)
 
 def _count(value: Any, name: str) -> Any:
     """Under torch.compile a size may be a symbol."""
-    return value if torch.compiler.is_compiling() else _arguments.size(value, name)
+    return value if torch.compiler.is_compiling() else arguments.size(value, name)
 
 
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
-    """The int32 indices (B, num_points) of far-apart points of `points_xyz` (B, M, 3)."""
+    """The int32 indices (B, `num_points`) of far-apart points of `points_xyz` (B, M, 3)."""
     check_on_cpu(points_xyz=points_xyz)
     idx: Tensor = _sample(points_xyz.detach(), _count(num_points, "num_points"))
     return idx
@@ -109,7 +109,7 @@ def ball_query(
 ) -> Tensor:
     """For each point of `center_xyz` (B, N, 3), the lowest indices of `xyz` (B, M, 3) in its ball.
 
-    The result is int32 (B, N, sample_num).
+    The ball is from `min_radius` to `max_radius`. The result is int32 (B, N, `sample_num`).
     """
     check_on_cpu(xyz=xyz, center_xyz=center_xyz)
     count = _count(sample_num, "sample_num")
@@ -118,7 +118,7 @@ def ball_query(
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
-    """For each point of `center_xyz` (B, N, 3), or of `xyz`, the k nearest of `xyz` (B, M, 3).
+    """For each point of `center_xyz` (B, N, 3), or of `xyz`, the `k` nearest of `xyz` (B, M, 3).
 
     The result is int32 (B, k, N). If `transposed`, the clouds are (B, 3, N) and (B, 3, M).
     """

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradops._geometry import Spelling, for_framework, read_geometry
+from gradops._conv.geometry import Spelling, for_framework, read_geometry
 from gradops.torch._recipe import (
     OTHER_FORM,
     REFUSED,

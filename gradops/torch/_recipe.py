@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from gradops import _core
-from gradops._arrays import Array, DType
-from gradops._dlpack import RAW_BFLOAT16
-from gradops._execute import kept_workspace
+from gradops._base.arrays import Array, DType
+from gradops._base.dlpack import RAW_BFLOAT16
+from gradops._base.execute import kept_workspace
 
 FLOATS: dict[torch.dtype, DType] = {
     torch.float32: np.dtype(np.float32),

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from gradops._core import Operation
-from gradops._resize import MODES
+from gradops._resample.resize import MODES
+from gradops.torch._internals import ADAPTIVE_POOL, ANTIALIASED, NEAREST_EXACT
 from gradops.torch._planes import read_pooling, unfit_planes
 from gradops.torch._recipe import (
     OTHER_DTYPE,
@@ -245,19 +246,19 @@ def _grid_sample_backward(axes: int, setting: Setting, *arguments: Any) -> Recip
 
 _UPSAMPLINGS = {
     **{f"upsample_nearest{n}d": _Upsampling(n, "nearest") for n in (1, 2, 3)},
-    **{f"_upsample_nearest_exact{n}d": _Upsampling(n, "nearest-exact") for n in (1, 2, 3)},
+    **{NEAREST_EXACT.format(n): _Upsampling(n, "nearest-exact") for n in (1, 2, 3)},
     "upsample_linear1d": _Upsampling(1, "linear"),
     "upsample_bilinear2d": _Upsampling(2, "linear"),
     "upsample_trilinear3d": _Upsampling(3, "linear"),
     "upsample_bicubic2d": _Upsampling(2, "cubic"),
-    "_upsample_bilinear2d_aa": _Upsampling(2, "linear", antialias=True),
-    "_upsample_bicubic2d_aa": _Upsampling(2, "cubic", antialias=True),
+    ANTIALIASED.format("bilinear"): _Upsampling(2, "linear", antialias=True),
+    ANTIALIASED.format("bicubic"): _Upsampling(2, "cubic", antialias=True),
 }
 _FOR_EACH_RANK: dict[str, Writer] = {
     "avg_pool{}d": _avg_pool,
     "avg_pool{}d_backward": _avg_pool_backward,
-    "_adaptive_avg_pool{}d": _adaptive,
-    "_adaptive_avg_pool{}d_backward": _adaptive_backward,
+    ADAPTIVE_POOL: _adaptive,
+    f"{ADAPTIVE_POOL}_backward": _adaptive_backward,
     "grid_sampler_{}d": _grid_sample,
     "grid_sampler_{}d_backward": _grid_sample_backward,
 }

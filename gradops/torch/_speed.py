@@ -12,15 +12,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gradops._conv.geometry import Geometry
 from gradops._core import peers
-from gradops._geometry import Geometry
 from gradops._runtime import info
 from gradops.torch import _internals
 
 _PEERS = peers()  # include/kernels/tuning.h has the fields
 # PyTorch adds a resampling's terms one after the other, in float32, so a longer sum drifts.
 _MOST_TERMS = 1024
-# It places the cells in float32 too. On a longer axis that shifts a weight by 1e-4, or skips cells.
+# PyTorch also computes each cell's position in float32. On a longer axis than these, its rounding
+# shifts a blend's weights by 1e-4, or makes a copy skip cells.
 _LONGEST_BLENDED, _LONGEST_COPIED = 2**11, 2**23
 
 

@@ -6,8 +6,6 @@ from pathlib import Path
 LAYER = ["const gradops_conv_layer *layer"]
 # Each rule has a sign that it is needed, the pattern that must then match, and its replacement.
 REWRITES = [
-    # LLVM's runtime would run a dynamic loop by stealing, and allocate a lock for each thread.
-    (r"#pragma omp .*dynamic", r"schedule\(dynamic", "schedule(monotonic:dynamic"),
     # Cython checks that each new memoryview has an owner, and ours always do. Those checks go, so
     # that any other line that can raise stops the build.
     (r"\.memview\)\) __PYX_ERR", r"if \(unlikely\(!\w+\.memview\)\) __PYX_ERR\(.*?\)", ""),

@@ -42,6 +42,11 @@ Tuning *gradops_private_tuning(void);
  * instructions. Returns its name, for each index from 0 up, then NULL. */
 const char *gradops_private_plan_for(int index);
 
+/* For the benchmark of scaling. Tasks then run one after the other, and `void function(int)` is
+ * called before each with its loop's threads. It gets 0 when a call starts or a loop ends, and -1
+ * when a call ends. NULL ends the watching. */
+void gradops_private_watch_tasks(void *function);
+
 /* For memory that is about to be written whole: its first touch then takes fewer faults. */
 void gradops_private_prefer_large_pages(void *start, size_t size);
 

@@ -57,11 +57,6 @@ static void in_child(void) {}
 /* Those that size a team or run inside one. setup.py wraps each one that is defined here. */
 #define ENTRY_POINTS(ROW)                                                                          \
     ROW(GOMP_barrier, void, (void), ())                                                            \
-    ROW(GOMP_loop_end_nowait, void, (void), ())                                                    \
-    ROW(GOMP_loop_dynamic_next, bool, (long *first, long *last), (first, last))                    \
-    ROW(GOMP_loop_dynamic_start, bool,                                                             \
-        (long start, long end, long step, long chunk, long *first, long *last),                    \
-        (start, end, step, chunk, first, last))                                                    \
     ROW(omp_get_active_level, int, (void), ())                                                     \
     ROW(omp_get_max_active_levels, int, (void), ())                                                \
     ROW(omp_get_max_threads, int, (void), ())                                                      \

@@ -5,7 +5,6 @@
 # Each returns a status, and anything but zero ends the call, so checks chain with `or`.
 
 from libc.stdint cimport int64_t
-from libc.string cimport strcmp, strncmp
 
 from pyx.base.boxes cimport Tiling
 from pyx.base.tensor cimport Tensor
@@ -16,10 +15,20 @@ cdef extern from * nogil:
 
 cdef enum:
     MOST_TENSORS = 8  # as the gradient of a normalisation has
-    ABSENT = -1
     PLAN_WORDS = 2048
 
+# Which of a family's operators a call is.
+cdef enum Kind:
+    FORWARD
+    BACKWARD  # the gradient of the input, and of anything else that comes with it
+    BACKWARD_WEIGHTS
+    BACKWARD_BIAS
+    INFERENCE  # a norm with given statistics
+    TRACKING  # a norm that also updates running statistics
+    BACKWARD_PRELU
+
 cdef public struct Call:
+    Kind kind
     const void *parameters  # the operator's descriptor, whole
     Tensor tensors[MOST_TENSORS]  # in the order of gradops.h
     int count, threads
@@ -39,6 +48,7 @@ cdef struct Summary:
     double cycles
     int64_t tasks, slabs
     Tiling blocks, chunks
+    int64_t shared_bytes
 
 cdef public struct Plan:
     double workspace_bytes  # a double, so that no product that makes it can overflow
@@ -49,13 +59,8 @@ ctypedef int MakePlan(const Call *call, Plan *plan) noexcept nogil
 ctypedef int RunPlan(const Call *call, const Plan *plan) noexcept nogil
 
 
-cdef inline int place_of(const Call *call, const char *name) noexcept nogil:
-    """Returns which of a call's tensors has this name or is its gradient, or else ABSENT."""
-    cdef const char *own
-    cdef int at
-    for at in range(call.count):
-        own = call.tensors[at].name
-        own = own if strncmp(own, "grad_", 5) else own + 5
-        if call.tensors[at].dtype and not strcmp(own, name):
-            return at
-    return ABSENT
+cdef inline const Tensor *given_tensor(const Call *call, int at) noexcept nogil:
+    """Returns NULL for an optional tensor that is absent."""
+    if at < call.count and call.tensors[at].dtype != 0:
+        return &call.tensors[at]
+    return NULL

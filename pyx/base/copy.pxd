@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from pyx.base.boxes cimport Box, Tiling, tiling_of
+from pyx.base.call cimport Call
 from pyx.base.view cimport AXES, SAMPLE, View
 from pyx.headers cimport Kernels, Move, MoveSide
 
@@ -28,9 +29,12 @@ cdef extern void nest_loops(Loops *, const View *lead, const View *other) noexce
 cdef extern void nest_in_rows(Loops *, const Kernels *, const View *) noexcept nogil
 cdef extern void load_view(const Kernels *, const View *scratch, const View *array) noexcept nogil
 cdef extern void store_view(const Kernels *, const View *array, const View *scratch) noexcept nogil
+cdef extern void store_sums(
+    const Kernels *, const View *array, const View *sums, bint adds, char *spare
+) noexcept nogil
 cdef extern double largest_in(const Kernels *, const View *view) noexcept nogil
 cdef extern void clear_view(const View *view) noexcept nogil
-cdef extern void clear_in_parallel(const View *view, int threads) noexcept nogil
+cdef extern void clear_in_parallel(const View *view, const Call *) noexcept nogil
 
 
 cdef inline Walk start_walk() noexcept nogil:

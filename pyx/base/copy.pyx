@@ -2,12 +2,18 @@
 # caller's array, which is the one that misses the cache. Two of them are then moved inward, so
 # that the kernel sees a row copy or a transpose.
 
-from cython.parallel cimport prange
+from libc.stdint cimport uint8_t
 
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport piece_lanes
-from pyx.base.numbers cimport KIB, magnitude, part_start
+from pyx.base.numbers cimport magnitude, part_start
+from pyx.base.threads cimport Tasks, run_tasks, threads_for
 from pyx.base.view cimport count_of, crop, sort_axes, subsample
+
+
+cdef struct Clearing:
+    const View *view
+    int axis, parts
 
 
 cdef void nest_loops(Loops *loops, const View *lead, const View *other) noexcept nogil:
@@ -99,6 +105,19 @@ cdef void store_view(const Kernels *kernels, const View *array, const View *scra
     run_copy(kernels, &loops, array, scratch)
 
 
+cdef void store_sums(
+    const Kernels *kernels, const View *array, const View *sums, bint adds, char *spare
+) noexcept nogil:
+    """Stores sums that have no gaps, and maybe adds what the array holds. That passes through
+    `spare`, which is as large as the sums, so that each result is rounded once."""
+    cdef View old = sums[0]
+    if adds:
+        old.data = spare
+        load_view(kernels, &old, array)
+        kernels.add(sums.data, spare, count_of(array))
+    store_view(kernels, array, sums)
+
+
 cdef double largest_in(const Kernels *kernels, const View *view) noexcept nogil:
     """Returns the largest magnitude among a view's reals, or NaN if one of them is."""
     cdef Loops loops
@@ -128,22 +147,22 @@ cdef void clear_view(const View *view) noexcept nogil:
         memset(view.data + walk.lead, 0, run)
 
 
-cdef void clear_part(const View *view, int axis, int parts, int part) noexcept nogil:
-    cdef View piece = view[0]
-    cdef int64_t start = part_start(view.shape[axis], parts, part)
-    crop(&piece, axis, start, part_start(view.shape[axis], parts, part + 1) - start)
+cdef int clear_part(
+    const Call *call, const void *work, int64_t part, uint8_t[::1] _
+) noexcept nogil:
+    cdef const Clearing *c = <const Clearing *>work
+    cdef View piece = c.view[0]
+    cdef int64_t size = piece.shape[c.axis], start = part_start(size, c.parts, part)
+    crop(&piece, c.axis, start, part_start(size, c.parts, part + 1) - start)
     clear_view(&piece)
+    return 0
 
 
-cdef void clear_in_parallel(const View *view, int threads) noexcept nogil:
-    cdef int axis, part, widest = -1
-    for axis in range(AXES):
-        if view.shape[axis] >= threads and (
-            widest < 0 or magnitude(view.strides[axis]) > magnitude(view.strides[widest])
-        ):
-            widest = axis
-    if threads == 1 or widest < 0 or count_of(view) < 64 * KIB:
-        clear_view(view)
-        return
-    for part in prange(threads, num_threads=threads, schedule="dynamic"):
-        clear_part(view, widest, threads, part)
+cdef void clear_in_parallel(const View *view, const Call *call) noexcept nogil:
+    """Cuts the outermost axis that has a part for each thread, or else the innermost."""
+    cdef int axes[AXES]
+    cdef Clearing c = Clearing(view, 0, threads_for(call.threads, count_of(view)))
+    cdef int at
+    for at in range(sort_axes(axes, view.shape, view.strides, AXES)):
+        c.axis = axes[at] if at == 0 or view.shape[axes[at]] >= c.parts else c.axis
+    run_tasks(clear_part, call, &c, Tasks(c.parts, c.parts, 0, 0))

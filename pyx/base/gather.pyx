@@ -1,6 +1,5 @@
 # Reads the cells that indices name in their planes. It only moves bits, so it takes any dtype.
 
-from cython.parallel cimport prange
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 
 from gradops.capi cimport GRADOPS_INT32
@@ -11,8 +10,8 @@ from pyx.base.indices cimport Cells, cell_offset, cells_in, check_early, check_i
 from pyx.base.numbers cimport KIB, is_rare, prefetch
 from pyx.base.planes cimport cut_planes, order_for_loops, take_task
 from pyx.base.tensor cimport Tensor
-from pyx.base.threads cimport team_for
-from pyx.base.view cimport CHANNEL, View, X, Y, Z, cells_of, swap_axes
+from pyx.base.threads cimport run_tasks
+from pyx.base.view cimport CHANNEL, View, X, Y, Z, cells_of, count_of, swap_axes
 
 
 cdef enum:
@@ -84,8 +83,11 @@ cdef inline bint gather_as(
     return gather(values, borrow_grid(<int64_t *>NULL, indices), starts, cells, prefetches)
 
 
-cdef bint gather_box(const Call *call, const Planes *planes, int64_t task) noexcept nogil:
+cdef int gather_box(
+    const Call *call, const void *work, int64_t task, uint8_t[::1] _
+) noexcept nogil:
     """Returns whether it met a bad index."""
+    cdef const Planes *planes = <const Planes *>work
     cdef View views[3]
     cdef Box box = take_task(views, planes, call.tensors, task)
     cdef Cells cells = cells_in(&views[PLANES])
@@ -117,18 +119,13 @@ cdef bint gather_box(const Call *call, const Planes *planes, int64_t task) noexc
 
 cdef int run_gather(const Call *call, const Planes *planes) noexcept nogil:
     cdef const Tensor *indices = &call.tensors[INDEX]
-    cdef int64_t task, bad = 0, cells = cells_of(&planes.views[PLANES])
+    cdef int64_t cells = cells_of(&planes.views[PLANES])
     cdef int status = check_early(call, indices, cells)
-    if status:
+    if status or planes.tasks.count and not run_tasks(gather_box, call, planes, planes.tasks):
         return status
-    if team_for(planes.threads) == 1:
-        for task in range(planes.tasks):
-            bad += gather_box(call, planes, task)
-    else:
-        for task in prange(planes.tasks, num_threads=planes.threads, schedule="static"):
-            bad += gather_box(call, planes, task)
-    return check_indices(indices, cells, call.threads) if bad or not planes.tasks else status
+    return check_indices(call, indices, cells)
 
 
 cdef void plan_gather(Planes *planes, int threads) noexcept nogil:
-    cut_planes(planes, VALUES, TASK_VALUES, threads)
+    cdef double values = <double>planes.batches * count_of(&planes.views[VALUES])
+    cut_planes(planes, VALUES, TASK_VALUES, threads, 3 * values)

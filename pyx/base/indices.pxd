@@ -15,7 +15,7 @@ cdef struct Cells:
     int64_t strides[3]
 
 
-cdef extern int check_indices(const Tensor *indices, int64_t bound, int threads) noexcept nogil
+cdef extern int check_indices(const Call *, const Tensor *indices, int64_t bound) noexcept nogil
 cdef extern void list_rows(int64_t *rows, const View *indices, uint64_t last) noexcept nogil
 cdef extern Cells cells_in(const View *view) noexcept nogil
 
@@ -34,7 +34,7 @@ cdef inline int check_early(const Call *call, const Tensor *indices, int64_t bou
     """For loops that report a bad index themselves, but only after they have written."""
     if bound and call.disposable_output:
         return GRADOPS_OK
-    return check_indices(indices, bound, call.threads)
+    return check_indices(call, indices, bound)
 
 
 cdef inline uint64_t sign_if_outside(index value, uint64_t last) noexcept nogil:

@@ -1,7 +1,6 @@
 # Checks a caller's indices, and turns them into cells or rows.
 
-from cython.parallel cimport prange
-from libc.stdint cimport INT32_MAX, int32_t, uint32_t
+from libc.stdint cimport INT32_MAX, int32_t, uint32_t, uint8_t
 
 from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS
 from pyx.base.borrow cimport borrow_grid
@@ -9,9 +8,15 @@ from pyx.base.boxes cimport Box, crop_to_box
 from pyx.base.numbers cimport KIB
 from pyx.base.planes cimport Planes, cut_planes, order_for_loops, read_planes, take_task
 from pyx.base.tensor cimport tuple_text
-from pyx.base.threads cimport team_for, threads_for
+from pyx.base.threads cimport run_tasks
 from pyx.base.view cimport CHANNEL, X, Y, Z, cells_of
 from pyx.headers cimport fail
+
+
+cdef struct Check:
+    const Tensor *indices
+    Planes planes
+    int64_t bound
 
 
 cdef Cells cells_in(const View *view) noexcept nogil:
@@ -48,16 +53,17 @@ cdef bint any_outside(index[:, :, :, :] indices, int64_t bound) noexcept nogil:
     return signs >> 63 | words >> 31
 
 
-cdef bint box_is_bad(
-    const Tensor *indices, const Planes *planes, int64_t task, int64_t bound
+cdef int box_is_bad(
+    const Call *call, const void *work, int64_t task, uint8_t[::1] _
 ) noexcept nogil:
+    cdef const Check *check = <const Check *>work
     cdef View view
-    cdef Box box = take_task(&view, planes, indices, task)
+    cdef Box box = take_task(&view, &check.planes, check.indices, task)
     crop_to_box(&view, &box, CHANNEL, X)
-    order_for_loops(&view, 1, planes.channels_first)
+    order_for_loops(&view, 1, check.planes.channels_first)
     if view.dtype == GRADOPS_INT32:
-        return any_outside(borrow_grid(<int32_t *>NULL, &view), bound)
-    return any_outside(borrow_grid(<int64_t *>NULL, &view), bound)
+        return any_outside(borrow_grid(<int32_t *>NULL, &view), check.bound)
+    return any_outside(borrow_grid(<int64_t *>NULL, &view), check.bound)
 
 
 cdef int report_first(const Tensor *indices, int64_t bound) noexcept nogil:
@@ -82,18 +88,14 @@ cdef int report_first(const Tensor *indices, int64_t bound) noexcept nogil:
     return fail(GRADOPS_ERROR_INDEX, "%s changed during the call", indices.name)
 
 
-cdef int check_indices(const Tensor *indices, int64_t bound, int threads) noexcept nogil:
-    cdef Planes planes
-    read_planes(&planes, min(indices.ndim, 3), indices, 1, 0)
-    cut_planes(&planes, 0, 32 * KIB, threads_for(threads, indices.count))
-    cdef int64_t task, bad = 0
-    if team_for(planes.threads) == 1:
-        for task in range(planes.tasks):
-            bad += box_is_bad(indices, &planes, task, bound)
-    else:
-        for task in prange(planes.tasks, num_threads=planes.threads, schedule="static"):
-            bad += box_is_bad(indices, &planes, task, bound)
-    return report_first(indices, bound) if bad else GRADOPS_OK
+cdef int check_indices(const Call *call, const Tensor *indices, int64_t bound) noexcept nogil:
+    cdef Check check
+    check.indices, check.bound = indices, bound
+    read_planes(&check.planes, min(indices.ndim, 3), indices, 1, 0)
+    cut_planes(&check.planes, 0, 32 * KIB, call.threads, indices.count)
+    if run_tasks(box_is_bad, call, &check, check.planes.tasks):
+        return report_first(indices, bound)
+    return GRADOPS_OK
 
 
 cdef inline void list_rows_of(

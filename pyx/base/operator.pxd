@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from pyx.base.call cimport MOST_TENSORS, Call, MakePlan, Plan, RunPlan
+from pyx.base.call cimport MOST_TENSORS, Call, Kind, MakePlan, Plan, RunPlan
 from pyx.base.tensor cimport Argument
 from pyx.headers cimport Request
 
@@ -11,11 +11,12 @@ cdef enum:
 # An operator's struct of parameters.
 cdef struct Parameters:
     const char *name  # in api.pxd's Descriptor
-    size_t first_size, size  # in the first release that had it, and now
+    size_t size
 
 # A row of the table in api.pyx.
 cdef struct Operator:
     const char *name
+    Kind kind
     Parameters parameters
     MakePlan *make_plan
     RunPlan *run_plan

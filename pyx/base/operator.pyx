@@ -16,7 +16,7 @@ from pyx.base.numbers cimport LINE, round_up
 from pyx.base.tensor cimport (
     ACCUMULATED, Tensor, check_overlap, have_one_layout, read_struct, read_tensor,
 )
-from pyx.base.threads cimport resolve_threads
+from pyx.base.threads cimport note_call, resolve_threads
 from pyx.headers cimport allocate_workspace, fail
 
 
@@ -25,7 +25,6 @@ cdef extern from * nogil:
     void release "__sync_lock_release"(bint *flag)
 
 cdef enum:
-    FIRST_OPTIONS_SIZE = 24
     SHARED_PLANS = 61
 
 cdef KeptPlan shared_plans[SHARED_PLANS]
@@ -34,7 +33,7 @@ cdef KeptPlan shared_plans[SHARED_PLANS]
 cdef int read_options(Call *call, const Operator *operator, const void *given) noexcept nogil:
     cdef gradops_options options
     memset(&options, 0, sizeof(options))
-    if given and read_struct(&options, sizeof(options), given, FIRST_OPTIONS_SIZE, "options"):
+    if given and read_struct(&options, sizeof(options), given, "options"):
         return GRADOPS_ERROR_VALUE
     if options.num_threads < 0:
         return fail(
@@ -49,7 +48,7 @@ cdef int read_options(Call *call, const Operator *operator, const void *given) n
 
 cdef int read_call(Key *key, const Operator *operator, const Request *request) noexcept nogil:
     cdef Call *call = &key.call
-    call.workspace = <char *>request.workspace
+    call.kind, call.workspace = operator.kind, <char *>request.workspace
     call.reusable = request.runs == 0 or request.workspace != NULL
     if not request.size:
         return fail(GRADOPS_ERROR_VALUE, "size is NULL")
@@ -66,10 +65,7 @@ cdef int read_call(Key *key, const Operator *operator, const Request *request) n
         ) or check_overlap(&call.tensors[at], call.tensors, at)
     if status or not operator.parameters.size:
         return status
-    return read_struct(
-        key.parameters, operator.parameters.size,
-        request.parameters, operator.parameters.first_size, "desc",
-    )
+    return read_struct(key.parameters, operator.parameters.size, request.parameters, "desc")
 
 
 cdef bint are_alike(const Key *a, const Key *b) noexcept nogil:
@@ -147,6 +143,7 @@ cdef int run_plan(Key *key, const Plan *plan, size_t size) noexcept nogil:
 
 cdef int call_operator(const Operator *row, const Request *request, KeptPlan *kept) noexcept nogil:
     cdef Key key
+    note_call(False)
     cdef int status = read_call(&key, row, request)
     if status:
         return status
@@ -164,4 +161,5 @@ cdef int call_operator(const Operator *row, const Request *request, KeptPlan *ke
     else:
         request.size[0] = bytes_needed(&kept.plan)
     release(&kept.is_busy)
+    note_call(True)
     return status

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t
 from gradops.capi cimport GRADOPS_MAX_DIMS
 from pyx.base.boxes cimport Box, Tiling
 from pyx.base.tensor cimport Tensor
+from pyx.base.threads cimport Tasks
 from pyx.base.view cimport View
 
 
@@ -16,18 +17,19 @@ cdef enum:
 cdef struct Planes:
     View views[MOST_OPERANDS]  # of a batch, without data
     bint channels_first  # in the leading operand's memory
-    int operands, axes, threads
-    int64_t batches, tasks
+    int operands, axes
+    int64_t batches
     int64_t shape[GRADOPS_MAX_DIMS]
     int64_t strides[MOST_OPERANDS][GRADOPS_MAX_DIMS]
     Tiling boxes  # a task is one box of one batch
+    Tasks tasks
 
 
 cdef extern int expect_planes(const Tensor *, int64_t spatial_dims) noexcept nogil
 cdef extern View batch_view(const Tensor *, bint channels_last) noexcept nogil
 cdef extern void read_planes(Planes *, int, const Tensor *, int count, int lead) noexcept nogil
 cdef extern bint move_batches_to_depth(Planes *) noexcept nogil
-cdef extern void cut_planes(Planes *, int operand, int64_t most, int threads) noexcept nogil
+cdef extern void cut_planes(Planes *, int operand, int64_t most, int, double cycles) noexcept nogil
 cdef extern void take_batch(View *views, const Planes *, const Tensor *, int64_t) noexcept nogil
 cdef extern Box take_task(View *views, const Planes *, const Tensor *, int64_t task) noexcept nogil
 cdef extern void order_for_loops(View *views, int count, bint channels_first) noexcept nogil

@@ -1,9 +1,16 @@
-from pyx.base.boxes cimport box_at, count_boxes, fit_axis, fit_boxes, tiling_of
+from pyx.base.boxes cimport box_at, count_boxes, fit_axis, fit_boxes, tiling_of, volume
+from pyx.base.cutter cimport Cut, Sides, cut_work
 from pyx.base.numbers cimport magnitude
 from pyx.base.tensor cimport check_spatial_dims, expect_axes
+from pyx.base.threads cimport threads_for
 from pyx.base.view cimport (
     CHANNEL, SAMPLE, X, Z, count_of, scalar_view, set_axis, sort_axes, swap_axes,
 )
+
+
+cdef struct Cutting:
+    Planes *planes
+    double cycles
 
 
 cdef int expect_planes(const Tensor *tensor, int64_t spatial_dims) noexcept nogil:
@@ -89,16 +96,26 @@ cdef bint move_batches_to_depth(Planes *planes) noexcept nogil:
     return True
 
 
-cdef void cut_planes(Planes *planes, int operand, int64_t most, int threads) noexcept nogil:
-    """Cuts an operand into boxes of at most `most` cells, which are compact in memory."""
-    cdef int64_t count = planes.batches * count_of(&planes.views[operand])
-    planes.boxes, most = tiling_of(&planes.views[operand], CHANNEL), min(most, count // threads)
+cdef Cut try_boxes(void *work, Sides *size, int threads) noexcept nogil:
+    cdef Planes *planes = (<Cutting *>work).planes
     if planes.channels_first:
-        fit_boxes(&planes.boxes, CHANNEL, most)
+        fit_boxes(&planes.boxes, CHANNEL, size.rows)
     else:
-        fit_boxes(&planes.boxes, Z, fit_axis(&planes.boxes, CHANNEL, most))
-    planes.threads = threads
-    planes.tasks = planes.batches * count_boxes(&planes.boxes, CHANNEL) if count else 0
+        fit_boxes(&planes.boxes, Z, fit_axis(&planes.boxes, CHANNEL, size.rows))
+    size.rows = volume(planes.boxes.step, CHANNEL)
+    planes.tasks = Tasks(planes.batches * count_boxes(&planes.boxes, CHANNEL), threads, 0, 0)
+    return Cut(planes.tasks.count, threads, (<Cutting *>work).cycles, 0)
+
+
+cdef void cut_planes(
+    Planes *planes, int operand, int64_t most, int threads, double cycles
+) noexcept nogil:
+    """Cuts an operand into boxes of at most `most` cells, which are compact in memory."""
+    cdef Cutting cutting = Cutting(planes, cycles)
+    cdef Sides size = Sides(most, 1, 1, 1)
+    planes.boxes, planes.tasks = tiling_of(&planes.views[operand], CHANNEL), Tasks(0, 1, 0, 0)
+    if planes.batches and count_of(&planes.views[operand]):
+        cut_work(try_boxes, &cutting, &size, Sides(1, 1, 1, 1), threads_for(threads, cycles))
 
 
 cdef void take_batch(

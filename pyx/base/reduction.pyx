@@ -1,116 +1,130 @@
-from cython.parallel cimport prange, threadid
+# The workspace has each thread's scratch, which ends with a stack of sums. If blocks have several
+# parts, then the sums of each part follow, and a counter for each pair that is to be added.
 
-from pyx.base.borrow cimport borrow_rows, borrow_scratch
-from pyx.base.dtypes cimport real
-from pyx.base.numbers cimport MIB, ceil_div, clip
-from pyx.base.threads cimport team_for
+from libc.string cimport memset
+
+from pyx.base.borrow cimport borrow_scratch
+from pyx.base.isa cimport tuning
+from pyx.base.numbers cimport LINE, ceil_div, log2_of
+from pyx.base.threads cimport count_up, run_tasks
 
 
 cdef enum:
-    MOST_TASKS = 64  # that slabs are cut for
-    TASK_CYCLES = 250000  # the least that is worth a task
-    SLAB_BYTES = 8 * MIB  # for the sums of all slabs
-    SEGMENT = 1024  # sums that one task adds across slabs
+    USUAL_TASKS = 64  # that slabs are cut for
+    MOST_TASKS = 256  # if the slabs are still four times as long as they have to be
+    SLAB_CYCLES = 100000  # the least that is worth one
+
+cdef struct Reducing:
+    const Reduction *r
+    Reducer reducer
+    uint8_t *part_sums
+    int64_t *counters
 
 
-cdef int64_t choose_slabs(
-    double cycles, int64_t finest_blocks, int64_t most_slabs, int64_t block_bytes
-) noexcept nogil:
-    """As few slabs as give enough tasks when the result is cut as finely as it can be."""
-    cdef double tasks = min(cycles / TASK_CYCLES, <double>MOST_TASKS)
+cdef int64_t choose_slabs(double cycles, int64_t blocks, int64_t most) noexcept nogil:
+    """Returns as few slabs as give many cores a task each, beside so many blocks. Each slab costs
+    an addition of its sums, on one thread too."""
     cdef int64_t slabs = 1
-    while (
-        1.5 * slabs * finest_blocks <= tasks
-        and 2 * slabs <= most_slabs
-        and 2.0 * slabs * finest_blocks * block_bytes <= SLAB_BYTES
+    while 1.5 * slabs * blocks <= min(cycles / SLAB_CYCLES, <double>MOST_TASKS) and (
+        slabs * (2 if 1.5 * slabs * blocks <= USUAL_TASKS else 8) <= most
     ):
         slabs *= 2
     return slabs
 
 
-cdef void add_segment(real[:, ::1] slabs, int64_t start) noexcept nogil:
-    cdef double totals[SEGMENT]
-    cdef Py_ssize_t slab, at, length = min(<int64_t>SEGMENT, slabs.shape[1] - start)
-    for at in range(length):
-        totals[at] = slabs[0, start + at]
-    for slab in range(1, slabs.shape[0]):
-        for at in range(length):
-            totals[at] += slabs[slab, start + at]
-    for at in range(length):
-        slabs[0, start + at] = <real>totals[at]
+cdef Cut cut_of(Reduction *r, Sides *size, int threads, double cycles) noexcept nogil:
+    """Completes a reduction that has its blocks, slabs and bytes. `cycles` are for its chunks."""
+    r.parts = <int64_t>1 << log2_of(ceil_div(r.slabs, size.slabs))
+    size.slabs = r.slabs // r.parts
+    r.threads = <int>min(threads, r.blocks * r.parts)
+    # The sums of a part go through memory, and a block's last additions leave other threads idle.
+    cdef double additions = r.blocks * (r.slabs - 1.0 + 2 * (r.parts - 1))
+    cdef double idle = max(threads - r.blocks, 0) * log2_of(r.parts)
+    cycles += (additions + idle) * r.sums_bytes * tuning().cycles.copied_byte
+    return Cut(r.blocks * r.parts, threads, cycles, 0)
 
 
-cdef void add_task(const Reduction *r, char *sums, int itemsize, int64_t task) noexcept nogil:
-    cdef int64_t length = r.sums_bytes // itemsize, segments = ceil_div(length, SEGMENT)
-    sums += task // segments * r.slabs * r.sums_bytes
-    if itemsize == 4:
-        add_segment(borrow_rows(<float *>sums, r.slabs, length), task % segments * SEGMENT)
+cdef Tasks tasks_of(const Reduction *r) noexcept nogil:
+    cdef int64_t stack = (log2_of(r.slabs // r.parts) + (r.parts == 1)) * r.sums_bytes
+    return Tasks(r.blocks * r.parts, r.threads, r.scratch_bytes + stack, r.state_bytes)
+
+
+cdef double reduction_bytes(const Reduction *r) noexcept nogil:
+    cdef double rows = r.blocks * r.parts if r.parts > 1 else 0
+    return <double>r.threads * tasks_of(r).scratch_bytes + rows * (r.sums_bytes + LINE)
+
+
+cdef inline uint8_t[::1] sums_at(const Reduction *r, uint8_t *rows, int64_t row) noexcept nogil:
+    return borrow_scratch(rows, row + 1, r.sums_bytes)[row]
+
+
+cdef inline uint8_t[::1] own_part(const Reduction *r, uint8_t[::1] memory) noexcept nogil:
+    """The operator's scratch, without the stack."""
+    return borrow_scratch(&memory[0], 1, r.scratch_bytes)[0]
+
+
+cdef void join(const Reducer *reducer, uint8_t[::1] sums, uint8_t[::1] more) noexcept nogil:
+    if reducer.join:
+        reducer.join(reducer.work, sums, more)
     else:
-        add_segment(borrow_rows(<double *>sums, r.slabs, length), task % segments * SEGMENT)
+        reducer.kernels.add(
+            <char *>&sums[0], <char *>&more[0], sums.shape[0] // reducer.kernels.itemsize
+        )
 
 
-cdef void add_slabs(const Reduction *r, char *sums, int itemsize, int threads) noexcept nogil:
-    """Adds each block's slabs into its first, in double precision."""
-    cdef int64_t task, tasks = r.blocks * ceil_div(r.sums_bytes // itemsize, SEGMENT)
-    if threads == 1 or tasks == 1:
-        for task in range(tasks):
-            add_task(r, sums, itemsize, task)
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="static"):
-            add_task(r, sums, itemsize, task)
-
-
-cdef inline bint stores_later(const Reduction *r, const Reducer *reducer) noexcept nogil:
-    return r.slabs > 1 or reducer.pieces > 1
-
-
-cdef void run_task(
-    const Reduction *r, const Reducer *reducer, int64_t task, uint8_t[:, ::1] sums, int64_t row,
-    uint8_t[::1] scratch,
+cdef void sum_branch(
+    const Reducing *s, int64_t block, int64_t first, int64_t slabs, uint8_t[::1] sums,
+    uint8_t *stack, uint8_t[::1] scratch,
 ) noexcept nogil:
-    """`row` is where the sums go if the task stores them at once."""
-    cdef int64_t block = task % r.blocks, slab = task // r.blocks
-    if stores_later(r, reducer):
-        row = block * r.slabs + slab
-    reducer.sum_slab(reducer.work, slab_at(r, block, slab), sums[row], scratch)
-    if not stores_later(r, reducer):
-        reducer.store(reducer.work, block, sums[row], scratch)
-
-
-cdef void run_reduction(
-    const Reduction *r, Reducer reducer, char *workspace, int threads
-) noexcept nogil:
-    """Sums each slab of each block, adds each block's slabs, and stores it."""
-    cdef uint8_t[:, ::1] scratch = borrow_scratch(<uint8_t *>workspace, threads, r.scratch_bytes)
-    cdef uint8_t[:, ::1] sums = borrow_scratch(
-        <uint8_t *>workspace + threads * r.scratch_bytes, count_sums(r, threads), r.sums_bytes
-    )
-    threads = team_for(threads)
-    cdef int64_t owner, task, tasks = r.blocks * r.slabs
-    # A thread takes neighbouring tasks, so it can prefetch the next and reuse what it packed.
-    cdef int64_t neighbours = clip(tasks // (8 * threads), 1, 32)
-    if threads == 1 or tasks == 1:
-        for task in range(tasks):
-            run_task(r, &reducer, task, sums, 0, scratch[0])
-    elif r.owners:
-        for owner in prange(r.owners, num_threads=threads, schedule="static"):
-            for task in range(
-                part_start(tasks, r.owners, owner), part_start(tasks, r.owners, owner + 1)
-            ):
-                run_task(r, &reducer, task, sums, owner, scratch[owner])
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="dynamic", chunksize=neighbours):
-            run_task(r, &reducer, task, sums, threadid(), scratch[threadid()])
-    if not stores_later(r, &reducer) or not reducer.store:
+    if slabs == 1:
+        s.reducer.sum_slab(s.reducer.work, slab_at(s.r, block, first), sums, scratch)
         return
-    if r.slabs > 1:
-        add_slabs(r, <char *>&sums[0, 0], reducer.itemsize, threads)
-    tasks = r.blocks * reducer.pieces
-    if threads == 1 or tasks == 1:
-        for task in range(tasks):
-            reducer.store(reducer.work, task, sums[task // reducer.pieces * r.slabs], scratch[0])
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="dynamic"):
-            reducer.store(
-                reducer.work, task, sums[task // reducer.pieces * r.slabs], scratch[threadid()]
-            )
+    cdef uint8_t[::1] more = sums_at(s.r, stack, 0)
+    sum_branch(s, block, first, slabs // 2, sums, stack, scratch)
+    sum_branch(s, block, first + slabs // 2, slabs // 2, more, stack + s.r.sums_bytes, scratch)
+    join(&s.reducer, sums, more)
+
+
+cdef int sum_part(
+    const Call *call, const void *work, int64_t task, uint8_t[::1] memory
+) noexcept nogil:
+    """Of two branches that are a pair, the task that ends later adds them, and goes on upward."""
+    cdef const Reducing *s = <const Reducing *>work
+    cdef const Reduction *r = s.r
+    cdef int64_t block = task % r.blocks, part = task // r.blocks, slabs = r.slabs // r.parts
+    cdef int64_t row = block * r.parts + part, width = 1
+    cdef uint8_t[::1] sums, scratch = own_part(r, memory)
+    cdef uint8_t *stack = &memory[r.scratch_bytes]
+    if r.parts == 1:
+        sums = sums_at(r, stack, 0)
+        sum_branch(s, block, 0, slabs, sums, stack + r.sums_bytes, scratch)
+        s.reducer.store(s.reducer.work, block, 0, sums, scratch)
+        return 0
+    sum_branch(s, block, part * slabs, slabs, sums_at(r, s.part_sums, row), stack, scratch)
+    while width < r.parts and count_up(&s.counters[row // width * width | width]):
+        row -= row % (2 * width)
+        join(&s.reducer, sums_at(r, s.part_sums, row), sums_at(r, s.part_sums, row + width))
+        width *= 2
+    return 0
+
+
+cdef int store_piece(
+    const Call *call, const void *work, int64_t task, uint8_t[::1] memory
+) noexcept nogil:
+    cdef const Reducing *s = <const Reducing *>work
+    cdef int64_t block = task % s.r.blocks
+    cdef uint8_t[::1] sums = sums_at(s.r, s.part_sums, block * s.r.parts)
+    s.reducer.store(s.reducer.work, block, task // s.r.blocks, sums, own_part(s.r, memory))
+    return 0
+
+
+cdef void run_reduction(const Reduction *r, Reducer reducer, const Call *call) noexcept nogil:
+    cdef Tasks tasks = tasks_of(r)
+    cdef Reducing s = Reducing(r, reducer, NULL, NULL)
+    if r.parts > 1:
+        s.part_sums = <uint8_t *>call.workspace + r.threads * tasks.scratch_bytes
+        s.counters = <int64_t *>(s.part_sums + tasks.count * r.sums_bytes)
+        memset(s.counters, 0, tasks.count * sizeof(int64_t))
+    run_tasks(sum_part, call, &s, tasks)
+    if r.parts > 1:
+        run_tasks(store_piece, call, &s, tasks)

@@ -38,10 +38,8 @@ cdef struct Text:
     char chars[240]
 
 
-cdef extern int check_struct(const void *, size_t, size_t first_size, const char *) noexcept nogil
-cdef extern int read_struct(
-    void *copy, size_t size, const void *given, size_t first_size, const char *name
-) noexcept nogil
+cdef extern int check_struct(const void *given, size_t size, const char *name) noexcept nogil
+cdef extern int read_struct(void *copy, size_t size, const void *given, const char *) noexcept nogil
 cdef extern int read_tensor(Tensor *, const gradops_tensor *, Argument, bint) noexcept nogil
 cdef extern int check_overlap(const Tensor *, const Tensor *others, int count) noexcept nogil
 cdef extern bint have_one_layout(const Tensor *, const Tensor *) noexcept nogil

@@ -17,15 +17,12 @@ from pyx.headers cimport fail
 # The most bytes in a tensor, and from its first to its last. The rest of 64 bits is headroom for
 # the engine's offsets.
 cdef const int64_t MOST_BYTES = 0x1FFFFFFFFFFFFFF
-cdef const size_t FIRST_TENSOR_SIZE = 48
 
 
-cdef int check_struct(
-    const void *given, size_t size, size_t first_size, const char *name
-) noexcept nogil:
+cdef int check_struct(const void *given, size_t size, const char *name) noexcept nogil:
     if not given:
         return fail(GRADOPS_ERROR_VALUE, "%s is NULL", name)
-    if first_size <= (<const size_t *>given)[0] <= 4 * KIB:
+    if sizeof(size_t) < (<const size_t *>given)[0] <= 4 * KIB:
         return GRADOPS_OK
     return fail(
         GRADOPS_ERROR_VALUE, "%s has struct_size %zu, expected its sizeof, %zu", name,
@@ -33,11 +30,9 @@ cdef int check_struct(
     )
 
 
-cdef int read_struct(
-    void *copy, size_t size, const void *given, size_t first_size, const char *name
-) noexcept nogil:
+cdef int read_struct(void *copy, size_t size, const void *given, const char *name) noexcept nogil:
     """Copies a public struct from any release. What an older one lacks reads as zero."""
-    if check_struct(given, size, first_size, name):
+    if check_struct(given, size, name):
         return GRADOPS_ERROR_VALUE
     cdef size_t at, given_size = (<const size_t *>given)[0]
     for at in range(size, given_size):
@@ -244,7 +239,7 @@ cdef int read_tensor(
     tensor.start, tensor.end, tensor.is_written = 0, 0, argument.role & WRITTEN
     if not callers and argument.role & OPTIONAL:
         return GRADOPS_OK
-    if read_struct(&given, sizeof(given), callers, FIRST_TENSOR_SIZE, name):
+    if read_struct(&given, sizeof(given), callers, name):
         return GRADOPS_ERROR_VALUE
     if not 0 <= given.ndim <= GRADOPS_MAX_DIMS:
         return fail(

@@ -29,6 +29,10 @@ cdef struct View:
     int64_t strides[AXES]  # bytes
     int64_t partner  # from an element of BFLOAT16_PAIR to its second half
 
+# A memory order: every axis, the innermost first.
+cdef struct Nesting:
+    int axes[AXES]
+
 
 cdef inline View scalar_view(const void *data, int dtype) noexcept nogil:
     cdef View view
@@ -101,3 +105,24 @@ cdef inline View part_of(const View *view, int part) noexcept nogil:
     if part:
         result.data += itemsize_of(result.dtype)
     return result
+
+
+cdef inline Nesting c_order(int innermost) noexcept nogil:
+    """Returns C order, except that one axis is moved inward."""
+    cdef Nesting order
+    cdef int at
+    order.axes[0] = innermost
+    for at in range(1, AXES):
+        order.axes[at] = AXES - at - (AXES - at <= innermost)
+    return order
+
+
+cdef inline View packed(View view, Nesting order, int dtype, char *memory) noexcept nogil:
+    """Returns a view of the same shape that lies in this memory, without gaps."""
+    cdef int64_t stride = itemsize_of(dtype)
+    cdef int at
+    view.data, view.dtype = memory, dtype
+    for at in range(AXES):
+        view.strides[order.axes[at]] = stride
+        stride *= view.shape[order.axes[at]]
+    return view

@@ -13,8 +13,7 @@ cdef enum:
 
 cdef struct Wish:
     MethodSet asked
-    MethodSet for_planes  # the methods of the one algorithm, of those asked for, that suits planes
-    bint keeps_algorithm  # on other strides too
+    MethodSet methods  # those of them that may run, unless the data sends a call elsewhere
     bint is_careful  # only a learned layer may run a fast algorithm
 
 cdef struct Choice:
@@ -24,5 +23,5 @@ cdef struct Choice:
     double workspace_bytes
 
 
-cdef extern void plan_choice(Choice *, const Correlation *, Wish, const Call *) noexcept nogil
+cdef extern int plan_choice(Choice *, const Correlation *, Wish, const Call *) noexcept nogil
 cdef extern const Schedule *choose(const Choice *, const Correlation *) noexcept nogil

@@ -23,10 +23,6 @@ from pyx.conv.panels cimport PackedFilter
 from pyx.headers cimport Kernels
 
 
-cdef enum:  # for suppose_adjacent
-    NO_AXIS = -1
-    EVERY_AXIS = -2
-
 # A part of a complex result is two real products, which are summed in two turns. The second has the
 # other part of each operand.
 cdef struct Turn:
@@ -41,13 +37,11 @@ cdef struct Correlation:
     bint subtracts  # the sums are taken from the addend instead
     bint accumulates  # the addend is a bias, and what the result holds is added as well
     const char *bounds  # NULL, or a low and a high real that the results are clipped to at the end
-    bint is_inference  # it is a prepared layer's, so its source is likely to be in the cache
     const PackedFilter *prepared  # NULL, or the filter as a method has packed it beforehand
     int filter_part  # 1 if the filter is the imaginary part of a complex one
     Turn second  # that belongs to the same sums, so that they are checked as a whole
     bint conjugates_source, conjugates_filter
     bint results_are_taps  # it is a weight gradient, so i counts taps and j counts positions
-    bint is_supposed  # its strides are made up, and stand for any with the same adjacent axes
     int64_t origin[AXES]
     int64_t result_step[AXES]
     int64_t filter_step[AXES]
@@ -70,7 +64,6 @@ cdef extern void take_phase(Correlation *, int axis, int64_t phase) noexcept nog
 cdef extern void take_real_product(Correlation *, int part, int turn) noexcept nogil
 cdef extern void take_both_turns(Correlation *, int part) noexcept nogil
 cdef extern void take_second_turn(Correlation *) noexcept nogil
-cdef extern void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil
 cdef extern void swap_channel_axes(Correlation *, int a, int b) noexcept nogil
 
 

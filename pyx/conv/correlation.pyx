@@ -1,7 +1,6 @@
 # The ways to take a part of a correlation, or to restate it. Each changes it in place.
 
 from pyx.base.boxes cimport crop_to_box
-from pyx.base.dtypes cimport itemsize_of, part_dtype
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport ceil_div, gcd
 from pyx.base.view cimport (
@@ -15,8 +14,7 @@ cdef Correlation correlation_of(View source, View filter, View result) noexcept 
     c.kernels = kernels_for(filter.dtype)
     c.source, c.filter, c.result, c.addend = source, filter, result, result
     c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
-    c.accumulates = c.is_inference = c.is_supposed = False
-    c.bounds, c.prepared, c.filter_part, c.second = NULL, NULL, 0, Turn(0, 0, 0)
+    c.accumulates, c.bounds, c.prepared, c.filter_part, c.second = 0, NULL, NULL, 0, Turn(0, 0, 0)
     for axis in range(AXES):
         c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
     return c
@@ -159,17 +157,6 @@ cdef void take_second_turn(Correlation *c) noexcept nogil:
     c.source.data += c.second.source_shift
     c.filter.data += c.second.filter_shift
     c.filter_part, c.second.sign = 1 - c.filter_part, 0
-
-
-cdef void suppose_adjacent(Correlation *c, int adjacent) noexcept nogil:
-    """Pretends that only this axis has adjacent elements, to plan from the shapes alone."""
-    cdef int axis, step
-    c.is_supposed = True
-    for axis in range(AXES):
-        step = adjacent in (axis, EVERY_AXIS)
-        c.source.strides[axis] = step * itemsize_of(part_dtype(c.source.dtype))
-        c.filter.strides[axis] = step * itemsize_of(part_dtype(c.filter.dtype))
-        c.result.strides[axis] = step * itemsize_of(part_dtype(c.result.dtype))
 
 
 cdef void swap_channel_axes(Correlation *c, int a, int b) noexcept nogil:

@@ -8,10 +8,7 @@ from libc.string cimport memset
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, fit_boxes, tiling_of
 from pyx.base.copy cimport Order, clear_in_parallel, load_view, outer_boxes, side_at, store_view
 from pyx.base.dtypes cimport is_complex
-from pyx.base.threads cimport team_for
-from pyx.base.view cimport (
-    AXES, SAMPLE, SPARE, X, Z, count_of, crop, scalar_view, set_axis, sort_axes,
-)
+from pyx.base.view cimport AXES, SAMPLE, SPARE, X, Z, c_order, count_of, crop, packed, sort_axes
 from pyx.conv.correlation cimport crop_results, take_real_product, trim_results
 from pyx.headers cimport Finish, Kernels
 
@@ -88,17 +85,14 @@ cdef void finish_zeros(const Correlation *c, int along, int64_t first, int64_t e
         return
     cdef Tiling boxes = tiling_of(&whole.result, SAMPLE)
     fit_boxes(&boxes, SAMPLE, ZEROS)
-    cdef View zeros = scalar_view(buffers[0], c.kernels.dtype)
+    cdef View zeros
     cdef Box box
-    cdef int64_t number, size
-    cdef int axis
+    cdef int64_t number
     for number in range(count_boxes(&boxes, SAMPLE)):
-        part, box, size = whole, box_at(&boxes, number), c.kernels.itemsize
+        part, box = whole, box_at(&boxes, number)
         crop_results(&part, &box)
-        for axis in range(X, -1, -1):
-            set_axis(&zeros, axis, box.size[axis], size)
-            size *= box.size[axis]
-        memset(zeros.data, 0, size)
+        zeros = packed(part.result, c_order(X), c.kernels.dtype, <char *>buffers[0])
+        memset(zeros.data, 0, count_of(&zeros) * c.kernels.itemsize)
         finish_sums(&part, &zeros, <char *>buffers[1])
 
 
@@ -132,7 +126,7 @@ cdef void finish_border(Correlation c) noexcept nogil:
         finish_zeros(&before, axis, first + c.result.shape[axis], before.result.shape[axis])
 
 
-cdef void finish_gaps(const Correlation *whole, bint is_all, int threads) noexcept nogil:
+cdef void finish_gaps(const Correlation *whole, bint is_all, const Call *call) noexcept nogil:
     """Finishes the results that no job will write, which with `is_all` is every one.
 
     Mostly it is fastest to fill the whole result, and to let the jobs overwrite it. That would lose
@@ -143,7 +137,7 @@ cdef void finish_gaps(const Correlation *whole, bint is_all, int threads) noexce
     cdef bint fills_all = not whole.accumulates and not whole.bounds
     cdef int part
     if fills_all and not whole.adds:
-        clear_in_parallel(&whole.result, team_for(threads))
+        clear_in_parallel(&whole.result, call)
         return
     for part in range(1 + is_complex(whole.result.dtype)):
         real = whole[0]

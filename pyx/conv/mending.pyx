@@ -13,6 +13,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from pyx.base.boxes cimport crop_to_box, volume
+from pyx.base.call cimport Call
 from pyx.base.copy cimport Loops, Walk, inner_move, nest_in_rows, start_walk, step_walk
 from pyx.base.numbers cimport ceil_div, part_start, trailing_zeros
 from pyx.base.view cimport AXES, COLUMN, SAMPLE, X, Y
@@ -25,6 +26,7 @@ from pyx.headers cimport Doubts, Move
 
 cdef enum:
     LONE_COST = 32  # a result that is redone alone takes as long as so many in a box
+    ALIKE_CHUNKS = 1024
     BOX_ROWS = 64  # to start on a box takes as long as so many of its rows
 
 cdef struct Mending:
@@ -60,6 +62,8 @@ cdef Box piece_of(const View *sums, const Powers *powers, int pieces, int piece)
 cdef void redo_crowd(Mending *m) noexcept nogil:
     cdef View sums = m.sums[0]
     cdef Job again
+    cdef Call call
+    call.count, call.threads, call.workspace = 0, 1, m.scratch
     again.method, again.layout = m.job.fallback.method, m.job.fallback.layout
     again.whole, again.fallback = m.part[0], NULL
     crop_results(&again.whole, &m.crowd)
@@ -69,13 +73,13 @@ cdef void redo_crowd(Mending *m) noexcept nogil:
     again.whole.adds = again.whole.accumulates = again.whole.subtracts = False
     again.whole.bounds, again.whole.prepared = NULL, NULL
     again.whole.second.sign = 0
-    run_job(&again, 1, m.scratch)
+    run_job(&again, &call)
     if m.part.second.sign:
         take_second_turn(&again.whole)
         again.whole.addend, again.whole.adds = again.whole.result, True
         again.whole.subtracts = m.part.second.sign < 0
-        run_job(&again, 1, m.scratch)
-    memset(m.scratch, 0, m.job.layout.state_bytes)
+        run_job(&again, &call)
+    memset(m.scratch, 0, m.job.layout.reduction.state_bytes)
 
     cdef Loops loops
     nest_in_rows(&loops, m.part.kernels, &sums)
@@ -142,11 +146,11 @@ cdef void list_teeth(Mending *m) noexcept nogil:
     # float64 has so few doubts that it can afford a wide margin.
     cdef double rounding = 2.0 ** (-24 if m.part.kernels.itemsize == 4 else -45)
     cdef Doubts *d = &m.doubts
-    cdef int64_t y, x, spans = ceil_div(
-        m.job.layout.reduction.chunks, m.job.layout.reduction.slabs * m.job.layout.span
+    cdef int64_t y, x
+    # Very many slabs of like data round alike, so their noise may add up faster than their powers.
+    cdef double share = (m.powers.roundings * rounding) ** 2 * ceil_div(
+        m.job.layout.reduction.chunks, ALIKE_CHUNKS
     )
-    # Spans of like data round alike, so their noise may add up faster than their powers do.
-    cdef double share = (m.powers.roundings * rounding) ** 2 * spans
     d.count = 0
     for y in range(m.tile.size[Y]):
         for x in range(m.tile.size[X]):

@@ -1,26 +1,25 @@
 # What a method of summing a correlation has to provide. methods/table.pyx lists the methods.
 #
 # A method gets a real correlation that is not empty. It cuts that into blocks and chunks, and sums
-# some chunks of a block into a buffer of its own layout. tasks.pyx does the rest. Three rules hold:
+# some chunks of a block into a buffer of its own layout. The method says what each size of block
+# costs, and schedule.pyx chooses one. tasks.pyx does the rest. Two rules hold:
 #
-# - The order of each sum must not depend on the threads. So the blocks may follow from the number
-#   of threads, but the chunks, spans and slabs may not.
-# - All that a method may ask of the strides is whether an axis has adjacent elements, and a yes
-#   must never make it slower or decline. That is how one workspace size holds for any strides.
-# - A method that takes phases has one layout for them all, which is made for the largest.
+# - The size of a block must not change the order of any sum, because it follows the threads.
+# - A strided input gradient is several correlations, its phases. They all use the layout that the
+#   method made for the largest of them.
 
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
-from libc.string cimport memset
 
-from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, tiling_of
+from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes
+from pyx.base.cutter cimport Sides
 from pyx.base.isa cimport piece_lanes, tuning
-from pyx.base.numbers cimport LINE, claim, magnitude
-from pyx.base.reduction cimport Reduction, choose_slabs
+from pyx.base.numbers cimport LINE, claim, even_step, log2_of, magnitude, round_up
+from pyx.base.reduction cimport Reduction
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View
 from pyx.conv.combs cimport Comb
 from pyx.conv.correlation cimport Correlation, crop_results, crop_terms
-from pyx.conv.panels cimport ONE_CHUNK, PackedFilter
+from pyx.conv.panels cimport PackedFilter
 from pyx.headers cimport Costs
 
 
@@ -36,15 +35,20 @@ cdef enum:
 
 cdef struct Layout:
     Tiling blocks, chunks
-    Reduction reduction  # the method sets its slabs and bytes
+    Reduction reduction  # the method sets its bytes
     PackedFilter filter
-    int64_t span  # the most chunks to sum in one go
-    int64_t state_bytes  # the start of a thread's scratch, which is zero when a job begins
+    int threads
+    double shared_room  # the bytes that a filter may take if all threads share it
+    double excess  # of any buffer over its cache's budget, as in Cut
     bint sums_in_place  # the method finishes the results itself, where they lie
-    int64_t units[AXES]  # a share may start at any multiple of these; 0 forbids cutting an axis
-    bint has_shares
-    Tiling shares
     int64_t room[METHOD_WORDS]  # for the method's own struct; see room_for
+
+# The sizes that a method's blocks can take.
+cdef struct Limits:
+    Sides largest, unit
+    Sides small  # but still fast; if even these are too few for many cores, the sums get slabs
+    int64_t slab_chunks  # the fewest that are worth a slab
+    int64_t span  # the most that one slab may add up, one after the other
 
 # How to redo a box of sums that a fast algorithm has left in doubt.
 cdef struct Fallback:
@@ -56,8 +60,7 @@ cdef struct Job:
     Correlation whole
     Layout layout
     const Fallback *fallback  # NULL if the method is direct
-    int pieces  # that a block is mended and stored in
-    int64_t start[AXES]  # where the first block lies in the result
+    char *shared_filter  # NULL, or all the filter's panels, once the threads have packed them
 
 cdef struct Block:
     Correlation part
@@ -82,9 +85,10 @@ cdef public struct Method:
     # Rewrites a correlation as an equal one, its form, which the other functions then get.
     void (*restate)(Correlation *c) noexcept nogil
     bint (*applies)(const Correlation *c) noexcept nogil
-    # Returns the cycles that one core would take.
-    double (*estimate)(const Correlation *c) noexcept nogil
-    void (*lay_out)(Layout *layout, const Correlation *c, double cycles, int threads) noexcept nogil
+    # Cuts the chunks, and says how the blocks can shrink.
+    Limits (*cut_chunks)(Layout *layout, const Correlation *c) noexcept nogil
+    # Cuts blocks of at most this size, and lays out their scratch. Returns one core's cycles.
+    double (*lay_out)(Layout *layout, const Correlation *c, Sides *size) noexcept nogil
     # Packs all the columns of a chunk's filter, in panels that lie `filter.panel_stride` apart.
     void (*pack)(const Job *, const Correlation *chunk, char *panels, char *scratch) noexcept nogil
     # Overwrites `sums` with the sum of chunks `first` to `end`, exclusive.
@@ -96,22 +100,25 @@ cdef public struct Method:
     Powers (*view_powers)(const Job *job, const Block *block, char *sums) noexcept nogil
 
 
-cdef inline Layout uncut_layout(const Correlation *c) noexcept nogil:
-    """Returns what `lay_out` starts from: blocks and chunks of one cell, and one slab."""
-    cdef Layout layout
-    layout.blocks, layout.chunks = tiling_of(&c.result, SAMPLE), tiling_of(&c.filter, TERM)
-    layout.reduction = Reduction(0, 0, 1, 0, LINE, 0)
-    layout.span, layout.state_bytes, layout.filter.lifetime = USUAL_SPAN, LINE, ONE_CHUNK
-    layout.sums_in_place = layout.has_shares = False
-    memset(layout.units, 0, sizeof(layout.units))
-    return layout
+cdef inline Limits limits_of(Sides largest, Sides small, Sides unit) noexcept nogil:
+    return Limits(largest, unit, small, 1, USUAL_SPAN)
+
+
+cdef inline int64_t cut_columns(Layout *layout, const Correlation *c, int64_t most) noexcept nogil:
+    """Returns a block's columns. They are whole panels of the product, or else a power of two of
+    its vectors, so that no block straddles two panels of a prepared filter."""
+    cdef int64_t columns = c.result.shape[COLUMN], lanes = c.kernels.lanes
+    cdef int64_t vectors = 1 << log2_of(most // lanes + 1) >> 1 or 1
+    cdef int64_t unit = lanes * min(c.kernels.tile_vectors, vectors)
+    layout.blocks.step[COLUMN] = min(round_up(even_step(columns, most), unit), columns)
+    return layout.blocks.step[COLUMN]
 
 
 cdef inline void start_scratch(Layout *layout, int64_t state_bytes) noexcept nogil:
     """A thread's scratch starts with a line for packing.pyx, and then the method's own state."""
     layout.reduction.scratch_bytes = LINE
     reserve(layout, state_bytes)
-    layout.state_bytes = layout.reduction.scratch_bytes
+    layout.reduction.state_bytes = layout.reduction.scratch_bytes
 
 
 cdef inline void *state_in(char *scratch) noexcept nogil:
@@ -123,26 +130,12 @@ cdef inline int64_t reserve(Layout *layout, int64_t size) noexcept nogil:
     return claim(&layout.reduction.scratch_bytes, size)
 
 
-cdef inline void cut_slabs(Layout *layout, double cycles, int64_t most) noexcept nogil:
-    """Call it while the blocks are as small as any number of threads would make them."""
-    layout.reduction.slabs = choose_slabs(
-        cycles, count_boxes(&layout.blocks, SAMPLE), most, layout.reduction.sums_bytes
-    )
-
-
-cdef inline int64_t count_tasks(const Layout *layout) noexcept nogil:
-    return count_boxes(&layout.blocks, SAMPLE) * layout.reduction.slabs
-
-
 cdef inline double count_all_chunks(const Layout *layout) noexcept nogil:
     return <double>count_boxes(&layout.blocks, SAMPLE) * count_boxes(&layout.chunks, TERM)
 
 
 cdef inline void take_block(Block *block, const Job *job, int64_t number) noexcept nogil:
     cdef Box box = box_at(&job.layout.blocks, number)
-    cdef int axis
-    for axis in range(AXES):
-        box.start[axis] += job.start[axis]
     block.part, block.number = job.whole, number
     block.group, block.column = box.start[GROUP], box.start[COLUMN]
     block.filter_number = number // count_boxes(&job.layout.blocks, ROW)
@@ -154,6 +147,16 @@ cdef inline Correlation chunk_of(const Job *job, const Block *block, int64_t num
     cdef Correlation chunk = block.part
     crop_terms(&chunk, &box)
     return chunk
+
+
+cdef inline Powers plain_powers(View view, int lane_axis, double roundings) noexcept nogil:
+    """Each of the view's cells is a tile."""
+    cdef Powers powers
+    cdef int axis
+    powers.view, powers.lane_axis, powers.roundings = view, lane_axis, roundings
+    for axis in range(AXES):
+        powers.tiles[axis] = Comb(1, 1)
+    return powers
 
 
 cdef inline double move_cycles(

@@ -19,4 +19,3 @@ cdef extern int describe_conv(
 
 cdef extern int check_conv(Geometry *, const Conv *, const gradops_conv_desc *, bint) noexcept nogil
 cdef extern MethodSet data_methods(const gradops_conv_desc *, const Correlation *) noexcept nogil
-cdef extern int resolve_algorithm(const Correlation *, MethodSet *) noexcept nogil

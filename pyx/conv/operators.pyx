@@ -6,7 +6,7 @@ from gradops.capi cimport (
     GRADOPS_AUTO, GRADOPS_DATA_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE,
     GRADOPS_FLOAT32, GRADOPS_OK, GRADOPS_WINOGRAD,
 )
-from pyx.base.call cimport ABSENT, place_of, room_for
+from pyx.base.call cimport BACKWARD, BACKWARD_WEIGHTS, FORWARD, given_tensor, room_for
 from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows, trailing_zeros
 from pyx.base.tensor cimport expect_axes, expect_like
@@ -14,7 +14,7 @@ from pyx.conv.choice cimport Choice, Wish, choose, plan_choice
 from pyx.conv.geometry cimport (
     expected_bias, expected_output, expected_weight, read_geometry, read_layout,
 )
-from pyx.conv.methods.table cimport forced_methods, method_at, methods_of
+from pyx.conv.methods.table cimport method_at, methods_of
 from pyx.conv.passes cimport bias_pass, forward_pass, input_pass, weight_pass
 from pyx.conv.schedule cimport Schedule, choose_algorithm, correlate, make_schedule, summarize
 from pyx.conv.survey cimport has_learned_shape
@@ -27,18 +27,16 @@ cdef struct ConvPlan:
     Schedule bias  # of its gradient
 
 
-cdef inline const Tensor *tensor_named(const Call *call, const char *name) noexcept nogil:
-    cdef int place = place_of(call, name)
-    if place == ABSENT:
-        return NULL
-    return &call.tensors[place]
-
-
 cdef Conv conv_of(const Call *call, const Geometry *g) noexcept nogil:
-    return Conv(
-        g, tensor_named(call, "input"), tensor_named(call, "weight"), tensor_named(call, "bias"),
-        tensor_named(call, "output"),
-    )
+    """Finds the input, the weight, the bias and the output, or else their gradients."""
+    cdef const Tensor *given = &call.tensors[0]
+    if call.kind == FORWARD:
+        return Conv(g, &given[0], &given[1], given_tensor(call, 2), &given[3])
+    if call.kind == BACKWARD:
+        return Conv(g, &given[2], &given[1], NULL, &given[0])
+    if call.kind == BACKWARD_WEIGHTS:
+        return Conv(g, &given[1], &given[2], given_tensor(call, 3), &given[0])
+    return Conv(g, NULL, NULL, &given[1], &given[0])
 
 
 cdef Correlation pass_of(const Conv *conv) noexcept nogil:
@@ -108,26 +106,19 @@ cdef MethodSet data_methods(const gradops_conv_desc *desc, const Correlation *c)
     return methods_of(GRADOPS_AUTO if asked == GRADOPS_DATA_AUTO else asked)
 
 
-cdef int resolve_algorithm(const Correlation *c, MethodSet *set) noexcept nogil:
-    set[0] = choose_algorithm(c, forced_methods() or set[0])
-    return GRADOPS_OK if set[0] else fail(GRADOPS_ERROR_VALUE, "the forced method does not apply")
-
-
 cdef int plan_main_pass(const Call *call, ConvPlan *own, const Conv *conv) noexcept nogil:
     cdef const gradops_conv_desc *desc = <const gradops_conv_desc *>call.parameters
     cdef Correlation c = pass_of(conv)
-    cdef bint for_weights = conv.weight.is_written
-    cdef Wish wish = Wish(0, 0, for_weights and desc.algorithm == GRADOPS_PRIVATE_AUTO_AS_NAMED, 0)
-    if for_weights:
-        wish.asked = methods_of(GRADOPS_AUTO if wish.keeps_algorithm else desc.algorithm)
-    else:
-        wish.asked = data_methods(desc, &c)
+    cdef Wish wish = Wish(data_methods(desc, &c), 0, False)
+    if call.kind != BACKWARD_WEIGHTS:
         wish.is_careful = desc.data_algorithm == GRADOPS_PRIVATE_DATA_CAREFUL
-    wish.for_planes = wish.asked
-    cdef int status = resolve_algorithm(&c, &wish.for_planes)
-    if not status:
-        plan_choice(&own.main, &c, wish, call)
-    return status
+    elif desc.algorithm == GRADOPS_PRIVATE_AUTO_AS_NAMED:
+        wish.asked = methods_of(GRADOPS_AUTO)
+        wish.methods = choose_algorithm(&c, wish.asked)
+    else:
+        wish.asked = methods_of(desc.algorithm)
+    wish.methods = wish.methods or wish.asked
+    return plan_choice(&own.main, &c, wish, call)
 
 
 cdef int plan_passes(const Call *call, Plan *plan, bint transposed) noexcept nogil:
@@ -201,7 +192,7 @@ cdef int describe_conv(
     cdef Tensor output = expected_output(&g, input.dtype), weight = expected_weight(&g, input.dtype)
     cdef Conv conv = Conv(&g, input, &weight, NULL, &output)
     cdef Correlation c = weight_pass(&conv)
-    status = resolve_algorithm(&c, &methods)
+    methods = choose_algorithm(&c, methods)
     info.algorithm, g.per_sample = method_at(trailing_zeros(methods or 1)).algorithm, False
     weight = expected_weight(&g, input.dtype)
     memcpy(info.output_shape, output.shape, output.ndim * sizeof(int64_t))

@@ -1,13 +1,20 @@
 # Decides how long a packed filter lives, and hands a method the panels of each chunk.
 
+from libc.stdint cimport uint8_t
 from libc.string cimport memcmp, memcpy, memset
 
 from pyx.base.boxes cimport count_boxes
-from pyx.base.numbers cimport ceil_div
-from pyx.base.view cimport COLUMN, GROUP, ROW, TERM
-from pyx.conv.method cimport chunk_of, reserve
-from pyx.conv.panels cimport KEPT, ONE_CHUNK, PREPARED, PackedFilter
+from pyx.base.numbers cimport KIB, ceil_div
+from pyx.base.reduction cimport reduction_bytes, tasks_of
+from pyx.base.threads cimport Tasks, run_tasks
+from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM
+from pyx.conv.method cimport chunk_of, reserve, take_block
+from pyx.conv.panels cimport KEPT, ONE_CHUNK, PREPARED, SHARED, Lifetime, PackedFilter
 
+
+cdef enum:
+    WORTH_SHARING = 128 * KIB  # of packing that each thread is spared
+    FETCHES_PER_PACKING = 4
 
 # This is the first cache line of a thread's scratch.
 cdef struct PackingState:
@@ -25,7 +32,7 @@ cdef void lay_out_filter(
     Layout *layout, const Correlation *c, int64_t panel_columns, int64_t panel_bytes,
     int64_t most_kept,
 ) noexcept nogil:
-    """Call it once the blocks, chunks and slabs are cut. At most `most_kept` bytes are kept.
+    """Call it once the blocks are cut. A thread keeps at most `most_kept` bytes.
 
     A prepared filter is used only if it was packed in just this layout, or is yet to be packed.
     """
@@ -41,16 +48,57 @@ cdef void lay_out_filter(
     f.lifetime, f.panel_stride = ONE_CHUNK, panel_bytes
     f.chunk_stride = ceil_div(layout.blocks.step[COLUMN], panel_columns) * panel_bytes
     if layout.reduction.slabs == 1 and count_boxes(&layout.blocks, ROW) > 1:
-        if chunks <= layout.span and chunks * f.chunk_stride <= most_kept:
-            f.lifetime = KEPT
+        f.lifetime = KEPT if chunks * f.chunk_stride <= most_kept else ONE_CHUNK
+    cdef double own = count_packings(layout, c)
+    cdef double size = <double>count_filters(layout) * chunks * f.chunk_stride
+    cdef Lifetime unshared = f.lifetime
+    f.lifetime, f.shared_bytes = SHARED, <int64_t>min(size, 1e18)
+    if size > min(layout.shared_room, most_kept * layout.threads / 2) or (
+        (own - count_packings(layout, c)) * size < WORTH_SHARING * layout.threads
+    ):
+        f.lifetime, f.shared_bytes = unshared, 0
     f.offset = reserve(layout, f.chunk_stride * (chunks if f.lifetime == KEPT else 1))
 
 
+cdef inline int64_t count_filters(const Layout *layout) noexcept nogil:
+    """Blocks that differ only in their rows have the same filter."""
+    return count_boxes(&layout.blocks, SAMPLE) // count_boxes(&layout.blocks, ROW)
+
+
 cdef double count_packings(const Layout *layout, const Correlation *c) noexcept nogil:
-    """Returns how many times one thread would pack each weight in a call."""
-    if c.prepared:
-        return 0
-    return 1 if layout.filter.lifetime == KEPT else count_boxes(&layout.blocks, ROW)
+    """Returns how many times a call packs each weight. Between threads it also counts the cost of
+    fetching packed weights again, which is what keeps their blocks from getting too few rows."""
+    cdef double users = count_boxes(&layout.blocks, ROW)
+    cdef double fetches = (users - 1) / FETCHES_PER_PACKING if layout.threads > 1 else 0
+    if layout.filter.lifetime == KEPT:
+        return min(1 + (layout.threads - 1.0) / count_filters(layout), users) + fetches
+    if layout.filter.lifetime == SHARED:
+        return 2 + fetches  # it also has to be written out, to a cache that all cores share
+    return fetches if c.prepared else users
+
+
+cdef int pack_shared(
+    const Call *call, const void *work, int64_t task, uint8_t[::1] scratch
+) noexcept nogil:
+    cdef const Job *job = <const Job *>work
+    cdef int64_t chunks = job.layout.reduction.chunks
+    cdef char *panels = job.shared_filter + task * job.layout.filter.chunk_stride
+    cdef Block block
+    take_block(&block, job, task // chunks * count_boxes(&job.layout.blocks, ROW))
+    cdef Correlation part = chunk_of(job, &block, task % chunks)
+    if job.layout.filter.has_spare_lanes:
+        memset(panels, 0, job.layout.filter.chunk_stride)
+    job.method.pack(job, &part, panels, <char *>&scratch[0])
+    return 0
+
+
+cdef void share_filter(Job *job, const Call *call) noexcept nogil:
+    """Packs the whole filter after the rest of the workspace, if the layout says so."""
+    cdef Tasks tasks = tasks_of(&job.layout.reduction)
+    tasks.count, job.shared_filter = count_filters(&job.layout) * job.layout.reduction.chunks, NULL
+    if job.layout.filter.lifetime == SHARED:
+        job.shared_filter = call.workspace + <int64_t>reduction_bytes(&job.layout.reduction)
+        run_tasks(pack_shared, call, job, tasks)
 
 
 cdef char *packed_panels(
@@ -65,6 +113,9 @@ cdef char *packed_panels(
             + block.column // f.panel_columns * f.panel_stride
             + block.column % f.panel_columns * job.whole.kernels.itemsize
         )
+    if job.shared_filter:
+        chunk += block.filter_number * job.layout.reduction.chunks
+        return job.shared_filter + chunk * f.chunk_stride
     if (<PackingState *>scratch).kept_filter == block.filter_number + 1:
         return scratch + f.offset + chunk * f.chunk_stride
     return NULL

@@ -9,6 +9,7 @@ from pyx.base.view cimport AXES
 cdef enum Lifetime:
     ONE_CHUNK  # a thread packs each chunk just before it multiplies it
     KEPT  # a thread keeps all the chunks that it has packed, for its next block
+    SHARED  # the threads pack all chunks together, before they start on the blocks
     PREPARED  # all were packed when the layer was prepared
 
 cdef struct PackedFilter:
@@ -19,4 +20,5 @@ cdef struct PackedFilter:
     int64_t panel_stride, chunk_stride, group_stride, part_stride
     char *data  # of a prepared filter
     int64_t offset  # of any other, in a thread's scratch
+    int64_t shared_bytes
     bint has_spare_lanes  # which packing leaves as they are

@@ -18,13 +18,15 @@ from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up
 from pyx.base.tensor cimport expect_like
 from pyx.base.view cimport (
-    COLUMN, GROUP, ROW, TERM, X, Y, Z, count_of, crop, part_of, scalar_view, set_axis,
+    COLUMN, GROUP, ROW, SAMPLE, SPARE, TERM, Nesting, X, Y, Z, c_order, count_of, crop, packed,
+    part_of, scalar_view, set_axis,
 )
 from pyx.conv.choice cimport Choice, Wish, choose, plan_choice
 from pyx.conv.correlation cimport Correlation, trim
 from pyx.conv.geometry cimport expected_output, expected_weight, weight_view
 from pyx.conv.method cimport Block, Job, chunk_of
-from pyx.conv.operators cimport check_conv, data_methods, resolve_algorithm
+from pyx.conv.methods.table cimport forced_methods, methods_of
+from pyx.conv.operators cimport check_conv, data_methods
 from pyx.conv.passes cimport Conv, forward_pass
 from pyx.conv.schedule cimport Schedule, correlate, make_schedule, summarize
 from pyx.conv.survey cimport has_learned_shape
@@ -40,20 +42,10 @@ cdef Correlation correlation_for(
 ) noexcept nogil:
     cdef Conv conv = Conv(&layer.geometry, input, &layer.weight, given_bias(&layer.bias), output)
     cdef Correlation c = forward_pass(&conv)
-    c.filter, c.is_inference = layer.filter, True
+    c.filter = layer.filter
     c.prepared = &layer.packed if layer.is_packed else NULL
     c.bounds = <const char *>layer.bounds if layer.clips else NULL
     return c
-
-
-cdef int64_t make_dense(View *view, const int *axes) noexcept nogil:
-    """Gives the view strides without gaps, with `axes` innermost first. Returns its bytes."""
-    cdef int64_t size = itemsize_of(view.dtype)
-    cdef int at
-    for at in range(X):
-        view.strides[axes[at]] = size if view.shape[axes[at]] > 1 else 0
-        size *= view.shape[axes[at]]
-    return size
 
 
 cdef char *allocate(double size, void **owner) noexcept nogil:
@@ -67,12 +59,12 @@ cdef char *allocate(double size, void **owner) noexcept nogil:
     return <char *>memset(<void *>round_up(<uintptr_t>memory, LINE), 0, <size_t>size)
 
 
-cdef char *copy_densely(View *copy, View given, const int *axes, void **owner) noexcept nogil:
+cdef char *copy_densely(View *copy, View given, Nesting order, void **owner) noexcept nogil:
     """Returns NULL if there is no memory."""
     cdef View to, from_
     cdef int part
-    copy[0] = given
-    copy.data = allocate(make_dense(copy, axes), owner)
+    cdef char *memory = allocate(<double>count_of(&given) * itemsize_of(given.dtype), owner)
+    copy[0] = packed(given, order, given.dtype, memory)
     if copy.data != NULL and count_of(copy) > 0:
         for part in range(1 + is_complex(given.dtype)):
             to, from_ = part_of(copy, part), part_of(&given, part)
@@ -86,10 +78,10 @@ cdef int copy_weights(Prepared *layer, const Tensor *weight, const Tensor *bias)
     set_axis(&biases, COLUMN, bias.count, bias.strides[0] if bias.count else 0)
     layer.weight, layer.bias = expected_weight(&layer.geometry, weight.dtype), bias[0]
     layer.bias.strides[0] = itemsize_of(bias.dtype)
-    cdef int axes[X]
-    axes[:] = [COLUMN, GROUP, TERM, X, Y, Z, ROW]
-    layer.bias.data = copy_densely(&copy, biases, axes, &layer.owners[0])
-    copy_densely(&layer.filter, weights, axes, &layer.owners[1])
+    cdef Nesting order
+    order.axes[:] = [COLUMN, GROUP, TERM, X, Y, Z, ROW, SAMPLE, SPARE]
+    layer.bias.data = copy_densely(&copy, biases, order, &layer.owners[0])
+    copy_densely(&layer.filter, weights, order, &layer.owners[1])
     return GRADOPS_OK if layer.bias.data and layer.filter.data else GRADOPS_ERROR_MEMORY
 
 
@@ -97,21 +89,21 @@ cdef int put_terms_innermost(Prepared *layer) noexcept nogil:
     """A result that is redone alone then reads its weights as one run."""
     cdef void *old = layer.owners[1]
     layer.owners[1] = NULL
-    copy_densely(&layer.filter, layer.filter, [TERM, X, Y, Z, COLUMN, GROUP, ROW], &layer.owners[1])
+    copy_densely(&layer.filter, layer.filter, c_order(TERM), &layer.owners[1])
     free(old)
     return GRADOPS_OK if layer.filter.data else GRADOPS_ERROR_MEMORY
 
 
 cdef bint finds_packing_method(
-    Schedule *schedule, const Prepared *layer, const int *axes
+    Schedule *schedule, const Prepared *layer, Nesting order
 ) noexcept nogil:
     """Whether arrays in this memory order would run by a method that reads a prepared filter."""
     cdef Correlation c = correlation_for(layer, &layer.input, &layer.output)
     cdef Call call
     call.threads, call.reusable = 1, False
-    make_dense(&c.source, axes)
-    make_dense(&c.result, axes)
-    make_schedule(schedule, &c, layer.methods, &call)
+    c.source = packed(c.source, order, c.source.dtype, NULL)
+    c.result = packed(c.result, order, c.result.dtype, NULL)
+    make_schedule(schedule, &c, layer.asked, &call)
     return schedule.method != NULL and schedule.method.takes_prepared
 
 
@@ -183,16 +175,14 @@ cdef int prepare(
     layer.output = expected_output(g, weight.dtype)
     layer.is_packed = True
     cdef Correlation c = correlation_for(layer, &layer.input, &layer.output)
-    layer.asked = layer.methods = data_methods(desc, &c)
-    status = resolve_algorithm(&c, &layer.methods)
-    if status:
-        return status
+    layer.asked = layer.methods = forced_methods() or data_methods(desc, &c)
     cdef Schedule schedule
-    layer.is_packed = (
-        finds_packing_method(&schedule, layer, [COLUMN, TERM, GROUP, X, Y, Z, ROW])
-        or finds_packing_method(&schedule, layer, [X, Y, Z, COLUMN, TERM, GROUP, ROW])
-    )
-    if not layer.is_packed:
+    cdef Nesting channels_last
+    channels_last.axes[:] = [COLUMN, TERM, GROUP, X, Y, Z, ROW, SAMPLE, SPARE]
+    if finds_packing_method(&schedule, layer, channels_last):
+        layer.methods &= methods_of(schedule.method.algorithm)
+    elif not finds_packing_method(&schedule, layer, c_order(X)):
+        layer.is_packed = False
         return GRADOPS_OK
     status = pack_weights(layer, &schedule)
     if status or schedule.method.algorithm == GRADOPS_DIRECT or not has_learned_shape(&c):
@@ -215,10 +205,10 @@ cdef int plan_prepared(const Call *call, Plan *plan) noexcept nogil:
     if status:
         return status
     cdef Correlation c = correlation_for(layer, &call.tensors[0], &call.tensors[1])
-    plan_choice(choice, &c, Wish(layer.asked, layer.methods, True, False), call)
+    status = plan_choice(choice, &c, Wish(layer.asked, layer.methods, False), call)
     plan.workspace_bytes = choice.workspace_bytes
     summarize(&plan.summary, &choice.asked)
-    return GRADOPS_OK
+    return status
 
 
 cdef int run_prepared(const Call *call, const Plan *plan) noexcept nogil:

@@ -9,12 +9,12 @@ cdef struct Schedule:
     const Method *method  # NULL if there is nothing to sum
     Layout layout
     Fallback fallback
-    int threads
     double cycles, workspace_bytes
 
 
 cdef extern Correlation trimmed_real(const Correlation *) noexcept nogil
-cdef extern double estimate(const Method *, const Correlation *) noexcept nogil
+cdef extern double estimate(const Method *, const Correlation *, double room) noexcept nogil
+cdef extern double room_of(const Correlation *) noexcept nogil
 cdef extern MethodSet choose_algorithm(const Correlation *, MethodSet) noexcept nogil
 cdef extern void make_schedule(
     Schedule *, const Correlation *, MethodSet, const Call *

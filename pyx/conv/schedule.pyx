@@ -3,36 +3,47 @@
 # First the results and the taps that meet only padding are trimmed off. What is left runs as a
 # series of real correlations: one for each phase, and four of those for complex numbers. One
 # layout, which is made for the largest of them, serves them all.
+#
+# Each thread has a fixed room in the workspace, which follows from the shapes alone. Blocks shrink
+# until they fit it, and a method whose blocks cannot does not apply. The product's always can. So
+# the size that a caller is told holds for any strides, and for any method.
 
 from libc.math cimport INFINITY, ceil
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_DIRECT, GRADOPS_FFT, GRADOPS_WINOGRAD
-from pyx.base.boxes cimport count_boxes
+from pyx.base.boxes cimport count_boxes, tiling_of, volume
+from pyx.base.cutter cimport Cut, Sides, cut_work
 from pyx.base.dtypes cimport is_complex
-from pyx.base.numbers cimport clip
-from pyx.base.reduction cimport Reduction, reduction_bytes
+from pyx.base.numbers cimport LINE, MIB, ceil_div, clip, log2_of
+from pyx.base.reduction cimport Reduction, choose_slabs, cut_of, reduction_bytes
 from pyx.base.threads cimport threads_for
-from pyx.base.view cimport SAMPLE, X, Z, count_of
+from pyx.base.view cimport SAMPLE, TERM, X, Z, c_order, count_of, packed
 from pyx.conv.correlation cimport (
-    EVERY_AXIS, NO_AXIS, count_phases, last_cell_read, suppose_adjacent, take_both_turns,
-    take_phase, take_real_product, trim,
+    count_phases, last_cell_read, take_both_turns, take_phase, take_real_product, trim,
 )
 from pyx.conv.finish cimport finish_gaps
-from pyx.conv.method cimport DATA_PASSES, EVERY_PASS, Job, count_tasks, uncut_layout
+from pyx.conv.method cimport DATA_PASSES, EVERY_PASS, Job, Limits
 from pyx.conv.methods.table cimport METHODS, method_at, methods_of
-from pyx.conv.shares cimport cut_shares
+from pyx.conv.panels cimport ONE_CHUNK
 from pyx.conv.tasks cimport run_job
 
 
 cdef enum:
-    BRIEF_CYCLES = 10000000  # for each thread; a prepared layer that takes fewer runs in shares
-    MENDING_BYTES = 768 * 1024
+    LEAST_ROOM = MIB  # of a thread
+    MOST_ROOM = 12 * MIB - 4096
+    MENDING_PARTS = 4  # of the room, of which a fallback gets one
 
 cdef struct Winner:
     int index  # of a method
     double cycles
+
+cdef struct Cutting:
+    const Method *method
+    const Correlation *form
+    Layout *layout
+    double room
 
 
 cdef inline bint is_empty(const Correlation *c) noexcept nogil:
@@ -71,8 +82,62 @@ cdef Correlation form_for(const Method *method, const Correlation *c, bint last)
     return form
 
 
-cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
+cdef double room_of(const Correlation *c) noexcept nogil:
+    cdef double cells = <double>count_of(&c.source) + count_of(&c.filter) + count_of(&c.result)
+    return min(LEAST_ROOM + 16 * cells * c.kernels.itemsize, <double>MOST_ROOM)
+
+
+cdef Cut try_layout(void *work, Sides *size, int threads) noexcept nogil:
+    cdef const Cutting *c = <const Cutting *>work
+    cdef Layout *layout = c.layout
+    cdef Reduction *r = &layout.reduction
+    layout.threads, layout.excess, layout.sums_in_place = threads, 0, False
+    layout.filter.lifetime, layout.filter.shared_bytes = ONE_CHUNK, 0
+    r.scratch_bytes = r.state_bytes = LINE
+    cdef double cycles = c.method.lay_out(layout, c.form, size)
+    if c.method.algorithm != GRADOPS_DIRECT:  # mending takes the place of the method's own scratch
+        r.scratch_bytes = max(r.scratch_bytes, <int64_t>(c.room / MENDING_PARTS / LINE + 1) * LINE)
+    r.scratch_bytes += r.sums_bytes  # for one spare block of sums
+    r.blocks = count_boxes(&layout.blocks, SAMPLE)
+    cdef Cut cut = cut_of(r, size, threads, cycles)
+    cut.excess = max(layout.excess, layout_bytes(layout) / (threads * c.room))
+    return cut
+
+
+cdef inline double layout_bytes(const Layout *layout) noexcept nogil:
+    return reduction_bytes(&layout.reduction) + layout.filter.shared_bytes
+
+
+cdef double lay_out(Cutting c, int threads, bint has_slabs) noexcept nogil:
+    """Returns the cycles on one thread, or INFINITY if even the smallest blocks do not fit."""
+    cdef Layout *layout = c.layout
+    cdef Reduction *r = &layout.reduction
+    layout.blocks = tiling_of(&c.form.result, SAMPLE)
+    layout.chunks = tiling_of(&c.form.filter, TERM)
+    layout.threads, layout.shared_room, r.slabs, r.scratch_bytes = 1, 0, 1, LINE
+    cdef Limits limits = c.method.cut_chunks(layout, c.form)
+    cdef Cut cut
+    r.chunks = count_boxes(&layout.chunks, TERM)
+    if has_slabs and r.chunks >= 2 * limits.slab_chunks:
+        cut = try_layout(&c, &limits.small, 1)
+        r.slabs = choose_slabs(cut.cycles, cut.tasks, r.chunks // limits.slab_chunks)
+    r.slabs = max(r.slabs, <int64_t>1 << log2_of(ceil_div(r.chunks, limits.span)))
+    limits.largest.slabs = r.slabs
+    cdef Sides unit = limits.unit
+    unit.slabs = r.slabs
+    cut = cut_work(try_layout, &c, &limits.largest, unit, 1)
+    if layout_bytes(layout) > c.room:
+        return INFINITY
+    threads = threads_for(threads, cut.cycles)
+    if threads > 1:
+        layout.shared_room = threads * (c.room - layout_bytes(layout))
+        cut_work(try_layout, &c, &limits.largest, limits.unit, threads)
+    return cut.cycles
+
+
+cdef double estimate(const Method *method, const Correlation *c, double room) noexcept nogil:
     """Returns the cycles of all the phases, or INFINITY if the method does not apply to them."""
+    cdef Layout layout
     cdef Correlation form = form_for(method, c, False), last = form
     cdef double taps, phases, repeats = 1
     cdef int axis
@@ -85,153 +150,75 @@ cdef double estimate(const Method *method, const Correlation *c) noexcept nogil:
             last = form_for(method, c, True)
     if method.applies and not (method.applies(&form) and method.applies(&last)):
         return INFINITY
-    return 0 if is_empty(&form) else repeats * method.estimate(&form)
+    return 0 if is_empty(&form) else repeats * lay_out(Cutting(method, &form, &layout, room), 1, 1)
 
 
-cdef Winner cheapest(const Correlation *c, MethodSet allowed) noexcept nogil:
-    """Trimming can leave an algorithm too few taps to apply. Then a direct method is chosen."""
+cdef Winner cheapest(const Correlation *c, MethodSet allowed, double room) noexcept nogil:
+    """If none of those methods applies, it chooses a direct one."""
     cdef Winner best = Winner(0, INFINITY)
+    cdef MethodSet direct = methods_of(GRADOPS_DIRECT)
     cdef double cycles
     cdef int index
     for index in range(METHODS):
-        cycles = estimate(method_at(index), c) if allowed >> index & 1 else INFINITY
+        cycles = estimate(method_at(index), c, room) if allowed >> index & 1 else INFINITY
         if cycles < best.cycles:
             best = Winner(index, cycles)
-    return best if best.cycles < INFINITY else cheapest(c, methods_of(GRADOPS_DIRECT))
+    return best if best.cycles < INFINITY or allowed == direct else cheapest(c, direct, room)
 
 
 cdef MethodSet choose_algorithm(const Correlation *whole, MethodSet asked) noexcept nogil:
-    """Narrows the methods to those of one algorithm. Returns none if none of them applies.
-
-    A ConvPlan names its algorithm before it has seen any strides, so the choice assumes planes.
-    """
-    cdef MethodSet direct = methods_of(GRADOPS_DIRECT)
-    if asked == direct:
-        return asked
-    cdef bint is_free = asked & direct == direct
-    cdef Correlation c = trimmed_real(whole) if is_free else whole[0]
-    suppose_adjacent(&c, X if is_free else EVERY_AXIS)
-    cdef int best = cheapest(&c, asked).index
-    return asked & methods_of(method_at(best).algorithm) if asked >> best & 1 else 0
+    """Narrows the methods to those of the algorithm that is fastest on contiguous planes. A
+    ConvPlan names that algorithm before it has seen any strides."""
+    cdef Correlation c = trimmed_real(whole)
+    c.source = packed(c.source, c_order(X), c.source.dtype, NULL)
+    c.filter = packed(c.filter, c_order(X), c.filter.dtype, NULL)
+    c.result = packed(c.result, c_order(X), c.result.dtype, NULL)
+    cdef int algorithm = method_at(cheapest(&c, asked, room_of(whole)).index).algorithm
+    return asked & methods_of(algorithm) or asked
 
 
-cdef void lay_out_method(
-    Layout *layout, const Method *method, const Correlation *form, double cycles, int threads
-) noexcept nogil:
-    layout[0] = uncut_layout(form)
-    method.lay_out(layout, form, cycles, threads)
-    layout.reduction.blocks = count_boxes(&layout.blocks, SAMPLE)
-    layout.reduction.scratch_bytes += layout.reduction.sums_bytes  # for one spare block of sums
-
-
-cdef int64_t plan_fallback(Fallback *fallback, Correlation c) noexcept nogil:
-    """Returns its bytes. Those are the product's, or at least MENDING_BYTES, so they do not depend
-    on which method the strides allow."""
+cdef void plan_fallback(Fallback *fallback, Correlation c, double room) noexcept nogil:
+    cdef int index, menders = 0, needed = EVERY_PASS if c.results_are_taps else DATA_PASSES
     c.prepared = NULL
     memset(c.result.strides, 0, sizeof(c.result.strides))  # it writes to a buffer instead
-    fallback.method = method_at(0)
-    lay_out_method(&fallback.layout, fallback.method, &c, 0, 1)
-    cdef double size = max(reduction_bytes(&fallback.layout.reduction, 1), MENDING_BYTES)
-    cdef int index, menders = 0, needed = EVERY_PASS if c.results_are_taps else DATA_PASSES
     for index in range(METHODS):
         menders |= (method_at(index).mends >= needed) << index
-    cdef Fallback fastest
-    fastest.method = method_at(cheapest(&c, menders).index)
-    lay_out_method(&fastest.layout, fastest.method, &c, 0, 1)
-    if reduction_bytes(&fastest.layout.reduction, 1) <= size:
-        fallback[0] = fastest
-    return <int64_t>size
-
-
-cdef void lay_out(Schedule *schedule, const Correlation *form, int threads) noexcept nogil:
-    """Blocks are cut for a power of two of threads, so that most_bytes has few layouts to try."""
-    cdef Layout *layout = &schedule.layout
-    cdef Reduction *reduction = &layout.reduction
-    cdef Correlation ideal = form[0]
-    cdef int64_t mending_bytes
-    cdef int cut_for = 1
-    suppose_adjacent(&ideal, EVERY_AXIS)
-    cdef double cycles = schedule.method.estimate(&ideal)
-    schedule.threads = threads_for(threads, cycles)
-    while cut_for < schedule.threads:
-        cut_for *= 2
-    cdef bint has_shares = form.is_inference and cycles < BRIEF_CYCLES * <double>cut_for
-    if has_shares:  # each thread then works through its share in the blocks that suit one thread
-        lay_out_method(layout, schedule.method, form, cycles, 1)
-        layout.has_shares = has_shares = reduction.slabs == 1 and layout.units[X] != 0
-    if not has_shares:
-        lay_out_method(layout, schedule.method, form, cycles, cut_for)
-    if schedule.method.algorithm != GRADOPS_DIRECT:
-        mending_bytes = plan_fallback(&schedule.fallback, form[0]) + reduction.sums_bytes
-        reduction.scratch_bytes = max(reduction.scratch_bytes, mending_bytes)
-    schedule.workspace_bytes = reduction_bytes(reduction, schedule.threads)
-
-
-cdef double most_bytes(const Correlation *real, MethodSet allowed, int threads) noexcept nogil:
-    """Returns a workspace that does for any strides, and for fewer threads too. The first method
-    counts, and any other if its best strides let it beat the winner under the worst strides."""
-    cdef Correlation form, best_case = real[0], worst_case = real[0]
-    cdef Schedule schedule
-    suppose_adjacent(&best_case, EVERY_AXIS)
-    suppose_adjacent(&worst_case, NO_AXIS)
-    cdef Winner worst = cheapest(&worst_case, allowed)
-    cdef double size = 0
-    if not allowed >> worst.index & 1:  # then any direct method may stand in
-        size = most_bytes(real, methods_of(GRADOPS_DIRECT), threads)
-    cdef int adjacent, fewer, index
-    for index in range(METHODS):
-        schedule.method = method_at(index)
-        if index not in (0, worst.index) and (
-            allowed >> index & 1 == 0 or estimate(schedule.method, &best_case) > worst.cycles
-        ):
-            continue
-        form = form_for(schedule.method, &best_case, False)
-        for adjacent in range(EVERY_AXIS, NO_AXIS + 1):
-            suppose_adjacent(&form, adjacent)
-            fewer = 0
-            while fewer < threads:
-                fewer = min(max(2 * fewer, 1), threads)
-                lay_out(&schedule, &form, fewer)
-                size = max(size, schedule.workspace_bytes)
-    return size
+    fallback.method = method_at(cheapest(&c, menders, room).index)
+    lay_out(Cutting(fallback.method, &c, &fallback.layout, room), 1, False)
 
 
 cdef void make_schedule(
     Schedule *schedule, const Correlation *whole, MethodSet allowed, const Call *call
 ) noexcept nogil:
     cdef Correlation real = trimmed_real(whole)
-    cdef double size
     schedule.method, schedule.workspace_bytes = NULL, 0
     if is_empty(&real):
         return
-    cdef Winner winner = cheapest(&real, allowed)
+    # A rough count of the cycles, from the shapes alone, bounds the threads too.
+    cdef int threads = threads_for(call.threads, count_of(&real.source) + count_of(&real.filter) + (
+        count_of(&real.result) * (1 + volume(real.filter.shape, TERM) / 2.0)
+    ))
+    cdef double room = room_of(whole)
+    cdef Winner winner = cheapest(&real, allowed, room)
     schedule.method, schedule.cycles = method_at(winner.index), winner.cycles
     cdef Correlation form = form_for(schedule.method, &real, False)
-    lay_out(schedule, &form, call.threads)
-    if call.reusable:
-        # The size that a caller is told follows from the shapes alone. A schedule that would not
-        # fit it gives way to the first method, whose layout for no strides does for any.
-        size = most_bytes(&real, allowed, call.threads)
-        if schedule.workspace_bytes > size:
-            suppose_adjacent(&real, NO_AXIS)
-            schedule.method, form = method_at(0), form_for(method_at(0), &real, False)
-            lay_out(schedule, &form, call.threads)
-        schedule.workspace_bytes = size
-    if schedule.layout.has_shares:
-        cut_shares(&schedule.layout, schedule.method, &form, schedule.threads)
+    lay_out(Cutting(schedule.method, &form, &schedule.layout, room), threads, True)
+    if schedule.method.algorithm != GRADOPS_DIRECT:
+        plan_fallback(&schedule.fallback, form, room / MENDING_PARTS)
+    schedule.workspace_bytes = max(layout_bytes(&schedule.layout), call.reusable * threads * room)
 
 
 cdef void summarize(Summary *summary, const Schedule *schedule) noexcept nogil:
     cdef const Layout *layout = &schedule.layout
     if schedule.method:
         summary[0] = Summary(
-            schedule.method.name, schedule.cycles, count_tasks(layout), layout.reduction.slabs,
-            layout.blocks, layout.chunks,
+            schedule.method.name, schedule.cycles, layout.reduction.blocks * layout.reduction.parts,
+            layout.reduction.slabs, layout.blocks, layout.chunks, layout.filter.shared_bytes,
         )
 
 
 cdef void run_phases(
-    const Schedule *schedule, const Correlation *c, int axis, char *workspace
+    const Schedule *schedule, const Correlation *c, int axis, const Call *call
 ) noexcept nogil:
     """Splits this axis and the following ones into their phases, and runs a job for each."""
     cdef Job job
@@ -247,13 +234,13 @@ cdef void run_phases(
                 cells = last_cell_read(c, axis) + 1
                 job.whole.source.shape[axis] = clip(cells, 0, c.source.shape[axis])
         restate_for(job.method, &job.whole)
-        run_job(&job, schedule.threads, workspace)
+        run_job(&job, call)
         return
     for phase in range(count_phases(c, axis)):
         job.whole = c[0]
         take_phase(&job.whole, axis, phase)
         if job.whole.result.shape[axis]:
-            run_phases(schedule, &job.whole, axis + 1, workspace)
+            run_phases(schedule, &job.whole, axis + 1, call)
 
 
 cdef void correlate(
@@ -268,7 +255,7 @@ cdef void correlate(
         if not has_gaps and schedule.method.takes_phases:
             has_gaps = count_phases(&trimmed, axis) < whole.source_step[axis]
     if has_gaps:
-        finish_gaps(whole, not schedule.method, call.threads)
+        finish_gaps(whole, not schedule.method, call)
     if not schedule.method:
         return
     cdef bint checks_both_turns = is_complex(whole.source.dtype) and (
@@ -282,4 +269,4 @@ cdef void correlate(
                 take_both_turns(&real, part)
             else:
                 take_real_product(&real, part, turn)
-            run_phases(schedule, &real, Z, call.workspace)
+            run_phases(schedule, &real, Z, call)

@@ -10,12 +10,9 @@ from libc.string cimport memset
 from pyx.base.boxes cimport Box, Tiling, crop_to_box, pack_box
 from pyx.base.copy cimport load_view
 from pyx.base.numbers cimport LINE
-from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, crop
+from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, c_order, cells_of, crop, packed
 from pyx.headers cimport CORNER_PITCH, GRID_POINTS, ROW_BYTES, Entries, GridPoints, Kernels
 
-
-cdef enum:
-    STAGE_BYTES = 8 * GRID_POINTS * ROW_BYTES  # of a thread, for the corners of a chunk
 
 cdef enum:  # the views
     INPUT
@@ -36,6 +33,7 @@ cdef struct Lists:
     double slopes[3 * CORNER_PITCH]
     char values[CORNER_PITCH * ROW_BYTES]
     char spare[CORNER_PITCH * ROW_BYTES]
+    char corners[8 * GRID_POINTS * ROW_BYTES]  # of a chunk, if they are staged
 
 # The lowest and highest cell of the input's outermost axis that a chunk of points reads.
 cdef struct Reach:
@@ -43,7 +41,6 @@ cdef struct Reach:
 
 cdef struct Grid:
     View views[VIEWS]  # they are real, with the parts of a complex number in SPARE
-    int places[TABLE]  # among the call's tensors
     GridPoints points  # all but what depends on the chunk
     bint is_gradient, accumulates, gathers, copies
     bint stages  # a half type's few corners are widened, and not the whole input
@@ -52,14 +49,9 @@ cdef struct Grid:
     const Kernels *kernels
     const Kernels *locator  # has more precision where an axis is too long for float32
     Tiling chunks
-    int64_t band_height, band_bytes  # the most that a task of the scatter-add can have
-    int64_t stages_at, reaches_at  # in the workspace
-    int64_t shared_at  # likewise; the copy and the bands take turns there
-    char *workspace
-
-
-cdef inline Lists *lists_of(const Grid *g, int seat) noexcept nogil:
-    return <Lists *>g.workspace + seat
+    int64_t band_height, band_channels
+    int64_t reaches_at  # in the workspace
+    int64_t shared_bytes  # for the copy of the input, or for all the threads' bands
 
 
 cdef inline View chunk_of(const Grid *g, int role, const Box *chunk) noexcept nogil:
@@ -77,10 +69,7 @@ cdef inline View some_channels(View view, int part, int64_t first, int64_t most)
 
 cdef inline View as_rows(const Kernels *kernels, View view, char *memory) noexcept nogil:
     """A view of that shape, with a row of channels for each cell."""
-    view.data, view.dtype = memory, kernels.dtype
-    pack_box(&view, view.shape, SAMPLE, view.shape[CHANNEL] * kernels.itemsize)
-    view.strides[CHANNEL] = kernels.itemsize
-    return view
+    return packed(view, c_order(CHANNEL), kernels.dtype, memory)
 
 
 cdef inline View as_lists(const Kernels *kernels, View view, char *memory) noexcept nogil:

@@ -8,10 +8,10 @@ from gradops.capi cimport (
     GRADOPS_LINEAR, GRADOPS_NEAREST, GRADOPS_OK, gradops_grid_desc,
 )
 from pyx.base.boxes cimport count_boxes, fit_boxes, pack_box, tiling_of
-from pyx.base.call cimport ABSENT, Call, Plan, room_for
+from pyx.base.call cimport BACKWARD, Call, Plan, given_tensor, room_for
 from pyx.base.dtypes cimport is_complex
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport FLOAT_CELLS, claim
+from pyx.base.numbers cimport FLOAT_CELLS, LINE
 from pyx.base.planes cimport batch_view
 from pyx.base.tensor cimport (
     Tensor, check_positive, expect_axes, expect_dtype, expect_like, expect_shape,
@@ -21,10 +21,8 @@ from pyx.base.view cimport (
     CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, count_of, part_of, set_axis,
 )
 from pyx.grid.gather cimport gather_points
-from pyx.grid.grid cimport (
-    GRAD_GRID, GRAD_INPUT, GRID, INPUT, STAGE_BYTES, TABLE, VALUES, Grid, Lists, Reach,
-)
-from pyx.grid.scatter cimport plan_bands, scatter_points
+from pyx.grid.grid cimport GRAD_GRID, GRAD_INPUT, GRID, INPUT, TABLE, VALUES, Grid, Lists, Reach
+from pyx.grid.scatter cimport bands_bytes, scatter_points
 from pyx.headers cimport GRID_POINTS, fail
 
 
@@ -102,23 +100,24 @@ cdef void choose_table(Grid *g) noexcept nogil:
     table.strides[SAMPLE] = table.shape[SPARE] * table.strides[SPARE]
 
 
+cdef void find_tensors(const Tensor **tensors, const Call *call) noexcept nogil:
+    cdef int roles[TABLE]
+    cdef int at
+    roles[:] = [INPUT, GRID, VALUES, GRAD_INPUT, GRAD_GRID]
+    if call.kind == BACKWARD:
+        roles[:] = [VALUES, INPUT, GRID, GRAD_INPUT, GRAD_GRID]
+    for at in range(TABLE):
+        tensors[roles[at]] = given_tensor(call, at)
+
+
 cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
     cdef Grid *g = <Grid *>room_for(plan.room, sizeof(Grid))
     cdef const gradops_grid_desc *desc = <const gradops_grid_desc *>call.parameters
     cdef const Tensor *tensors[TABLE]
     cdef int at
     memset(g, 0, sizeof(Grid))
-    g.is_gradient, g.accumulates = call.count == TABLE, call.accumulate
-    if g.is_gradient:
-        g.places[:] = [1, 2, 0, 3, 4]
-    else:
-        g.places[:] = [0, 1, 2, ABSENT, ABSENT]
-    for at in range(TABLE):
-        if g.places[at] != ABSENT and not call.tensors[g.places[at]].dtype:
-            g.places[at] = ABSENT
-        tensors[at] = NULL
-        if g.places[at] != ABSENT:
-            tensors[at] = &call.tensors[g.places[at]]
+    g.is_gradient, g.accumulates = call.kind == BACKWARD, call.accumulate
+    find_tensors(tensors, call)
     cdef int status = check_desc(desc) or check_tensors(tensors)
     if status:
         return status
@@ -143,29 +142,30 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
         <double>tensors[VALUES].count + tensors[GRID].count
     ))
 
-    cdef int64_t used = g.threads * sizeof(Lists)
-    g.stages_at = claim(&used, g.threads * STAGE_BYTES if g.stages else 0)
-    if g.is_gradient and tensors[GRID].count > 0:
-        g.reaches_at = claim(&used, count_boxes(&g.chunks, SAMPLE) * sizeof(Reach))
-    cdef double shared = 0
+    # The threads' lists come first. Then the copy of the input and the bands take turns.
+    cdef double shared = bands_bytes(g) if count_of(&g.views[GRAD_INPUT]) else 0
     if g.copies or (may_copy(g) and call.reusable):
-        shared = <double>count_of(&g.views[INPUT]) * g.kernels.itemsize
-    if count_of(&g.views[GRAD_INPUT]):
-        shared = max(shared, plan_bands(g))
-    g.shared_at, plan.workspace_bytes = used, used + shared
+        shared = max(shared, <double>count_of(&g.views[INPUT]) * g.kernels.itemsize)
+    g.shared_bytes = <int64_t>min(shared, 1e18) // LINE * LINE + LINE
+    g.reaches_at = g.threads * sizeof(Lists) + g.shared_bytes
+    plan.workspace_bytes = g.reaches_at
+    if g.is_gradient and tensors[GRID].count > 0:
+        plan.workspace_bytes += count_boxes(&g.chunks, SAMPLE) * sizeof(Reach)
     return GRADOPS_OK
 
 
 cdef public int run_grid(const Call *call, const Plan *plan) noexcept nogil:
     cdef Grid g = (<const Grid *>plan.room)[0]
+    cdef const Tensor *tensors[TABLE]
     cdef int at
+    find_tensors(tensors, call)
     for at in range(TABLE):
-        if g.places[at] != ABSENT:
-            g.views[at].data = call.tensors[g.places[at]].data
-    g.workspace = call.workspace
-    g.views[TABLE].data = g.workspace + g.shared_at if g.copies else g.views[INPUT].data
+        g.views[at].data = tensors[at].data if tensors[at] else NULL
+    g.views[TABLE].data = g.views[INPUT].data
+    if g.copies:
+        g.views[TABLE].data = call.workspace + g.threads * sizeof(Lists)
     if count_of(&g.views[GRID]):
-        gather_points(&g)
+        gather_points(&g, call)
     if count_of(&g.views[GRAD_INPUT]):
-        scatter_points(&g)
+        scatter_points(&g, call)
     return GRADOPS_OK

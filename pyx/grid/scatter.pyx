@@ -7,21 +7,21 @@
 #
 # Any number of points may meet on one cell, so a band's sums are float64.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_FLOAT64
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box, fit_boxes, tiling_of
-from pyx.base.call cimport Call
 from pyx.base.copy cimport load_view, store_view
+from pyx.base.cutter cimport Cut, Sides, cut_work
 from pyx.base.dtypes cimport is_half
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport KIB, LINE, ceil_div, even_step, round_up
-from pyx.base.threads cimport run_tasks
+from pyx.base.threads cimport Tasks, run_tasks
 from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, count_of, crop, scalar_view
 from pyx.grid.grid cimport (
-    GRAD_INPUT, INPUT, VALUES, Lists, Reach, as_lists, as_rows, chunk_of, entries_of, lists_of,
-    locate_chunk, some_channels,
+    GRAD_INPUT, INPUT, VALUES, Lists, Reach, as_lists, as_rows, chunk_of, entries_of, locate_chunk,
+    some_channels,
 )
 from pyx.headers cimport GRID_POINTS, ROW_BYTES, Entries, GridPoints, Kernels
 
@@ -29,6 +29,11 @@ from pyx.headers cimport GRID_POINTS, ROW_BYTES, Entries, GridPoints, Kernels
 cdef enum:
     BAND_CHANNELS = ROW_BYTES // 8
     CACHED_BYTES = 256 * KIB  # of a band
+
+cdef struct Banding:
+    Grid *grid
+    double spread  # of an average chunk's points, in cells of the outer axis
+    Tasks tasks
 
 
 cdef inline int outer_axis(const Grid *g) noexcept nogil:
@@ -38,26 +43,27 @@ cdef inline int outer_axis(const Grid *g) noexcept nogil:
 cdef inline int64_t count_columns(const Grid *g) noexcept nogil:
     """A column is the bands that lie on top of each other."""
     cdef const View *input = &g.views[INPUT]
-    return input.shape[SAMPLE] * input.shape[SPARE] * ceil_div(input.shape[CHANNEL], BAND_CHANNELS)
+    cdef int64_t samples = input.shape[SAMPLE] * input.shape[SPARE]
+    return samples * ceil_div(input.shape[CHANNEL], g.band_channels)
 
 
-cdef inline int64_t layer_bytes(const Grid *g) noexcept nogil:
-    """Of a band that is one cell high."""
+cdef inline int64_t layer_bytes(const Grid *g, int64_t channels) noexcept nogil:
+    """Returns the bytes of a band that is one cell high."""
     cdef const View *input = &g.views[INPUT]
     cdef int64_t cells = cells_of(input) // input.shape[outer_axis(g)]
-    return cells * min(input.shape[CHANNEL], <int64_t>BAND_CHANNELS) * sizeof(double)
+    return cells * min(input.shape[CHANNEL], channels) * sizeof(double)
 
 
-cdef double plan_bands(Grid *g) noexcept nogil:
-    """Returns the bytes of all threads' bands, which are also enough for fewer threads."""
-    cdef int64_t size = g.views[INPUT].shape[outer_axis(g)], columns = count_columns(g)
-    g.band_height = max(size // ceil_div(g.threads, columns), 1)
-    g.band_bytes = round_up(g.band_height * layer_bytes(g), LINE)
-    return <double>min(<int64_t>g.threads, columns) * size * layer_bytes(g) + g.threads * LINE
+cdef double bands_bytes(const Grid *g) noexcept nogil:
+    """Each thread has room for a whole column, as long as that is no more than all the sums."""
+    cdef const View *input = &g.views[INPUT]
+    cdef double column = input.shape[outer_axis(g)] * <double>layer_bytes(g, BAND_CHANNELS)
+    return min(g.threads * column, 8.0 * count_of(input)) + g.threads * LINE
 
 
 cdef View load_wide(const Grid *g, Lists *lists, View array) noexcept nogil:
-    """Returns rows of doubles. Only floats have a fast way there, so halves go by those."""
+    """Copies an array to rows of doubles. A half type is widened to float32 first, because the
+    kernels convert only float32 to float64 in vectors."""
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
     cdef View stage = as_rows(g.kernels, array, lists.spare)
     if is_half(array.dtype):
@@ -93,7 +99,7 @@ cdef void store_band(const Grid *g, Lists *lists, View result, View sums) noexce
 cdef void scatter_chunk(
     const Grid *g, Lists *lists, const Box *chunk, View gradient, const View *sums, int64_t first
 ) noexcept nogil:
-    """The band starts at cell `first` of the outer axis."""
+    """Adds a chunk's points to a band, which starts at cell `first` of the outer axis."""
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
     cdef int64_t width = sums.shape[CHANNEL]
     cdef GridPoints points = locate_chunk(g, chunk, lists, sums, sizeof(double), first)
@@ -108,41 +114,65 @@ cdef void scatter_chunk(
     doubles.scatter_add(&entries)
 
 
-cdef int scatter_band(const Call *call, const void *work, int64_t task, int seat) noexcept nogil:
+cdef int scatter_band(
+    const Call *call, const void *work, int64_t task, uint8_t[::1] scratch
+) noexcept nogil:
     cdef const Grid *g = <const Grid *>work
+    cdef Lists *lists = <Lists *>&scratch[0]
     cdef View result = g.views[GRAD_INPUT]
     cdef int64_t size = result.shape[outer_axis(g)], bands = ceil_div(size, g.band_height)
     cdef int64_t first = task % bands * g.band_height, end = min(first + g.band_height, size)
     cdef int64_t column = task // bands, per_sample = count_columns(g) // result.shape[SAMPLE]
     cdef int64_t sample = column // per_sample
-    cdef int64_t channel = column % per_sample // result.shape[SPARE] * BAND_CHANNELS
+    cdef int64_t channel = column % per_sample // result.shape[SPARE] * g.band_channels
     cdef int part = <int>(column % result.shape[SPARE])
     crop(&result, SAMPLE, sample, 1)
     crop(&result, outer_axis(g), first, end - first)
-    result = some_channels(result, part, channel, BAND_CHANNELS)
-    cdef char *memory = g.workspace + g.shared_at + seat * g.band_bytes
+    result = some_channels(result, part, channel, g.band_channels)
+    cdef char *memory = <char *>(lists + 1)
     cdef View gradient, sums = as_rows(kernels_for(GRADOPS_FLOAT64), result, memory)
     memset(memory, 0, count_of(&sums) * sizeof(double))
 
-    cdef const Reach *reaches = <const Reach *>(g.workspace + g.reaches_at)
+    cdef const Reach *reaches = <const Reach *>(call.workspace + g.reaches_at)
     cdef int64_t number, chunks = count_boxes(&g.chunks, Z) if count_of(&g.views[VALUES]) else 0
     cdef Box chunk
     for number in range(sample * chunks, (sample + 1) * chunks):
         if reaches[number].lowest < end and reaches[number].highest >= first:
             chunk = box_at(&g.chunks, number)
-            gradient = some_channels(chunk_of(g, VALUES, &chunk), part, channel, BAND_CHANNELS)
-            scatter_chunk(g, lists_of(g, seat), &chunk, gradient, &sums, first)
-    store_band(g, lists_of(g, seat), result, sums)
+            gradient = some_channels(chunk_of(g, VALUES, &chunk), part, channel, g.band_channels)
+            scatter_chunk(g, lists, &chunk, gradient, &sums, first)
+    store_band(g, lists, result, sums)
     return 0
 
 
-cdef void scatter_points(Grid *g) noexcept nogil:
-    """Lower bands stay in the cache. They are cut while few chunks would reach into two."""
-    cdef const Reach *reaches = <const Reach *>(g.workspace + g.reaches_at)
-    cdef int64_t number, size = g.views[INPUT].shape[outer_axis(g)], spread = 0
+cdef Cut try_bands(void *work, Sides *size, int threads) noexcept nogil:
+    """Each band locates the points of all the chunks that reach it, in each of its columns."""
+    cdef Banding *b = <Banding *>work
+    cdef Grid *g = b.grid
+    cdef int64_t height = g.views[INPUT].shape[outer_axis(g)]
+    g.band_height, g.band_channels = even_step(height, size.rows), size.columns
+    cdef int64_t bands = ceil_div(height, g.band_height), tasks = bands * count_columns(g)
+    cdef int64_t band_bytes = round_up(g.band_height * layer_bytes(g, size.columns), LINE)
+    cdef double visits = min(1 + b.spread / g.band_height, bands)
+    cdef double cycles = <double>count_columns(g) * cells_of(&g.views[VALUES]) * (
+        visits * (g.fan + 8 + size.columns) + 4 * g.fan
+    )
+    if min(threads, tasks) * band_bytes > g.shared_bytes:
+        threads = <int>(g.shared_bytes // band_bytes)
+    b.tasks = Tasks(tasks, threads, sizeof(Lists) + band_bytes, 0)
+    return Cut(tasks, threads, cycles + count_of(&g.views[INPUT]), 0)
+
+
+cdef void scatter_points(Grid *g, const Call *call) noexcept nogil:
+    """Low bands stay in the cache. They are preferred as long as few chunks reach into two."""
+    cdef const Reach *reaches = <const Reach *>(call.workspace + g.reaches_at)
+    cdef int64_t number
     cdef int64_t chunks = count_boxes(&g.chunks, SAMPLE) if count_of(&g.views[VALUES]) else 0
+    cdef Banding b = Banding(g, 0, Tasks(0, 0, 0, 0))
     for number in range(chunks):
-        spread += reaches[number].highest - reaches[number].lowest
-    cdef int64_t height = max(CACHED_BYTES // layer_bytes(g), 4 * spread // (chunks + 1), 1)
-    g.band_height = even_step(g.band_height, height)
-    run_tasks(scatter_band, NULL, g, count_columns(g) * ceil_div(size, g.band_height), g.threads)
+        b.spread += <double>max(reaches[number].highest - reaches[number].lowest, 0) / chunks
+    cdef Sides size = Sides(1, min(g.views[INPUT].shape[CHANNEL], <int64_t>BAND_CHANNELS), 1, 1)
+    size.rows = max(CACHED_BYTES // layer_bytes(g, size.columns), <int64_t>(4 * b.spread), 1)
+    size.rows = min(size.rows, g.views[INPUT].shape[outer_axis(g)])
+    cut_work(try_bands, &b, &size, Sides(1, BAND_CHANNELS // 2, 1, 1), g.threads)
+    run_tasks(scatter_band, call, g, b.tasks)

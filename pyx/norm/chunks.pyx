@@ -1,7 +1,7 @@
 # Shows one chunk of the arrays to a kernel: where they lie, or else as copies in a thread's stages.
 
 from pyx.base.boxes cimport box_at, crop_to_box, pack_box, volume
-from pyx.base.copy cimport load_view, store_view
+from pyx.base.copy cimport load_view, store_sums
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.view cimport AXES, CHANNEL, SAMPLE, View, X, Z
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, MoveSide
@@ -42,14 +42,6 @@ cdef View stage_of(const Norm *norm, int role, const Box *chunk, uint8_t *scratc
     return view
 
 
-cdef void load_stage(
-    const Norm *norm, int stage, int role, const Box *chunk, uint8_t *scratch
-) noexcept nogil:
-    cdef View array = array_of(norm, role, chunk), copy = stage_of(norm, role, chunk, scratch)
-    copy.data += (stage - role) * norm.layout.stage_bytes
-    load_view(norm.kernels, &copy, &array)
-
-
 cdef MoveSide side_of(
     const Norm *norm, int role, const Box *chunk, uint8_t *scratch
 ) noexcept nogil:
@@ -87,10 +79,12 @@ cdef void join_samples(Channels *c) noexcept nogil:
 cdef Channels open_chunk(const Norm *norm, const Box *chunk, uint8_t *scratch) noexcept nogil:
     """Loads the stages of the input and the gradient. The factors are left to the caller."""
     cdef Channels c
+    cdef View array, stage
     cdef int role
     for role in range(INPUT, GRADIENT + 1):
         if norm.is_staged[role]:
-            load_stage(norm, role, role, chunk, scratch)
+            array, stage = array_of(norm, role, chunk), stage_of(norm, role, chunk, scratch)
+            load_view(norm.kernels, &stage, &array)
     c.formula, c.are_columns = norm.formula, norm.layout.channels_are_lanes
     c.input = side_of(norm, INPUT, chunk, scratch)
     c.gradient = side_of(norm, GRADIENT, chunk, scratch)
@@ -117,15 +111,11 @@ cdef void map_chunk(
     c.offsets = factor_at(norm, scratch, OFFSETS, slot)
     c.scales = factor_at(norm, scratch, SCALES, slot)
     norm.kernels.map_channels(&c)
-    if norm.accumulates:  # the stage of the terms is free
-        load_stage(norm, TERMS, RESULT, chunk, scratch)
-        norm.kernels.add(
-            c.result.data, c.result.data + (TERMS - RESULT) * norm.layout.stage_bytes,
-            volume(chunk.size, SAMPLE),
-        )
     cdef View array, stage
     cdef int role
     for role in range(RESULT, TERMS + 1):
         if norm.is_staged[role]:
             array, stage = array_of(norm, role, chunk), stage_of(norm, role, chunk, scratch)
-            store_view(norm.kernels, &array, &stage)
+            store_sums(  # only PReLU uses the stage of the terms, and it never accumulates
+                norm.kernels, &array, &stage, norm.accumulates, stage.data + norm.layout.stage_bytes
+            )

@@ -1,17 +1,18 @@
 # Cuts a normalisation into blocks, chunks and slabs.
 #
 # A task that runs a whole block maps it while it is still in the cache from being summed. Where
-# that would leave threads idle, each slab is a task, once to be summed and once to be mapped. The
-# slabs are the same either way, and so are the bits.
+# that would leave threads idle, several tasks share a block: each sums a part of its slabs, and
+# then maps the same part.
 
 from libc.stdint cimport INT64_MAX, int64_t
 
 from pyx.base.boxes cimport count_boxes, fit_axis, tiling_of, volume
+from pyx.base.cutter cimport Cut, Sides, cut_work
 from pyx.base.dtypes cimport is_half, itemsize_of
 from pyx.base.numbers cimport (
-    LINE, MIB, ceil_div, claim, even_step, gcd, magnitude, odd_lines, round_up,
+    LINE, MIB, ceil_div, claim, even_step, gcd, log2_of, magnitude, odd_lines, round_up,
 )
-from pyx.base.reduction cimport Reduction, choose_slabs, reduction_bytes
+from pyx.base.reduction cimport Reduction, choose_slabs, cut_of, reduction_bytes
 from pyx.base.view cimport (
     CHANNEL, SAMPLE, View, X, Y, Z, cells_of, count_of, set_axis, swap_axes,
 )
@@ -95,6 +96,19 @@ cdef bint choose_stages(Norm *norm, bint channels_are_lanes) noexcept nogil:
     return stages_any
 
 
+cdef void cut_channels(
+    Layout *layout, const Norm *norm, int64_t most, bint in_lanes
+) noexcept nogil:
+    """A block has whole sets, and maybe whole vectors of channels too."""
+    cdef int64_t channels = layout.blocks.size[CHANNEL]
+    cdef int64_t unit = norm.width * (16 // gcd(norm.width, 16) if in_lanes else 1)
+    layout.blocks.step[CHANNEL] = min(round_up(even_step(channels, most), unit), channels)
+    cdef int64_t samples = 1 if norm.is_batch else layout.blocks.step[SAMPLE]
+    layout.slots = layout.blocks.step[CHANNEL] * samples
+    layout.reduction.blocks = count_boxes(&layout.blocks, SAMPLE)
+    layout.reduction.sums_bytes = round_up(SUM_ROWS * layout.slots * sizeof(double), LINE)
+
+
 cdef void cut_blocks(Layout *layout, const Norm *norm, int64_t least_channels) noexcept nogil:
     cdef const View *input = &norm.views[INPUT]
     cdef int64_t cells = cells_of(input), channels = input.shape[CHANNEL]
@@ -104,12 +118,8 @@ cdef void cut_blocks(Layout *layout, const Norm *norm, int64_t least_channels) n
         fit_axis(&layout.blocks, SAMPLE, max(
             BLOCK_CELLS // channels // max(cells, <int64_t>SHORT_RUN), ceil_div(8, cells)
         ))
-    cdef int64_t samples = layout.blocks.step[SAMPLE], unit = norm.width
-    if least_channels > 1:  # whole vectors, too
-        unit *= 16 // gcd(unit, 16)
-    cdef int64_t most = max(least_channels, BLOCK_CELLS // max(samples * cells, <int64_t>SHORT_RUN))
-    layout.blocks.step[CHANNEL] = min(round_up(even_step(channels, most), unit), channels)
-    layout.slots = layout.blocks.step[CHANNEL] * (1 if norm.is_batch else samples)
+    cells = max(layout.blocks.step[SAMPLE] * cells, <int64_t>SHORT_RUN)
+    cut_channels(layout, norm, max(least_channels, BLOCK_CELLS // cells), least_channels > 1)
 
 
 cdef void cut_chunks(
@@ -145,24 +155,40 @@ cdef double lay_out_memory(Layout *layout, const Norm *norm, Access access) noex
     numbers of samples, channels and cells alone, and are enough for any chunks and slabs."""
     layout.channels_are_lanes = access.channels_are_lanes
     cut_blocks(layout, norm, least_channels_for(access))
-    cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE), itemsize = norm.kernels.itemsize
-    cdef int64_t sums_bytes = round_up(SUM_ROWS * layout.slots * sizeof(double), LINE), used = 0
-    layout.slabs = choose_slabs(4.0 * count_of(&norm.views[INPUT]), blocks, INT64_MAX, sums_bytes)
+    cdef Reduction *r = &layout.reduction
+    cdef int64_t itemsize = norm.kernels.itemsize, used = LINE
+    r.slabs = choose_slabs(2.0 * count_of(&norm.views[INPUT]), r.blocks, INT64_MAX)
     # A kernel may read and rewrite a vector's worth past the last slot.
     layout.factors_bytes = round_up(layout.slots * itemsize, LINE) + LINE
     layout.stage_bytes = odd_lines(
         min(volume(layout.blocks.step, SAMPLE), <int64_t>(2 * STAGED_CELLS)) * itemsize
     )
+    # The factors start as zeros, because a short vector has lanes that belong to no slot.
+    layout.factors_at = claim(&used, FACTOR_ROWS * layout.factors_bytes)
+    r.state_bytes = used
     layout.origins_at = claim(&used, layout.slots * sizeof(double))
     layout.units_at = claim(&used, layout.slots * sizeof(double))
-    layout.factors_at = claim(&used, FACTOR_ROWS * layout.factors_bytes)
-    layout.slab_sums_at = claim(&used, sums_bytes)
     layout.stages_at = claim(&used, LARGE_ROLES * layout.stage_bytes if access.stages else 0)
-    layout.reduction = Reduction(blocks, layout.slabs, layout.slabs, sums_bytes, used, norm.threads)
-    layout.table_at = <int64_t>reduction_bytes(&layout.reduction, norm.threads)
-    layout.table_at += norm.threads * sums_bytes
+    r.scratch_bytes = used
+    layout.table_at = norm.threads * (used + (r.sums_bytes + LINE) * (1 + 2 * log2_of(r.slabs)))
     cdef int64_t rows = ceil_div(layout.blocks.size[SAMPLE], layout.blocks.step[SAMPLE])
     return layout.table_at + 2.0 * sizeof(double) * rows * layout.blocks.size[CHANNEL]
+
+
+cdef Cut try_blocks(void *work, Sides *size, int threads) noexcept nogil:
+    """The columns are a block's channels. Each piece of a block finds all of its factors."""
+    cdef Norm *norm = <Norm *>work
+    cdef Layout *layout = &norm.layout
+    cdef double cycles = count_of(&norm.views[INPUT])
+    if layout.narrows:
+        cut_channels(layout, norm, size.columns, True)
+        layout.chunks.size[CHANNEL] = layout.chunks.step[CHANNEL] = layout.blocks.step[CHANNEL]
+        # Parts of rows are slower to read, and the threads' prefetches get in each other's way.
+        cycles *= 1 + 256.0 / size.columns * (size.columns < layout.blocks.size[CHANNEL])
+    cdef Cut cut = cut_of(&layout.reduction, size, threads, cycles)
+    cut.cycles += 30.0 * cut.tasks * layout.slots + 0.1 * cycles * (layout.reduction.parts > 1)
+    cut.excess = reduction_bytes(&layout.reduction) / layout.table_at
+    return cut
 
 
 cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
@@ -193,8 +219,15 @@ cdef double lay_out_norm(Norm *norm, bint for_any_strides) noexcept nogil:
         layout, norm, least_channels_for(access), STAGED_CELLS if access.stages else CHUNK_CELLS
     )
     cdef Reduction *r = &layout.reduction
-    while layout.slabs > count_boxes(&layout.chunks, SAMPLE):
-        r.chunks = r.slabs = layout.slabs = layout.slabs // 2
-    if round_up(r.blocks, norm.threads) <= 1.2 * r.blocks:  # whole blocks keep the threads busy
-        r.slabs = 1
+    r.chunks = count_boxes(&layout.chunks, SAMPLE)
+    r.slabs = choose_slabs(2.0 * count_of(input), r.blocks, r.chunks)
+    cdef Sides sides = Sides(1, layout.blocks.step[CHANNEL], 1, r.slabs), unit = sides
+    layout.narrows = access.channels_are_lanes and not layout.joins_samples and (
+        layout.chunks.step[CHANNEL] == sides.columns
+    )
+    unit.columns, unit.slabs = 16 if layout.narrows else sides.columns, 1
+    cut_work(try_blocks, norm, &sides, unit, norm.threads)
+    layout.pieces = r.parts
+    if not norm.takes_sums:  # then the pieces need not wait for each other
+        r.blocks, r.slabs, r.parts = r.blocks * r.parts, 1, 1
     return size

@@ -12,6 +12,7 @@ from libc.stdint cimport int64_t
 
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32
 from pyx.base.boxes cimport Box, Tiling
+from pyx.base.call cimport MOST_TENSORS
 from pyx.base.dtypes cimport Bfloat, Half, narrow, value_of
 from pyx.base.reduction cimport Reduction
 from pyx.base.view cimport CHANNEL, SAMPLE, View
@@ -64,12 +65,15 @@ cdef enum:
 # How a call is cut, and where its scratch lies.
 cdef struct Layout:
     bint channels_are_lanes  # else the cells of a channel are
-    bint joins_samples  # a block of small samples is one staged chunk, whose lanes are the slots
+    # If the samples are small, a whole block is copied to a stage, with its slots in the lanes.
+    bint joins_samples
+    bint narrows  # a block may have fewer channels, as that changes no chunk's cells
     Tiling blocks, chunks  # the chunks of one block
-    int64_t slots, slabs  # of a block
-    Reduction reduction  # its chunks are these slabs, and it joins them if a task runs a block
+    int64_t slots  # of a block
+    int64_t pieces  # that a block is mapped in, each by a task of its own
+    Reduction reduction
     int64_t factors_bytes, stage_bytes  # of a row of factors, and of one staged chunk
-    int64_t origins_at, units_at, factors_at, stages_at, slab_sums_at  # in a thread's scratch
+    int64_t origins_at, units_at, factors_at, stages_at  # in a thread's scratch
     int64_t table_at  # in the workspace: the parameters' gradients, for each row of blocks
 
 cdef struct Norm:
@@ -79,7 +83,7 @@ cdef struct Norm:
     int64_t width  # the channels of a set
     int threads
     const Kernels *kernels
-    int places[ROLES]  # among the call's tensors
+    int roles[MOST_TENSORS]  # of the call's tensors
     View views[ROLES]  # an absent one has no dtype; a small one has only SAMPLE and CHANNEL
     bint is_staged[LARGE_ROLES]  # a kernel cannot read it where it lies, so chunks are copied
     Layout layout

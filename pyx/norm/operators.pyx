@@ -2,10 +2,13 @@
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset, strcmp
+from libc.string cimport memcpy, memset
 
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_OK, gradops_norm_desc
-from pyx.base.call cimport ABSENT, Call, Plan, room_for
+from pyx.base.call cimport (
+    BACKWARD, BACKWARD_PRELU, FORWARD, INFERENCE, TRACKING, Call, Kind, Plan, given_tensor,
+    room_for,
+)
 from pyx.base.isa cimport kernels_for
 from pyx.base.planes cimport batch_view
 from pyx.base.tensor cimport Tensor, expect_axes, expect_like, expect_shape
@@ -14,8 +17,8 @@ from pyx.base.view cimport CHANNEL, SAMPLE, View, cells_of, scalar_view, set_axi
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, PRELU_GRADIENT, fail
 from pyx.norm.layout cimport lay_out_norm
 from pyx.norm.norm cimport (
-    GRAD_BIAS, GRAD_WEIGHT, INPUT, LARGE_ROLES, MEAN, RESULT, ROLES, TERMS, VAR, Norm,
-    NormParameters,
+    BIAS, GRAD_BIAS, GRAD_WEIGHT, GRADIENT, INPUT, LARGE_ROLES, MEAN, RESULT, ROLES, RUNNING_MEAN,
+    RUNNING_VAR, TERMS, VAR, WEIGHT, Norm, NormParameters,
 )
 
 
@@ -23,20 +26,18 @@ cdef enum:
     LARGE_PLANE = 512  # cells, which pay for finding a channel's factors in every sample
 
 
-cdef void find_places(Norm *norm, const Call *call) noexcept nogil:
-    cdef const char *names[ROLES]
-    names[:] = [
-        "input", "grad_output", "grad_input", "terms", "weight", "bias", "mean", "var",
-        "grad_weight", "grad_bias", "running_mean", "running_var",
-    ]
-    if norm.formula == NORM_OUTPUT:
-        names[RESULT] = "output"
-    cdef int role, at
-    for role in range(ROLES):
-        norm.places[role], norm.views[role] = ABSENT, scalar_view(NULL, 0)
-        for at in range(call.count):
-            if call.tensors[at].dtype and not strcmp(call.tensors[at].name, names[role]):
-                norm.places[role] = at
+cdef void list_roles(Norm *norm, Kind kind) noexcept nogil:
+    """The tensors come in the order of their rows in api.pyx."""
+    if kind == FORWARD:
+        norm.roles[:6] = [INPUT, WEIGHT, BIAS, RESULT, MEAN, VAR]
+    elif kind == INFERENCE:
+        norm.roles[:6] = [INPUT, WEIGHT, BIAS, MEAN, VAR, RESULT]
+    elif kind == TRACKING:
+        norm.roles[:] = [INPUT, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR, RESULT, MEAN, VAR]
+    elif kind == BACKWARD:
+        norm.roles[:] = [GRADIENT, INPUT, MEAN, VAR, WEIGHT, RESULT, GRAD_WEIGHT, GRAD_BIAS]
+    else:
+        norm.roles[:5] = [GRADIENT, INPUT, WEIGHT, RESULT, TERMS]
 
 
 cdef int read_small(Norm *norm, int role, const Tensor *tensor) noexcept nogil:
@@ -57,10 +58,10 @@ cdef int read_small(Norm *norm, int role, const Tensor *tensor) noexcept nogil:
 
 
 cdef int read_tensors(Norm *norm, const Call *call) noexcept nogil:
-    cdef const Tensor *input = &call.tensors[norm.places[INPUT]]
+    cdef const Tensor *input = &call.tensors[norm.roles[0] != INPUT]
     cdef const Tensor *tensor
     cdef bint last = norm.parameters.channels_last != 0
-    cdef int role, status = expect_axes(
+    cdef int at, role, status = expect_axes(
         input, 2, 5, "(N, ..., C) with 0 to 3 spatial axes" if last
         else "(N, C, ...) with 0 to 3 spatial axes",
     )
@@ -75,9 +76,11 @@ cdef int read_tensors(Norm *norm, const Call *call) noexcept nogil:
         )
     norm.width = 1 if norm.is_batch else channels // groups
     for role in range(ROLES):
-        if status or norm.places[role] == ABSENT:
+        norm.views[role] = scalar_view(NULL, 0)
+    for at in range(call.count):
+        role, tensor = norm.roles[at], given_tensor(call, at)
+        if status or not tensor:
             continue
-        tensor = &call.tensors[norm.places[role]]
         if role >= LARGE_ROLES:
             status = read_small(norm, role, tensor)
         else:
@@ -99,19 +102,16 @@ cdef int plan_norm(
             GRADOPS_ERROR_VALUE, "eps is %g, expected a finite number of 0 or more", parameters.eps
         )
     norm.is_batch, norm.accumulates = is_batch, call.accumulate
-    norm.formula = NORM_GRADIENT if strcmp(call.tensors[0].name, "input") else NORM_OUTPUT
-    find_places(norm, call)
-    if norm.places[TERMS] != ABSENT:
-        norm.formula = PRELU_GRADIENT
-    elif norm.formula == NORM_OUTPUT:
-        parameters.inference = not call.tensors[norm.places[MEAN]].is_written
+    norm.formula = NORM_GRADIENT if call.kind == BACKWARD else PRELU_GRADIENT
+    if call.kind not in (BACKWARD, BACKWARD_PRELU):
+        norm.formula, parameters.inference = NORM_OUTPUT, call.kind == INFERENCE
+    list_roles(norm, call.kind)
     cdef int status = read_tensors(norm, call)
-    cdef const Tensor *input = &call.tensors[norm.places[INPUT]]
+    cdef const Tensor *input = &call.tensors[norm.roles[0] != INPUT]
     if status or not input.count:
         return status
     norm.takes_sums = norm.formula != PRELU_GRADIENT and (
-        parameters.inference == 0
-        or norm.places[GRAD_WEIGHT] != ABSENT or norm.places[GRAD_BIAS] != ABSENT
+        parameters.inference == 0 or norm.views[GRAD_WEIGHT].dtype + norm.views[GRAD_BIAS].dtype > 0
     )
     # Given statistics do not tie the samples together, so large ones are mapped in memory's order.
     if norm.formula == NORM_OUTPUT and parameters.inference:

@@ -6,14 +6,13 @@
 # gap between their means is worth. The gradient's centre is the mean that it is given.
 
 from libc.math cimport isfinite
-from libc.string cimport memset
 
 from pyx.base.dtypes cimport real
 from pyx.base.view cimport CHANNEL, SAMPLE
 from pyx.headers cimport NORM_OUTPUT, Channels
 from pyx.norm.chunks cimport factor_at, find_chunk, open_chunk
 from pyx.norm.norm cimport (
-    CENTRES, COUNTS, INPUT, MEAN, OFFSETS, PRODUCTS, SLOPES, SUM_ROWS, SUMS, UNITS, given_inverse,
+    CENTRES, COUNTS, INPUT, MEAN, OFFSETS, PRODUCTS, SLOPES, SUMS, UNITS, given_inverse,
     slot_of, slots_of, value_at,
 )
 
@@ -135,11 +134,10 @@ cdef void sum_chunks(
     const Norm *norm, const Box *block, int64_t first, int64_t end, double[:, ::1] sums,
     uint8_t *scratch,
 ) noexcept nogil:
-    """Overwrites the sums. The block's origins have been loaded."""
+    """Adds to sums that start as zeros. The block's origins have been loaded."""
     cdef char *centres = factor_at(norm, scratch, CENTRES, 0)
     cdef Box chunk
     cdef int64_t number, slot
-    memset(&sums[0, 0], 0, SUM_ROWS * sums.strides[0])
     for number in range(first, end):
         if not find_chunk(&chunk, norm, block, number):
             continue

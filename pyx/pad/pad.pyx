@@ -6,8 +6,7 @@
 # written once, and small planes cost no more per cell than large ones. The gradient does the
 # regions of a dense row in one pass.
 
-from cython.parallel cimport prange
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from gradops.capi cimport (
@@ -15,14 +14,14 @@ from gradops.capi cimport (
     gradops_pad_desc, gradops_padding,
 )
 from pyx.base.boxes cimport Box, crop_to_box
-from pyx.base.call cimport Call, Plan, place_of, room_for
+from pyx.base.call cimport BACKWARD, Call, Plan, room_for
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.numbers cimport KIB, add_overflows, clip
 from pyx.base.planes cimport (
     Planes, cut_planes, expect_planes, move_batches_to_depth, read_planes, take_task,
 )
 from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape, tuple_text
-from pyx.base.threads cimport team_for, threads_for
+from pyx.base.threads cimport run_tasks
 from pyx.base.view cimport AXES, CHANNEL, View, X, Z, crop, set_axis
 from pyx.headers cimport fail
 from pyx.pad.regions cimport RowFold, copy_region, list_ends, sum_region, sum_whole_rows
@@ -98,27 +97,20 @@ cdef void copy_periods(
     fill_regions(pad, &box, &target, &source, segments, axis)
 
 
-cdef void fill_box(const Call *call, const PadPlan *pad, int64_t task) noexcept nogil:
+cdef int fill_box(const Call *call, const void *plan, int64_t task, uint8_t[::1] _) noexcept nogil:
+    cdef const PadPlan *pad = <const PadPlan *>plan
     cdef Segment segments[3]
     cdef View views[2]
     cdef Box box = take_task(views, &pad.planes, call.tensors, task)
     crop_to_box(&views[RESULT], &box, CHANNEL, CHANNEL)
     crop_to_box(&views[SOURCE], &box, CHANNEL, CHANNEL)
     fill_regions(pad, &box, &views[RESULT], &views[SOURCE], segments, Z)
+    return 0
 
 
 cdef public int run_pad(const Call *call, const Plan *plan) noexcept nogil:
     cdef const PadPlan *pad = <const PadPlan *>plan.room
-    cdef int64_t task
-    if not call.tensors[RESULT].count:
-        return GRADOPS_OK
-    if team_for(pad.planes.threads) == 1:
-        for task in range(pad.planes.tasks):
-            fill_box(call, pad, task)
-    else:
-        for task in prange(pad.planes.tasks, num_threads=pad.planes.threads, schedule="static"):
-            fill_box(call, pad, task)
-    return GRADOPS_OK
+    return run_tasks(fill_box, call, pad, pad.planes.tasks) if call.tensors[RESULT].count else 0
 
 
 cdef int check_axes(const gradops_padding *padding, const Tensor *input) noexcept nogil:
@@ -184,7 +176,7 @@ cdef void read_padded_planes(
 
 cdef int plan_padding(const Call *call, Plan *plan, const gradops_padding *padding) noexcept nogil:
     cdef PadPlan *pad = <PadPlan *>room_for(plan.room, sizeof(PadPlan))
-    cdef int plain = place_of(call, "input"), wide = place_of(call, "output")
+    cdef int plain = RESULT if call.kind == BACKWARD else SOURCE, wide = 1 - plain
     cdef int status = check_axes(padding, &call.tensors[plain]) or check_shapes(
         padding, &call.tensors[plain], &call.tensors[wide]
     )
@@ -209,8 +201,7 @@ cdef int plan_padding(const Call *call, Plan *plan, const gradops_padding *paddi
 
     cdef int64_t larger = max(result.count, call.tensors[SOURCE].count)
     cdef int64_t most = BOX_BYTES // itemsize_of(result.dtype) // (larger // result.count)
-    cdef int threads = threads_for(call.threads, 0.25 * larger * itemsize_of(result.dtype))
-    cut_planes(&pad.planes, RESULT, most, threads)
+    cut_planes(&pad.planes, RESULT, most, call.threads, 0.25 * larger * itemsize_of(result.dtype))
     return GRADOPS_OK
 
 
@@ -220,7 +211,7 @@ cdef public int plan_pad(const Call *call, Plan *plan) noexcept nogil:
 
 cdef public int plan_replication(const Call *call, Plan *plan) noexcept nogil:
     cdef const gradops_pad_desc *desc = <const gradops_pad_desc *>call.parameters
-    cdef const Tensor *input = &call.tensors[place_of(call, "input")]
+    cdef const Tensor *input = &call.tensors[RESULT if call.kind == BACKWARD else SOURCE]
     cdef int given, status = expect_planes(input, desc.spatial_dims)
     if status:
         return status

@@ -16,7 +16,7 @@ cdef enum:
 
 cdef struct Interpolation:
     int values, features  # which of the call's tensors are (B, C, ...) and (B, C, M)
-    int idx, weights  # and which are (B, ..., fan). A grouping's weights are ABSENT.
+    int idx, weights  # and which are (B, ..., fan). A grouping has no weights.
     int64_t batches, channels, points, sources
     int64_t fan  # the indices of a point: three with weights, and else one
     double cycles
@@ -47,7 +47,6 @@ cdef extern ChannelCut cut_channels(
 cdef extern Rows rows_at(const Interpolation *, const ChannelCut *, int64_t block) noexcept nogil
 cdef extern void use_features(Rows *, const Tensor *features) noexcept nogil
 cdef extern View values_of(const Tensor *, const Rows *, int64_t first, int64_t most) noexcept nogil
-cdef extern View packed_like(const Kernels *, const View *, char *memory) noexcept nogil
 cdef extern View slots_of(
     const Tensor *, int64_t fan, int64_t batch, int64_t first, int64_t most
 ) noexcept nogil

@@ -2,8 +2,7 @@
 # chunk is what is left of a row of the last, or whole rows.
 
 from gradops.capi cimport GRADOPS_MAX_DIMS
-from pyx.base.boxes cimport pack_box
-from pyx.base.call cimport ABSENT, place_of
+from pyx.base.call cimport BACKWARD, FORWARD
 from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport is_complex, part_dtype
 from pyx.base.indices cimport list_rows
@@ -11,15 +10,18 @@ from pyx.base.numbers cimport ceil_div
 from pyx.base.planes cimport order_for_loops
 from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape
 from pyx.base.threads cimport threads_for
-from pyx.base.view cimport CHANNEL, X, Y, Z, crop, part_of, scalar_view, set_axis
+from pyx.base.view cimport X, Y, Z, c_order, crop, packed, part_of, scalar_view, set_axis
 
 
 cdef int read_interpolation(Interpolation *sizes, const Call *call) noexcept nogil:
     """The first tensor is the values or the features, and gives B and C."""
     cdef const Tensor *tensors = &call.tensors[0]
-    cdef int values = place_of(call, "output"), features = place_of(call, "features")
-    cdef int idx = place_of(call, "idx"), weights = place_of(call, "weight")
-    cdef bint groups = weights == ABSENT
+    cdef int values = 0, features = 1, idx = 2, weights = 3
+    if call.kind == FORWARD:
+        features, idx, weights, values = 0, 1, 2, call.count - 1
+    elif call.kind == BACKWARD:
+        idx, weights, features = 1, 2, call.count - 1
+    cdef bint groups = call.count == 3
     cdef int status = (
         expect_axes(&tensors[idx], 1, GRADOPS_MAX_DIMS - 1, "(B, ...)") if groups
         else expect_axes(&tensors[idx], 3, 3, "(B, N, 3)")
@@ -127,12 +129,6 @@ cdef View slots_of(
     return view
 
 
-cdef View packed_like(const Kernels *kernels, const View *chunk, char *memory) noexcept nogil:
-    cdef View view = scalar_view(memory, kernels.dtype)
-    pack_box(&view, chunk.shape, CHANNEL, kernels.itemsize)
-    return view
-
-
 cdef Entries take_entries(
     const Call *call, const Interpolation *sizes, const Rows *rows, int64_t first, int64_t end,
     char *scratch, bint with_weights,
@@ -142,14 +138,14 @@ cdef Entries take_entries(
     most = min(end - first, most)
     cdef int64_t *named = <int64_t *>(scratch + VALUES_BYTES)
     cdef char *weights = <char *>(named + 2 * 3 * CHUNK)
-    cdef View packed, given = slots_of(&call.tensors[sizes.idx], sizes.fan, rows.batch, first, most)
+    cdef View copy, given = slots_of(&call.tensors[sizes.idx], sizes.fan, rows.batch, first, most)
     cdef int64_t count = given.shape[Z] * given.shape[Y]
     order_for_loops(&given, 1, True)
     list_rows(named, &given, sizes.sources - 1)
     if with_weights and sizes.fan > 1:
         given = slots_of(&call.tensors[sizes.weights], sizes.fan, rows.batch, first, most)
-        packed = packed_like(rows.kernels, &given, weights)
-        load_view(rows.kernels, &packed, &given)
+        copy = packed(given, c_order(X), rows.kernels.dtype, weights)
+        load_view(rows.kernels, &copy, &given)
     return Entries(
         rows.table, scratch, named, weights, sizes.sources, count, sizes.fan, rows.width,
         rows.pitch, next=NULL, next_stride=0, outside=NULL, corners=NULL, shares=NULL,

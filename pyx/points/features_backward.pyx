@@ -8,27 +8,27 @@
 # counted first, and if one repeats so often that float32 would drift, the table is float64. For a
 # few channels that is cheaper than the count.
 
-from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint16_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_FLOAT32, GRADOPS_FLOAT64, GRADOPS_OK
 from pyx.base.call cimport Call, Plan, room_for
-from pyx.base.copy cimport clear_in_parallel, load_view, store_view
+from pyx.base.copy cimport clear_in_parallel, load_view, store_sums
+from pyx.base.cutter cimport Cut, Sides, cut_work
+from pyx.base.dtypes cimport itemsize_of
 from pyx.base.indices cimport check_indices
-from pyx.base.isa cimport kernels_for, piece_lanes
-from pyx.base.numbers cimport KIB, LINE, MIB, clip, log2_of, round_up
+from pyx.base.isa cimport kernels_for
+from pyx.base.numbers cimport KIB, LINE, MIB, clip, log2_of, part_start, round_up
 from pyx.base.reduction cimport (
-    Reducer, Reduction, Slab, choose_slabs, reduction_bytes, run_reduction, slab_at,
+    Reducer, Reduction, Slab, choose_slabs, cut_of, reduction_bytes, run_reduction, slab_at,
 )
 from pyx.base.tensor cimport Tensor
-from pyx.base.threads cimport run_tasks, team_for
-from pyx.base.view cimport View, X, Y, Z, count_of, scalar_view, set_axis
+from pyx.base.threads cimport Tasks, run_tasks
+from pyx.base.view cimport View, X, Y, Z, c_order, packed, scalar_view, set_axis
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
 from pyx.points.entries cimport (
-    CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Interpolation, Rows, cut_channels,
-    is_thin, lanes_in_place, packed_like, read_interpolation, rows_at, take_entries, use_features,
-    values_of,
+    CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Interpolation, Rows, cut_channels, is_thin,
+    lanes_in_place, read_interpolation, rows_at, take_entries, use_features, values_of,
 )
 from pyx.points.few_channels cimport scatter_singles
 
@@ -41,7 +41,7 @@ cdef enum:
     MOST_FLOAT_TERMS = 1024
     MOST_COUNTERS = 512 * KIB
     TERMS_PER_COUNTER = 16  # on average, where rows share one
-    WIDE_TABLE_BYTES = 4 * MIB
+    THREAD_BYTES = 4 * MIB
 
 # The tables, in one precision.
 cdef struct Tables:
@@ -52,30 +52,31 @@ cdef struct Tables:
 cdef struct ScatterPlan:
     Interpolation sizes
     Tables plain, wide
-    int64_t counters  # a power of two, or 0 if the indices need no count
+    Tasks counting
+    int64_t counters  # a power of two
 
 cdef struct Scatter:
     const Call *call
     const Interpolation *sizes
-    const Tables *tables
+    Tables *tables
+    double room  # for all the threads' tables
 
 
 cdef void store_table(
-    const void *work, int64_t block, uint8_t[::1] sums, uint8_t[::1] scratch
+    const void *work, int64_t block, int64_t piece, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
-    """A chunk at a time, so that an old result needs only the scratch."""
+    """It stores a chunk at a time, so that an old result needs only the scratch."""
     cdef const Scatter *s = <const Scatter *>work
     cdef Rows rows = rows_at(s.sizes, &s.tables.blocks, block)
-    cdef View result, table, old
-    cdef int64_t first = 0, most = CHUNK if s.call.accumulate else s.sizes.sources
-    while sums.shape[0] and first < s.sizes.sources:
+    cdef View result, table
+    cdef int64_t first = part_start(s.sizes.sources, s.tables.reduction.parts, piece)
+    cdef int64_t most, end = part_start(s.sizes.sources, s.tables.reduction.parts, piece + 1)
+    while sums.shape[0] and first < end:
+        most = min(end - first, <int64_t>CHUNK) if s.call.accumulate else end - first
         result = values_of(&s.call.tensors[s.sizes.features], &rows, first, most)
-        table = old = packed_like(rows.kernels, &result, <char *>&scratch[0])
-        table.data = <char *>&sums[first * table.strides[Y]]
-        if s.call.accumulate:
-            load_view(rows.kernels, &old, &result)
-            rows.kernels.add(table.data, old.data, count_of(&result))
-        store_view(rows.kernels, &result, &table)
+        table = packed(result, c_order(X), rows.kernels.dtype, <char *>&sums[0])
+        table.data += first * table.strides[Y]
+        store_sums(rows.kernels, &result, &table, s.call.accumulate, <char *>&scratch[0])
         first += most
 
 
@@ -91,15 +92,15 @@ cdef void scatter_slab(
     if s.tables.reads_in_place:
         scatter_singles(s.call, s.sizes, &rows, slab.first, slab.end)
         return
-    cdef View gradient, packed
+    cdef View gradient, copy
     cdef Entries entries
     while slab.first < slab.end:
         entries = take_entries(
             s.call, s.sizes, &rows, slab.first, slab.end, <char *>&scratch[0], True
         )
         gradient = values_of(&s.call.tensors[GRADIENT], &rows, slab.first, entries.count)
-        packed = packed_like(rows.kernels, &gradient, entries.values)
-        load_view(rows.kernels, &packed, &gradient)
+        copy = packed(gradient, c_order(X), rows.kernels.dtype, entries.values)
+        load_view(rows.kernels, &copy, &gradient)
         slab.first += entries.count
         if slab.first < slab.end and gradient.strides[Y] < gradient.strides[X]:
             entries.next = gradient.data + entries.count * gradient.strides[Y]
@@ -107,10 +108,13 @@ cdef void scatter_slab(
         rows.kernels.scatter_add(&entries)
 
 
-cdef int is_crowded(const Call *call, const void *plan, int64_t task, int seat) noexcept nogil:
-    """Counts one slab of one cloud. Rows that share a counter can only make it say yes."""
+cdef int is_crowded(
+    const Call *call, const void *plan, int64_t task, uint8_t[::1] memory
+) noexcept nogil:
+    """Returns whether any index repeats too often in one slab of one cloud. Several rows may share
+    a counter. That can give a false yes, which only costs time, but never a false no."""
     cdef const ScatterPlan *own = <const ScatterPlan *>plan
-    cdef char *scratch = call.workspace + seat * (CHUNK_BYTES + own.counters * sizeof(uint16_t))
+    cdef char *scratch = <char *>&memory[0]
     cdef uint16_t *repeats = <uint16_t *>&scratch[CHUNK_BYTES]
     cdef int64_t at, counter, slabs = own.plain.reduction.slabs
     cdef Rows rows = rows_at(
@@ -130,65 +134,75 @@ cdef int is_crowded(const Call *call, const void *plan, int64_t task, int seat) 
     return False
 
 
-cdef public int run_features_backward(const Call *call, const Plan *plan) noexcept nogil:
-    cdef const ScatterPlan *own = <const ScatterPlan *>plan.room
+cdef public int run_scatter(const Call *call, const Plan *plan) noexcept nogil:
+    cdef ScatterPlan *own = <ScatterPlan *>plan.room
     cdef const Tensor *features = &call.tensors[own.sizes.features]
-    cdef int axis, status = check_indices(&call.tensors[IDX], own.sizes.sources, call.threads)
+    cdef int axis, status = check_indices(call, &call.tensors[IDX], own.sizes.sources)
     if status or not features.count:
         return status
-    cdef const Tables *tables = NULL
+    cdef Tables *tables = NULL
     if own.sizes.points:
-        tables = &own.wide if own.counters != 0 and run_tasks(
-            is_crowded, call, own, own.sizes.batches * own.plain.reduction.slabs, own.sizes.threads
-        ) else &own.plain
+        tables = &own.wide if run_tasks(is_crowded, call, own, own.counting) else &own.plain
     cdef View result = scalar_view(features.data, features.dtype)
     if not call.accumulate and not (tables and tables.reduction.sums_bytes):
         for axis in range(3):
             set_axis(&result, Z + axis, features.shape[axis], features.strides[axis])
-        clear_in_parallel(&result, team_for(own.sizes.threads))
-    cdef Scatter scatter = Scatter(call, &own.sizes, tables)
+        clear_in_parallel(&result, call)
+    cdef Scatter scatter = Scatter(call, &own.sizes, tables, 0)
     if tables:
         run_reduction(
             &tables.reduction,
-            Reducer(&scatter, tables.blocks.kernels.itemsize, 1, scatter_slab, store_table),
-            call.workspace, own.sizes.threads,
+            Reducer(&scatter, tables.blocks.kernels, scatter_slab, NULL, store_table), call,
         )
     return GRADOPS_OK
 
 
+cdef Cut try_tables(void *work, Sides *size, int threads) noexcept nogil:
+    """The columns are a table's channels. Each table reads all the indices again."""
+    cdef Scatter *s = <Scatter *>work
+    cdef Reduction *r = &s.tables.reduction
+    cdef const Kernels *kernels = s.tables.blocks.kernels
+    s.tables.blocks = cut_channels(s.call, s.sizes, kernels, size.columns)
+    r.blocks = s.tables.blocks.count
+    r.sums_bytes = round_up(s.sizes.sources * s.tables.blocks.lanes * kernels.itemsize, LINE)
+    cdef double cycles = s.sizes.cycles + 4.0 * r.blocks * s.sizes.points * s.sizes.fan
+    cdef Cut cut = cut_of(r, size, threads, cycles)
+    if r.parts == 1 and reduction_bytes(r) > s.room:  # fewer threads need fewer tables
+        r.threads = cut.threads = max(<int>(r.threads * s.room / reduction_bytes(r)), 1)
+    cut.excess = reduction_bytes(r) / s.room
+    return cut
+
+
 cdef double cut_tables(
-    Tables *own, const Call *call, const Interpolation *sizes, const Kernels *kernels,
-    double most_bytes,
+    Tables *own, const Call *call, const Interpolation *sizes, const Kernels *kernels
 ) noexcept nogil:
     """Returns the workspace. A slab has terms enough to pay for clearing and adding its table."""
     cdef int64_t lanes = min(ROW_BYTES // kernels.itemsize, sizes.channels)
-    cdef int64_t blocks = cut_channels(call, sizes, kernels, lanes).count
-    cdef int64_t most_slabs = sizes.points // sizes.sources * sizes.fan // max(lanes, 2)
-    if blocks == 1 and sizes.points >= sizes.sources:
-        most_slabs = max(most_slabs, 2)
-    cdef int64_t slabs = choose_slabs(sizes.cycles, blocks, most_slabs, 0)
-    cdef int64_t fewest = 1 if sizes.channels <= FEW_CHANNELS else piece_lanes(kernels)
-    # Threads that would be idle share the channels instead. That changes no sum.
-    while lanes > 1 and (
-        <double>sizes.sources * lanes * kernels.itemsize > most_bytes
-        or blocks * slabs < sizes.threads and lanes > fewest
-    ):
-        lanes //= 2
-        blocks = cut_channels(call, sizes, kernels, lanes).count
-    cdef double size = <double>sizes.sources * lanes * kernels.itemsize
     own.blocks = cut_channels(call, sizes, kernels, lanes)
-    own.reads_in_place = kernels.itemsize == 8 and lanes <= FEW_CHANNELS and (
-        call.tensors[GRADIENT].dtype == call.tensors[max(sizes.weights, 0)].dtype == GRADOPS_FLOAT32
+    cdef int64_t most_slabs = sizes.points // sizes.sources * sizes.fan // max(lanes, 2)
+    if own.blocks.count == 1 and sizes.points >= sizes.sources:
+        most_slabs = max(most_slabs, 2)
+    cdef int64_t slabs = choose_slabs(sizes.cycles, own.blocks.count, most_slabs)
+    own.reduction = Reduction(0, sizes.points, slabs, 1, 1, 0, CHUNK_BYTES, 0)
+    # The room is never more than all the tables take, nor less than one thread's narrowest.
+    cdef double column = round_up(sizes.sources * kernels.itemsize, LINE) + LINE
+    cdef double every_table = column * slabs * sizes.batches * own.blocks.parts * sizes.channels
+    cdef double arrays = itemsize_of(call.tensors[GRADIENT].dtype) * (
+        <double>call.tensors[GRADIENT].count + call.tensors[sizes.features].count
     )
-    own.reduction = Reduction(
-        blocks, sizes.points, slabs, round_up(<int64_t>min(size, 1e18), LINE), CHUNK_BYTES, 0
+    cdef Scatter s = Scatter(call, sizes, own, sizes.threads * CHUNK_BYTES + max(
+        min(2 * every_table, arrays + sizes.threads * THREAD_BYTES), column * (1 + log2_of(slabs))
+    ))
+    cdef Sides size = Sides(1, lanes, 1, slabs)
+    cut_work(try_tables, &s, &size, Sides(1, 1, 1, 1), sizes.threads)
+    own.reads_in_place = kernels.itemsize == 8 and own.blocks.lanes <= FEW_CHANNELS and (
+        call.tensors[GRADIENT].dtype == GRADOPS_FLOAT32
+        and (sizes.fan == 1 or call.tensors[sizes.weights].dtype == GRADOPS_FLOAT32)
     )
-    if slabs == 1:  # large tables are together no larger than the result
-        own.reduction.owners = clip(blocks // 2 if size > most_bytes else blocks, 1, sizes.threads)
-    return reduction_bytes(&own.reduction, sizes.threads)
+    return max(s.room if call.reusable else 0, reduction_bytes(&own.reduction))
 
 
-cdef public int plan_features_backward(const Call *call, Plan *plan) noexcept nogil:
+cdef public int plan_scatter(const Call *call, Plan *plan) noexcept nogil:
     cdef ScatterPlan *own = <ScatterPlan *>room_for(plan.room, sizeof(ScatterPlan))
     cdef Interpolation *sizes = &own.sizes
     cdef int status = read_interpolation(sizes, call)
@@ -198,35 +212,22 @@ cdef public int plan_features_backward(const Call *call, Plan *plan) noexcept no
     cdef const Kernels *kernels = kernels_for(call.tensors[GRADIENT].dtype)
     if sizes.channels <= FEW_CHANNELS and not is_thin(sizes):
         kernels = doubles
-    cdef double size = most_table_bytes(&own.plain, call, sizes, kernels, INFINITY)
+    cdef double size = cut_tables(&own.plain, call, sizes, kernels)
     cdef int64_t lanes = lanes_in_place(call, sizes, kernels) if is_thin(sizes) else 0
     if lanes:
         own.plain.blocks = cut_channels(call, sizes, kernels, lanes)
-        own.plain.reduction = Reduction(own.plain.blocks.count, sizes.points, 1, 0, CHUNK_BYTES, 0)
+        own.plain.reduction = Reduction(
+            own.plain.blocks.count, sizes.points, 1, 1, sizes.threads, 0, CHUNK_BYTES, 0
+        )
         own.plain.reads_in_place = False
         size = size if call.reusable else sizes.threads * CHUNK_BYTES
-    own.counters = 0
+    own.counting = Tasks(0, sizes.threads, 0, 0)
     if kernels != doubles and sizes.points > MOST_FLOAT_TERMS // sizes.fan:
         own.counters = <int64_t>1 << log2_of(clip(
             min(sizes.points // TERMS_PER_COUNTER * sizes.fan, sizes.sources), LINE, MOST_COUNTERS
         ))
-        size = max(
-            size, most_table_bytes(&own.wide, call, sizes, doubles, WIDE_TABLE_BYTES),
-            <double>sizes.threads * (CHUNK_BYTES + own.counters * sizeof(uint16_t)),
-        )
-    plan.workspace_bytes = size
+        own.counting.count = sizes.batches * own.plain.reduction.slabs
+        own.counting.scratch_bytes = CHUNK_BYTES + own.counters * sizeof(uint16_t)
+        size = max(size, cut_tables(&own.wide, call, sizes, doubles))
+    plan.workspace_bytes = max(size, <double>sizes.threads * own.counting.scratch_bytes)
     return GRADOPS_OK
-
-
-cdef double most_table_bytes(
-    Tables *own, const Call *call, const Interpolation *sizes, const Kernels *kernels,
-    double most_bytes,
-) noexcept nogil:
-    """Cuts the tables. A caller's workspace has to do for the wider ones of fewer threads too."""
-    cdef Interpolation fewer = sizes[0]
-    cdef double size = 0
-    cdef int threads
-    for threads in range(1 if call.reusable else sizes.threads, sizes.threads + 1):
-        fewer.threads = threads
-        size = max(size, cut_tables(own, call, &fewer, kernels, most_bytes))
-    return size

@@ -6,9 +6,10 @@ from pyx.base.view cimport View, X, Y, scalar_view, set_axis
 from pyx.points.kd_tree cimport Tree
 
 
-# A tree for each cloud of a tensor, at the start of the workspace.
+# A tree for each cloud of a tensor.
 cdef struct Forest:
     int64_t batches, tree_bytes
+    int64_t trees_at  # in the workspace
     int tensor, depth, threads
     int level  # that is being built
 
@@ -22,7 +23,7 @@ cdef extern void load_points(
 
 
 cdef inline Tree *tree_of(const Call *call, const Forest *forest, int64_t batch) noexcept nogil:
-    return <Tree *>(call.workspace + batch * forest.tree_bytes)
+    return <Tree *>(call.workspace + forest.trees_at + batch * forest.tree_bytes)
 
 
 cdef inline View rows_of(

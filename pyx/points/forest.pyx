@@ -1,14 +1,14 @@
 # Builds the k-d trees of a batch of clouds, a level at a time and in double precision.
 
 from libc.math cimport isfinite
-from libc.stdint cimport INT32_MAX, int32_t
+from libc.stdint cimport INT32_MAX, int32_t, uint8_t
 
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_OK
 from pyx.base.copy cimport load_view
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up
 from pyx.base.tensor cimport expect_axes, expect_shape
-from pyx.base.threads cimport run_tasks, threads_for
+from pyx.base.threads cimport Tasks, run_tasks, threads_for
 from pyx.headers cimport fail
 from pyx.points.kd_tree cimport Node, Point, build_node, is_extreme, tree_depth
 
@@ -30,7 +30,7 @@ cdef int plan_forest(Forest *forest, const Call *call, int tensor, double cycles
             GRADOPS_ERROR_VALUE, "%s has %jd points, expected at most 2**31 - 1", cloud.name,
             cloud.shape[1],
         )
-    forest.tensor, forest.depth = tensor, tree_depth(cloud.shape[1])
+    forest.tensor, forest.depth, forest.trees_at = tensor, tree_depth(cloud.shape[1]), 0
     forest.batches = cloud.shape[0] if cycles else 0
     forest.tree_bytes = round_up(
         LINE + (sizeof(Node) << forest.depth + 1) + cloud.shape[1] * sizeof(Point), LINE
@@ -67,7 +67,7 @@ cdef void load_tree(const Call *call, const Forest *forest, int64_t batch) noexc
     tree[0] = Tree(points, nodes, count, tree_depth(count), has_extremes)
 
 
-cdef int grow_node(const Call *call, const void *work, int64_t task, int _seat) noexcept nogil:
+cdef int grow_node(const Call *call, const void *work, int64_t task, uint8_t[::1] _) noexcept nogil:
     cdef const Forest *forest = <const Forest *>work
     cdef Tree *tree = tree_of(call, forest, task >> forest.level)
     if forest.level == 0:
@@ -81,4 +81,4 @@ cdef void grow_forest(const Call *call, Forest forest) noexcept nogil:
     cdef int level
     for level in range(forest.depth + 1):
         forest.level = level
-        run_tasks(grow_node, call, &forest, forest.batches << level, forest.threads)
+        run_tasks(grow_node, call, &forest, Tasks(forest.batches << level, forest.threads, 0, 0))

@@ -44,7 +44,7 @@ cdef public int plan_group(const Call *call, Plan *plan) noexcept nogil:
         add_last_axis(&operands[OUTPUT])
     as_planes(&operands[FEATURES], &operands[IDX])
     read_planes(planes, min(operands[IDX].ndim - 2, 3), operands, 3, OUTPUT)
-    plan_gather(planes, sizes.threads)
+    plan_gather(planes, call.threads)
     return GRADOPS_OK
 
 

@@ -4,25 +4,24 @@
 # The tables are a transposed copy of the features, which all threads share. Features that are
 # channels-last already, of few channels, or mostly never read are the tables themselves.
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_FLOAT64, GRADOPS_OK
-from pyx.base.borrow cimport borrow_scratch
-from pyx.base.call cimport Call, Plan, room_for
+from pyx.base.call cimport FORWARD, Call, Plan, room_for
 from pyx.base.copy cimport load_view, store_view
+from pyx.base.cutter cimport cut_range
 from pyx.base.dtypes cimport real_at
 from pyx.base.indices cimport check_indices
 from pyx.base.isa cimport kernels_for
-from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
+from pyx.base.numbers cimport LINE, ceil_div, round_up
 from pyx.base.tensor cimport Tensor
-from pyx.base.threads cimport team_for
-from pyx.base.view cimport View, Y
+from pyx.base.threads cimport Tasks, run_tasks
+from pyx.base.view cimport View, X, Y, c_order, packed
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
 from pyx.points.entries cimport (
     CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Interpolation, Rows, cut_channels, is_thin,
-    lanes_in_place, packed_like, read_interpolation, rows_at, slots_of, take_entries, use_features,
+    lanes_in_place, read_interpolation, rows_at, slots_of, take_entries, use_features,
     values_of,
 )
 
@@ -30,24 +29,19 @@ from pyx.points.entries cimport (
 cdef enum:
     PIECE = 4096  # the most points in a task
 
-cdef enum Stage:
-    TRANSPOSE
-    INTERPOLATE
-    SUM_WEIGHTS
-
 cdef struct InterpolatePlan:
     Interpolation sizes
     ChannelCut blocks
-    Stage stage
-    int64_t piece, tables_bytes, scratch_bytes  # no bytes of tables if they are the features
+    int64_t source_piece, piece  # the points of a task that transposes, and of any other
+    Tasks transposing, reading  # none transposes if the tables are the features
 
 
 cdef Rows table_rows(const Call *call, const InterpolatePlan *own, int64_t block) noexcept nogil:
     cdef Rows rows = rows_at(&own.sizes, &own.blocks, block)
     cdef int64_t planes = (rows.batch * own.sizes.channels + rows.channel) * own.blocks.parts
-    if own.tables_bytes:
-        planes += rows.part * rows.width
-        rows.table = call.workspace + planes * table_plane(&own.sizes, rows.kernels)
+    if own.transposing.count:
+        rows.table = call.workspace + own.reading.threads * own.reading.scratch_bytes
+        rows.table += (planes + rows.part * rows.width) * table_plane(&own.sizes, rows.kernels)
     else:
         use_features(&rows, &call.tensors[own.sizes.features])
     return rows
@@ -57,14 +51,18 @@ cdef inline int64_t table_plane(const Interpolation *sizes, const Kernels *kerne
     return round_up(sizes.sources * kernels.itemsize, LINE)
 
 
-cdef void transpose(
-    const Call *call, const InterpolatePlan *own, int64_t block, int64_t first, int64_t end
-) noexcept nogil:
-    cdef Rows rows = table_rows(call, own, block)
-    cdef View features = values_of(&call.tensors[own.sizes.features], &rows, first, end - first)
-    cdef View table = packed_like(rows.kernels, &features, rows.table)
+cdef int transpose(const Call *call, const void *plan, int64_t task, uint8_t[::1] _) noexcept nogil:
+    cdef const InterpolatePlan *own = <const InterpolatePlan *>plan
+    cdef int64_t pieces = ceil_div(own.sizes.sources, own.source_piece)
+    cdef int64_t first = task % pieces * own.source_piece
+    cdef Rows rows = table_rows(call, own, task // pieces)
+    cdef View features = values_of(
+        &call.tensors[own.sizes.features], &rows, first, own.source_piece
+    )
+    cdef View table = packed(features, c_order(X), rows.kernels.dtype, rows.table)
     table.data += first * table.strides[Y]
     load_view(rows.kernels, &table, &features)
+    return 0
 
 
 cdef void read_table(
@@ -75,18 +73,18 @@ cdef void read_table(
     cdef Rows rows = table_rows(call, own, block)
     cdef const Kernels *kernels = rows.kernels
     cdef Entries entries
-    cdef View values, packed
+    cdef View values, copy
     cdef int64_t at
     while first < end:
         entries = take_entries(call, &own.sizes, &rows, first, end, scratch, not totals)
         values = values_of(&call.tensors[own.sizes.values], &rows, first, entries.count)
-        packed = packed_like(kernels, &values, entries.values)
+        copy = packed(values, c_order(X), kernels.dtype, entries.values)
         first += entries.count
         if not totals:
             kernels.gather_sum(&entries)
-            store_view(kernels, &values, &packed)
+            store_view(kernels, &values, &copy)
             continue
-        load_view(kernels, &packed, &values)
+        load_view(kernels, &copy, &values)
         kernels.gather_dot(&entries)
         for at in range(3 * entries.count):
             totals[at] += real_at(entries.weights, at, kernels.itemsize)
@@ -99,7 +97,7 @@ cdef void sum_weights(
 ) noexcept nogil:
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
     cdef View result = slots_of(&call.tensors[own.sizes.weights], 3, batch, first, end - first)
-    cdef View totals = packed_like(doubles, &result, scratch + CHUNK_BYTES)
+    cdef View totals = packed(result, c_order(X), GRADOPS_FLOAT64, scratch + CHUNK_BYTES)
     cdef int64_t block
     if call.accumulate:
         load_view(doubles, &totals, &result)
@@ -110,44 +108,26 @@ cdef void sum_weights(
     store_view(doubles, &result, &totals)
 
 
-cdef void run_task(
-    const Call *call, const InterpolatePlan *own, Stage stage, int64_t task, uint8_t[::1] scratch
+cdef int read_piece(
+    const Call *call, const void *plan, int64_t task, uint8_t[::1] scratch
 ) noexcept nogil:
-    cdef int64_t points = own.sizes.sources if stage == TRANSPOSE else own.sizes.points
-    cdef int64_t pieces = ceil_div(points, own.piece), number = task // pieces
-    cdef int64_t first = task % pieces * own.piece, end = min(first + own.piece, points)
-    if stage == TRANSPOSE:
-        transpose(call, own, number, first, end)
-    elif stage == INTERPOLATE:
-        read_table(call, own, number, first, end, <char *>&scratch[0], NULL)
+    cdef const InterpolatePlan *own = <const InterpolatePlan *>plan
+    cdef int64_t pieces = ceil_div(own.sizes.points, own.piece), first = task % pieces * own.piece
+    cdef int64_t end = min(first + own.piece, own.sizes.points)
+    if call.kind == FORWARD:
+        read_table(call, own, task // pieces, first, end, <char *>&scratch[0], NULL)
     else:
-        sum_weights(call, own, number, first, end, <char *>&scratch[0])
-
-
-cdef void run_stage(const Call *call, const InterpolatePlan *own, Stage stage) noexcept nogil:
-    cdef int threads = team_for(own.sizes.threads)
-    cdef int64_t task, tasks = own.sizes.batches if stage == SUM_WEIGHTS else own.blocks.count
-    tasks *= ceil_div(own.sizes.sources if stage == TRANSPOSE else own.sizes.points, own.piece)
-    cdef uint8_t[:, ::1] scratch = borrow_scratch(
-        <uint8_t *>call.workspace + own.tables_bytes, threads, own.scratch_bytes
-    )
-    if threads == 1:
-        for task in range(tasks):
-            run_task(call, own, stage, task, scratch[0])
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="static"):
-            run_task(call, own, stage, task, scratch[threadid()])
+        sum_weights(call, own, task // pieces, first, end, <char *>&scratch[0])
+    return 0
 
 
 cdef public int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
     cdef const InterpolatePlan *own = <const InterpolatePlan *>plan.room
-    cdef int status = check_indices(&call.tensors[own.sizes.idx], own.sizes.sources, call.threads)
+    cdef int status = check_indices(call, &call.tensors[own.sizes.idx], own.sizes.sources)
     if status or not plan.workspace_bytes:
         return status
-    if own.tables_bytes:
-        run_stage(call, own, TRANSPOSE)
-    run_stage(call, own, own.stage)
-    return GRADOPS_OK
+    run_tasks(transpose, call, own, own.transposing)
+    return run_tasks(read_piece, call, own, own.reading)
 
 
 cdef public int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
@@ -160,7 +140,6 @@ cdef public int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
     cdef const Kernels *kernels = kernels_for(
         result.dtype if result.dtype == GRADOPS_FLOAT64 else call.tensors[0].dtype
     )
-    cdef Stage stage = SUM_WEIGHTS if call.tensors[sizes.weights].is_written else INTERPOLATE
     cdef int64_t lanes = lanes_in_place(call, sizes, kernels)
     cdef bint copies = (
         not lanes or lanes == 1 and sizes.channels > FEW_CHANNELS and not is_thin(sizes)
@@ -171,10 +150,15 @@ cdef public int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
     cdef double size = (
         <double>sizes.batches * sizes.channels * own.blocks.parts * table_plane(sizes, kernels)
     )
-    own.stage, own.tables_bytes = stage, <int64_t>min(size, 1e18) if copies else 0
-    own.piece = clip(sizes.batches * sizes.points // sizes.threads, CHUNK, PIECE)
-    own.scratch_bytes = CHUNK_BYTES + (3 * PIECE * sizeof(double) if stage == SUM_WEIGHTS else 0)
-    plan.workspace_bytes = sizes.threads * own.scratch_bytes + (
+    cdef int64_t runs = own.blocks.count if call.kind == FORWARD else sizes.batches
+    own.piece = cut_range(sizes.points, runs, PIECE, CHUNK, sizes.threads, sizes.cycles)
+    own.source_piece = cut_range(sizes.sources, own.blocks.count, PIECE, CHUNK, sizes.threads, size)
+    own.transposing = Tasks(
+        copies * own.blocks.count * ceil_div(sizes.sources, own.source_piece), sizes.threads, 0, 0
+    )
+    own.reading = Tasks(runs * ceil_div(sizes.points, own.piece), sizes.threads, CHUNK_BYTES, 0)
+    own.reading.scratch_bytes += 0 if call.kind == FORWARD else 3 * PIECE * sizeof(double)
+    plan.workspace_bytes = sizes.threads * own.reading.scratch_bytes + (
         size if copies or call.reusable else 0
     )
     return GRADOPS_OK

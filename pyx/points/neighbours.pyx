@@ -1,7 +1,7 @@
 # Nearest neighbours and ball queries. A task searches one tree for a few targets.
 
 from libc.math cimport INFINITY, NAN, isnan, nextafter, sqrt
-from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
 
 from gradops.capi cimport (
     GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK, gradops_ball_desc,
@@ -9,10 +9,11 @@ from gradops.capi cimport (
 from pyx.base.borrow cimport borrow_grid, borrow_rows
 from pyx.base.call cimport Call, Plan, room_for
 from pyx.base.copy cimport store_view
+from pyx.base.cutter cimport cut_range
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
-from pyx.base.threads cimport run_tasks
+from pyx.base.threads cimport Tasks, run_tasks
 from pyx.base.view cimport View, X, Y, scalar_view
 from pyx.headers cimport fail
 from pyx.points.forest cimport (
@@ -39,19 +40,20 @@ cdef struct SearchPlan:
     double outer[2]
     int64_t slots, kept  # for a target, and how many of them the source could fill
     int64_t queries, pieces  # the targets in a task, and the tasks of a cloud
-    int64_t scratch_bytes
+    Tasks tasks
 
 
-cdef int search_piece(const Call *call, const void *plan, int64_t task, int seat) noexcept nogil:
+cdef int search_piece(
+    const Call *call, const void *plan, int64_t task, uint8_t[::1] scratch
+) noexcept nogil:
     cdef const SearchPlan *own = <const SearchPlan *>plan
-    cdef char *scratch = <char *>tree_of(call, &own.forest, own.forest.batches)
     cdef int64_t batch = task // own.pieces, first = task % own.pieces * own.queries
     cdef int64_t query, slot, count = min(call.tensors[TARGET].shape[1] - first, own.queries)
     cdef double targets[QUERIES][3]
     load_points(targets[0], sizeof(targets[0]), &call.tensors[TARGET], batch, first, count)
     cdef Search search
     search.kernels, search.tree = kernels_for(GRADOPS_FLOAT64), tree_of(call, &own.forest, batch)
-    search.found, search.count = <Found *>(scratch + seat * own.scratch_bytes), own.kept
+    search.found, search.count = <Found *>&scratch[0], own.kept
     cdef View array = rows_of(&call.tensors[own.idx], batch, first, count)
     cdef int32_t[:, :, :, :] idx = borrow_grid(<int32_t *>NULL, &array)
     cdef double[:, ::1] distances = borrow_rows(
@@ -87,7 +89,7 @@ cdef int search_piece(const Call *call, const void *plan, int64_t task, int seat
 cdef public int run_search(const Call *call, const Plan *plan) noexcept nogil:
     cdef const SearchPlan *own = <const SearchPlan *>plan.room
     grow_forest(call, own.forest)
-    return run_tasks(search_piece, call, own, own.forest.batches * own.pieces, own.forest.threads)
+    return run_tasks(search_piece, call, own, own.tasks)
 
 
 cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) noexcept nogil:
@@ -112,17 +114,19 @@ cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) 
         or expect_dtype(&call.tensors[DISTANCE], GRADOPS_INT32 if in_ball else target.dtype)
         or plan_forest(&own.forest, call, SOURCE, 100.0 * idx.count)
     )
-    own.pieces = own.scratch_bytes = 0
+    own.tasks = Tasks(0, 1, 0, 0)
     if status or not idx.count:
         return status
     own.kept = clip(call.tensors[SOURCE].shape[1], 1, own.slots)
-    own.queries = clip(TASK_SLOTS // own.slots, 1, QUERIES)
+    cdef Forest *forest = &own.forest
+    cdef int64_t most = clip(TASK_SLOTS // own.slots, 1, QUERIES)
+    own.queries = cut_range(shape[1], shape[0], most, 1, forest.threads, 100.0 * idx.count)
     own.pieces = ceil_div(target.shape[1], own.queries)
-    cdef double size = own.kept * sizeof(Found) + (0 if in_ball else 8.0 * own.queries * own.slots)
-    own.scratch_bytes = round_up(<int64_t>min(size, 1e18), LINE)
-    plan.workspace_bytes = <double>own.forest.batches * own.forest.tree_bytes + (
-        <double>min(own.forest.threads, own.forest.batches * own.pieces) * own.scratch_bytes
-    )
+    cdef double size = own.kept * sizeof(Found) + (0 if in_ball else 8.0 * most * own.slots)
+    own.tasks = Tasks(shape[0] * own.pieces, forest.threads, round_up(<int64_t>size, LINE), 0)
+    size = <double>min(forest.threads, shape[0] * shape[1]) * own.tasks.scratch_bytes
+    forest.trees_at = <int64_t>min(size, 1e18)
+    plan.workspace_bytes = size + <double>forest.batches * forest.tree_bytes
     return GRADOPS_OK
 
 

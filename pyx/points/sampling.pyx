@@ -5,16 +5,16 @@
 # Samples depend on each other, so once the trees are built a cloud is one task.
 
 from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t, uint8_t
 
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK
 from pyx.base.borrow cimport borrow_grid
-from pyx.base.call cimport Call, Plan, place_of, room_for
+from pyx.base.call cimport Call, Plan, given_tensor, room_for
 from pyx.base.indices cimport check_indices, list_rows
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up, trailing_zeros
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
-from pyx.base.threads cimport run_tasks
+from pyx.base.threads cimport Tasks, run_tasks
 from pyx.base.view cimport View, X, scalar_view, set_axis
 from pyx.headers cimport MOST_DISTANCES, Distances, Kernels, fail
 from pyx.points.forest cimport Forest, expect_cloud, grow_forest, load_points, plan_forest, tree_of
@@ -22,8 +22,9 @@ from pyx.points.kd_tree cimport Tree, Twig, is_leaf, measure_gap, measure_twig, 
 
 
 cdef enum:
-    POINTS  # the tensors; idx comes last
+    POINTS  # the tensors
     START
+    IDX
 
 cdef struct Farthest:
     double measure
@@ -41,7 +42,6 @@ cdef struct Sampler:
 cdef struct SamplingPlan:
     Forest forest
     int64_t sampler_bytes
-    bint has_start
 
 
 cdef inline bint is_farther(const Farthest *a, const Farthest *b) noexcept nogil:
@@ -105,20 +105,22 @@ cdef void visit(const Sampler *s, int64_t node, bint starts) noexcept nogil:
     s.farthest[node] = s.farthest[child]
 
 
-cdef int64_t first_sample(const Call *call, const SamplingPlan *own, int64_t batch) noexcept nogil:
-    if not own.has_start:
+cdef int64_t first_sample(const Call *call, int64_t batch) noexcept nogil:
+    cdef const Tensor *start = given_tensor(call, START)
+    if not start:
         return 0
-    cdef const Tensor *start = &call.tensors[START]
     cdef View entry = scalar_view(start.data + batch * start.strides[0], start.dtype)
     cdef int64_t first
     list_rows(&first, &entry, call.tensors[POINTS].shape[1] - 1)
     return first
 
 
-cdef int sample_cloud(const Call *call, const void *plan, int64_t batch, int _seat) noexcept nogil:
+cdef int sample_cloud(
+    const Call *call, const void *plan, int64_t batch, uint8_t[::1] _
+) noexcept nogil:
     cdef const SamplingPlan *own = <const SamplingPlan *>plan
     cdef const Forest *forest = &own.forest
-    cdef const Tensor *samples = &call.tensors[call.count - 1]
+    cdef const Tensor *samples = &call.tensors[IDX]
     cdef View view = scalar_view(samples.data + batch * samples.strides[0], GRADOPS_INT32)
     set_axis(&view, X, samples.shape[1], samples.strides[1])
     cdef int32_t[:] idx = borrow_grid(<int32_t *>NULL, &view)[0, 0, 0]
@@ -131,7 +133,7 @@ cdef int sample_cloud(const Call *call, const void *plan, int64_t batch, int _se
     for number in range(s.tree.count):
         s.nearest[number] = INFINITY
     visit(&s, 1, True)
-    idx[0] = <int32_t>first_sample(call, own, batch)
+    idx[0] = <int32_t>first_sample(call, batch)
     load_points(s.sample, 0, &call.tensors[POINTS], batch, idx[0], 1)
     for number in range(1, idx.shape[0]):
         if s.farthest[1].measure > 0:
@@ -145,19 +147,18 @@ cdef int sample_cloud(const Call *call, const void *plan, int64_t batch, int _se
 cdef public int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
     cdef const SamplingPlan *own = <const SamplingPlan *>plan.room
     cdef int status = GRADOPS_OK
-    if own.has_start and own.forest.batches:
-        status = check_indices(&call.tensors[START], call.tensors[POINTS].shape[1], 1)
+    if given_tensor(call, START) != NULL and own.forest.batches > 0:
+        status = check_indices(call, &call.tensors[START], call.tensors[POINTS].shape[1])
     if status:
         return status
     grow_forest(call, own.forest)
-    return run_tasks(sample_cloud, call, own, own.forest.batches, own.forest.threads)
+    return run_tasks(sample_cloud, call, own, Tasks(own.forest.batches, own.forest.threads, 0, 0))
 
 
 cdef public int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
     cdef SamplingPlan *own = <SamplingPlan *>room_for(plan.room, sizeof(SamplingPlan))
     cdef const Tensor *points = &call.tensors[POINTS]
-    cdef const Tensor *idx = &call.tensors[call.count - 1]
-    own.has_start = place_of(call, "start") == START
+    cdef const Tensor *idx = &call.tensors[IDX]
     cdef int status = (
         expect_cloud(points, points.shape[0], "(B, M, 3)") or expect_axes(idx, 2, 2, "(B, count)")
     )
@@ -172,7 +173,7 @@ cdef public int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
         )
     status = (
         expect_shape(idx, 2, shape) or expect_dtype(idx, GRADOPS_INT32)
-        or (expect_shape(&call.tensors[START], 1, shape) if own.has_start else 0)
+        or (expect_shape(&call.tensors[START], 1, shape) if given_tensor(call, START) else 0)
         or plan_forest(&own.forest, call, POINTS, 1000.0 * idx.count)
     )
     if status:

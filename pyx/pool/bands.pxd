@@ -16,13 +16,16 @@ cdef enum:
 cdef struct Bands:
     Planes planes
     bint gathers
+    int threads
+    double cycles
+    int64_t most_cells  # of a task, in all its channels
     int64_t plane_cells  # that are unpooled
     int64_t channels, groups, units  # in a unit, the units in a batch, and all of them
     int64_t count, cells  # in a unit, and in a band
     int shift  # from a cell to its band
     int64_t positions, chunk, chunks, pieces  # of a unit, in a chunk, and of a unit again
     int64_t most_items
-    int64_t reaches_at, ends_at, items_at, size  # in the workspace
+    int64_t reaches_at, ends_at, items_at, size  # in the workspace, after the threads' tables
 
 # Goes through the positions that may name a band, in order, a run along x at a time.
 cdef struct Visit:
@@ -33,7 +36,7 @@ cdef struct Visit:
     int64_t z, y, x, length
 
 
-cdef extern void cut_bands(Bands *, int64_t most_cells, bint any_strides) noexcept nogil
+cdef extern void cut_bands(Bands *, int64_t first_byte, bint any_strides) noexcept nogil
 cdef extern void take_unit(View *views, const Call *, const Bands *, int64_t unit) noexcept nogil
 cdef extern bint sort_positions(const Call *, const Bands *) noexcept nogil
 cdef extern Visit start_visit(

@@ -4,18 +4,19 @@
 # bands that they name, so that no band reads them all. Real indices name only a band or two for a
 # long while, so they are sorted a chunk at a time. Scattered ones are sorted singly.
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_INT32
 from pyx.base.borrow cimport borrow_grid
+from pyx.base.cutter cimport Cut, Sides, cut_work
 from pyx.base.dtypes cimport index
 from pyx.base.numbers cimport (
     KIB, LINE, ceil_div, claim, clip, count_ones, even_step, leading_zeros, log2_of, part_start,
     round_up, trailing_zeros,
 )
 from pyx.base.planes cimport order_for_loops, take_batch
-from pyx.base.threads cimport run_tasks
+from pyx.base.threads cimport Tasks, run_tasks
 from pyx.base.view cimport CHANNEL, X, Y, Z, cells_of, crop
 
 
@@ -37,37 +38,42 @@ cdef struct Sorter:
     int64_t *items  # NULL while they are only counted
 
 
-cdef void cut_bands(Bands *b, int64_t most_cells, bint any_strides) noexcept nogil:
-    """A task gets at most `most_cells`. For any strides, the size is a bound: an item for each
-    index, and a little for the rest."""
+cdef Cut try_bands(void *work, Sides *size, int threads) noexcept nogil:
+    """The columns are a unit's channels. Two rows stand for whole planes, and one for bands."""
+    cdef Bands *b = <Bands *>work
     cdef const View *unpooled = &b.planes.views[POOLED if b.gathers else UNPOOLED]
-    cdef const View *indices = &b.planes.views[INDEX]
-    cdef int64_t most = UNIT_CHANNELS
-    cdef int64_t planes = b.planes.batches * unpooled.shape[CHANNEL]
+    cdef int64_t channels = unpooled.shape[CHANNEL], least
+    cdef double cycles = b.cycles
+    b.channels = even_step(channels, size.columns)
+    b.count, b.cells = 1, b.plane_cells
+    if size.rows == 1 and b.channels <= UNIT_CHANNELS and b.channels * b.cells > 2 * BAND_CELLS:
+        # A window spans a few rows or slices, and should mostly lie in one band.
+        least = unpooled.shape[X] * (unpooled.shape[Y] if unpooled.shape[Z] > 1 else 1)
+        b.shift = min(
+            log2_of(max(4 * least if least < b.cells else 1, BAND_CELLS // b.channels)),
+            log2_of(b.most_cells // b.channels + 1) - 1,
+        )
+        b.cells = min(<int64_t>1 << b.shift, b.plane_cells)
+        b.count, cycles = ceil_div(b.plane_cells, b.cells), 1.8 * cycles
+    if not b.planes.channels_first and b.channels < channels:  # a unit has parts of the cells
+        cycles *= 1 + 128.0 / b.channels
+    b.groups = ceil_div(channels, b.channels)
+    b.units = b.planes.batches * b.groups
+    return Cut(b.units * b.count, threads, cycles, <double>b.channels * b.cells / b.most_cells)
+
+
+cdef void cut_bands(Bands *b, int64_t first_byte, bint any_strides) noexcept nogil:
+    """For any strides, the size is a bound: an item for each index, and a little for the rest."""
+    cdef int64_t channels = b.planes.views[INDEX].shape[CHANNEL]
+    cdef int64_t planes = b.planes.batches * channels
+    cdef Sides size = Sides(2, channels, 1, 1), unit = Sides(1, 16, 1, 1)
     if b.planes.channels_first:
-        most = clip(unpooled.shape[CHANNEL] // b.planes.threads, 1, UNIT_CELLS // b.plane_cells)
-    elif b.planes.batches >= b.planes.threads:
-        if unpooled.shape[CHANNEL] <= most_cells // b.plane_cells:
-            most = unpooled.shape[CHANNEL]
-    b.channels = even_step(unpooled.shape[CHANNEL], most)
-    b.groups = ceil_div(unpooled.shape[CHANNEL], b.channels)
-    b.units, b.positions = b.planes.batches * b.groups, cells_of(indices)
-    b.count, b.cells, b.size = 1, b.plane_cells, 0
+        size.columns, unit.columns = clip(UNIT_CELLS // b.plane_cells, 1, channels), 1
+    cut_work(try_bands, b, &size, unit, b.threads)
+    b.positions, b.size = cells_of(&b.planes.views[INDEX]), first_byte
     if <double>planes * b.positions > 2.0 ** 52:  # broadcast indices; nothing has room for them
         b.size = <int64_t>1 << 53
         return
-    if b.channels * b.plane_cells > (
-        most_cells if b.units >= b.planes.threads else 2 * BAND_CELLS
-    ):
-        # A window spans a few rows or slices, and should mostly lie in one band.
-        most = unpooled.shape[X] * (unpooled.shape[Y] if unpooled.shape[Z] > 1 else 1)
-        most = 4 * most if most < b.plane_cells else 1
-        b.shift = min(
-            log2_of(max(most, BAND_CELLS // b.channels)),
-            log2_of(most_cells // b.channels + 1) - 1,
-        )
-        b.cells = min(<int64_t>1 << b.shift, b.plane_cells)
-        b.count = ceil_div(b.plane_cells, b.cells)
     if b.count > 1:
         b.chunk = CHUNK_INDICES // b.channels
         b.chunks = ceil_div(b.positions, b.chunk)
@@ -77,7 +83,7 @@ cdef void cut_bands(Bands *b, int64_t most_cells, bint any_strides) noexcept nog
         b.ends_at = claim(&b.size, b.units * b.pieces * round_up(b.count * sizeof(int64_t), LINE))
         b.items_at = claim(&b.size, b.most_items * sizeof(int64_t))
     if any_strides and min(planes, <int64_t>UNIT_CHANNELS) * b.plane_cells > 2 * BAND_CELLS:
-        b.size = round_up(9 * planes * b.positions + planes * b.plane_cells // 8, LINE) + 64 * KIB
+        b.size = first_byte + 9 * planes * b.positions + planes * b.plane_cells // 8 + 64 * KIB
 
 
 cdef void take_unit(View *views, const Call *call, const Bands *bands, int64_t unit) noexcept nogil:
@@ -222,7 +228,9 @@ cdef bint sort_chunks(
     return False
 
 
-cdef int sort_piece(const Call *call, const void *work, int64_t task, int _seat) noexcept nogil:
+cdef int sort_piece(
+    const Call *call, const void *work, int64_t task, uint8_t[::1] _
+) noexcept nogil:
     cdef const Sorter *sorter = <const Sorter *>work
     cdef const Bands *bands = sorter.bands
     cdef int64_t unit = task // bands.pieces, piece = task % bands.pieces
@@ -242,7 +250,8 @@ cdef bint sort_positions(const Call *call, const Bands *bands) noexcept nogil:
     cdef Sorter sorter = Sorter(bands, NULL)
     if bands.count == 1:
         return False
-    if run_tasks(sort_piece, call, &sorter, bands.units * bands.pieces, bands.planes.threads):
+    cdef Tasks tasks = Tasks(bands.units * bands.pieces, bands.threads, 0, 0)
+    if run_tasks(sort_piece, call, &sorter, tasks):
         return True
     cdef int64_t unit, band, piece, total = 0
     cdef int64_t *ends
@@ -252,4 +261,4 @@ cdef bint sort_positions(const Call *call, const Bands *bands) noexcept nogil:
                 ends = ends_of(call.workspace, bands, unit, piece)
                 ends[band], total = total, total + ends[band]
     sorter.items = <int64_t *>(call.workspace + bands.items_at)
-    return run_tasks(sort_piece, call, &sorter, bands.units * bands.pieces, bands.planes.threads)
+    return run_tasks(sort_piece, call, &sorter, tasks)

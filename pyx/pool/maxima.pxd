@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from pyx.base.call cimport Call
 from pyx.base.planes cimport Planes
@@ -19,4 +19,4 @@ cdef struct Pool:
     const Kernels *kernels
 
 
-cdef extern int pool_box(const Call *, const void *pool, int64_t task, int seat) noexcept nogil
+cdef extern int pool_box(const Call *, const void *pool, int64_t task, uint8_t[::1]) noexcept nogil

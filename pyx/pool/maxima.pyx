@@ -118,7 +118,7 @@ cdef void cut_regions(const Pool *pool, const Box *box, Region *whole, int axis)
         window += count
 
 
-cdef int pool_box(const Call *call, const void *plan, int64_t task, int _seat) noexcept nogil:
+cdef int pool_box(const Call *call, const void *plan, int64_t task, uint8_t[::1] _) noexcept nogil:
     cdef const Pool *pool = <const Pool *>plan
     cdef Region r
     cdef Box box = take_task(r.views, &pool.planes, call.tensors, task)

@@ -18,7 +18,7 @@ from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport KIB, LINE, round_up
 from pyx.base.planes cimport Planes, cut_planes, move_batches_to_depth, read_planes
 from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape, packed_tensor
-from pyx.base.threads cimport run_tasks, threads_for
+from pyx.base.threads cimport run_tasks
 from pyx.base.view cimport AXES, X, Y, Z, cells_of
 from pyx.pool.maxima cimport INDICES, INPUT, OUTPUT, Pool, pool_box
 from pyx.pool.pool_windows cimport PoolAxis, read_axes, unpooled_axis
@@ -62,7 +62,7 @@ cdef Call call_for(const Call *whole, int step) noexcept nogil:
 
 
 cdef inline int run_step(Call call, const Pool *pool) noexcept nogil:
-    return run_tasks(pool_box, &call, pool, pool.planes.tasks, pool.planes.threads)
+    return run_tasks(pool_box, &call, pool, pool.planes.tasks)
 
 
 cdef public int run_pool(const Call *call, const Plan *plan) noexcept nogil:
@@ -97,7 +97,7 @@ cdef void plan_step(Pool *pool, Call call, int spatial_dims) noexcept nogil:
     cdef double cycles = input.count + windows * (4 + count_taps(pool.axes, Z, X) / 4)
     cdef int64_t most = TASK_CELLS // max(input.count // max(windows, 1), 1)
     most = max(most, <int64_t>FEWEST_WINDOWS)
-    cut_planes(&pool.planes, OUTPUT, most, threads_for(call.threads, cycles))
+    cut_planes(&pool.planes, OUTPUT, most, call.threads, cycles)
 
 
 cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
@@ -133,6 +133,6 @@ cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     plan_step(&own.pools[ACROSS], call_for(call, ACROSS), desc.spatial_dims)
     cdef Call gather = call_for(call, GATHER)
     read_planes(&own.gather, desc.spatial_dims, gather.tensors, 3, INDICES)
-    plan_gather(&own.gather, own.pools[ACROSS].planes.threads)
+    plan_gather(&own.gather, call.threads)
     plan.workspace_bytes = between * (sizeof(int64_t) + itemsize_of(input.dtype)) + LINE
     return GRADOPS_OK

@@ -8,7 +8,6 @@
 # The loops report a bad index when they meet one. So indices need a pass of their own only where
 # the output has to survive a failure.
 
-from cython.parallel cimport prange, threadid
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memset
 
@@ -16,7 +15,7 @@ from gradops.capi cimport (
     GRADOPS_DUPLICATES_ALL, GRADOPS_DUPLICATES_LAST, GRADOPS_ERROR_VALUE, GRADOPS_FLOAT16,
     GRADOPS_FLOAT32, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK,
 )
-from pyx.base.borrow cimport borrow_grid, borrow_rows
+from pyx.base.borrow cimport borrow_grid
 from pyx.base.boxes cimport box_from, pack_box
 from pyx.base.call cimport Call, LookupParameters, Plan, room_for
 from pyx.base.copy cimport clear_view, load_view, store_view
@@ -29,7 +28,7 @@ from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport KIB, LINE, MIB, clip, is_rare, prefetch, prefetch_far, round_up
 from pyx.base.planes cimport expect_planes, read_planes
 from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape
-from pyx.base.threads cimport team_for, threads_for
+from pyx.base.threads cimport Tasks, run_tasks, threads_for
 from pyx.base.view cimport CHANNEL, View, X, cells_of, part_of, scalar_view
 from pyx.headers cimport Kernels, fail
 from pyx.pool.bands cimport (
@@ -67,13 +66,17 @@ cdef enum:
     ITEMS_AHEAD = 12
     FEW_TERMS = 255  # what a counter holds
     BYTES_AHEAD = 16 * KIB
-    TABLE_BYTES = 4 * MIB  # at most; half of it for a table of words
+    TABLE_BYTES = 2 * MIB  # of a thread
 
-cdef struct UnpoolPlan:
+# One way to follow all the indices.
+cdef struct Pass:
     Action action
     bint counts
-    Bands bands, wide_bands  # the latter are for starting again
-    int64_t table_size  # of a thread, in words
+    Bands bands
+
+cdef struct UnpoolPlan:
+    Pass first, wide  # the second is for starting again
+    int64_t table_bytes  # of a thread
 
 # A task's cells, and a table with a word for each: its count, its sum or its last value.
 cdef struct Band:
@@ -125,12 +128,13 @@ cdef inline int follow(
 
 
 cdef inline int follow_line(
-    Band band, pooled_value[:] values, index[:] indices, int64_t channel, bint along_channels
+    Band band, pooled_value[:] values, index[:] indices, int64_t at, int64_t end, int64_t channel,
+    bint along_channels,
 ) noexcept nogil:
     cdef int64_t numbers[INDICES_AT_ONCE]
-    cdef int64_t slot, at = 0
+    cdef int64_t slot
     cdef int met
-    while at + INDICES_AT_ONCE <= indices.shape[0]:
+    while at + INDICES_AT_ONCE <= end:
         for slot in range(INDICES_AT_ONCE):
             numbers[slot] = indices[at + slot]
         for slot in range(INDICES_AT_ONCE):
@@ -138,7 +142,7 @@ cdef inline int follow_line(
             if is_rare(met):
                 return met
             at += 1
-    for at in range(at, indices.shape[0]):
+    for at in range(at, end):
         met = follow(band, &values[at], indices[at], at if along_channels else channel)
         if is_rare(met):
             return met
@@ -158,12 +162,12 @@ cdef inline int follow_runs(
             prefetch(&values[0, 0, 0, at])
         if band.is_planar:
             for at in range(indices.shape[0]):
-                met |= follow_line(
-                    band, values[at, z, y, x:end], indices[at, z, y, x:end], at, False
-                )
+                met |= follow_line(band, values[at, z, y], indices[at, z, y], x, end, at, False)
         else:
             for at in range(x, end):
-                met |= follow_line(band, values[:, z, y, at], indices[:, z, y, at], 0, True)
+                met |= follow_line(
+                    band, values[:, z, y, at], indices[:, z, y, at], 0, indices.shape[0], 0, True
+                )
     return met
 
 
@@ -260,9 +264,11 @@ cdef void move_band(const Band *band, const View *unpooled, bint loads) noexcept
 
 
 cdef int run_band(
-    const Call *call, const Bands *bands, Action action, bint counts, int64_t task,
-    double[::1] table,
+    const Call *call, const void *work, int64_t task, uint8_t[::1] table
 ) noexcept nogil:
+    cdef const Bands *bands = &(<const Pass *>work).bands
+    cdef Action action = (<const Pass *>work).action
+    cdef bint counts = (<const Pass *>work).counts
     cdef View views[3]
     take_unit(views, call, bands, task // bands.count)
     cdef View pooled = views[POOLED], unpooled = views[UNPOOLED]
@@ -273,7 +279,7 @@ cdef int run_band(
     cdef bint is_planar = bands.planes.channels_first
     cdef Band band = Band(
         first, count, action, is_planar, counts, cells_in(&unpooled), unpooled.data,
-        unpooled.strides[CHANNEL], &table[0], <uint8_t *>&table[0] + table_bytes,
+        unpooled.strides[CHANNEL], <double *>&table[0], &table[table_bytes],
         channel_words=count if is_planar else 1, cell_words=1 if is_planar else channels,
     )
     if counts:
@@ -298,44 +304,29 @@ cdef int run_band(
     return 0
 
 
-cdef int run_bands(const Call *call, const UnpoolPlan *own, bint again) noexcept nogil:
-    cdef const Bands *bands = &own.wide_bands if again else &own.bands
-    cdef Action action = ADD if again else own.action
-    cdef bint counts = own.counts and not again
-    cdef int threads = team_for(bands.planes.threads)
-    cdef int64_t task, met = 0, tasks = bands.units * bands.count
-    cdef double[:, ::1] tables = borrow_rows(
-        <double *>(call.workspace + bands.size), threads, own.table_size
-    )
-    if sort_positions(call, bands):
-        return BAD_INDEX
-    if threads == 1:
-        for task in range(tasks):
-            met |= run_band(call, bands, action, counts, task, tables[0])
-    else:
-        for task in prange(tasks, num_threads=threads, schedule="static"):
-            met |= run_band(call, bands, action, counts, task, tables[threadid()])
-    return run_bands(call, own, True) if met == CROWDED_CELL else met
-
-
-cdef bint follow_all(const Call *call, const UnpoolPlan *own) noexcept nogil:
+cdef int follow_all(const Call *call, const UnpoolPlan *own, const Pass *way) noexcept nogil:
     """Returns whether it met a bad index."""
-    return own.action != NOTHING and run_bands(call, own, False) != 0
+    if way.action == NOTHING:
+        return False
+    cdef int64_t count = way.bands.units * way.bands.count
+    cdef Tasks tasks = Tasks(count, way.bands.threads, own.table_bytes, 0)
+    cdef int met = sort_positions(call, &way.bands) or run_tasks(run_band, call, way, tasks)
+    return follow_all(call, own, &own.wide) if met == CROWDED_CELL else met
 
 
 cdef public int run_unpool(const Call *call, const Plan *plan) noexcept nogil:
     cdef const UnpoolPlan *own = <const UnpoolPlan *>plan.room
-    cdef int status = check_early(call, &call.tensors[INDEX], own.bands.plane_cells)
-    if status or not follow_all(call, own):
+    cdef int status = check_early(call, &call.tensors[INDEX], own.first.bands.plane_cells)
+    if status or not follow_all(call, own, &own.first):
         return status
-    return check_indices(&call.tensors[INDEX], own.bands.plane_cells, call.threads)
+    return check_indices(call, &call.tensors[INDEX], own.first.bands.plane_cells)
 
 
 cdef public int run_unpool_backward(const Call *call, const Plan *plan) noexcept nogil:
     cdef const UnpoolPlan *own = <const UnpoolPlan *>plan.room
-    cdef int status = run_gather(call, &own.bands.planes)
+    cdef int status = run_gather(call, &own.first.bands.planes)
     if not status:
-        follow_all(call, own)
+        follow_all(call, own, &own.first)
     return status
 
 
@@ -360,7 +351,10 @@ cdef int read_lookup(Bands *bands, const Call *call, bint gathers) noexcept nogi
         return status
     read_planes(&bands.planes, <int>spatial_dims, call.tensors, 3, lead)
     bands.gathers, bands.plane_cells = gathers, cells_of(&bands.planes.views[UNPOOLED - lead])
-    plan_gather(&bands.planes, threads_for(call.threads, 3.0 * pooled.count + 0.5 * unpooled.count))
+    bands.cycles = 3.0 * pooled.count + 0.5 * unpooled.count
+    bands.threads = threads_for(call.threads, bands.cycles)
+    if gathers:
+        plan_gather(&bands.planes, call.threads)
     return GRADOPS_OK
 
 
@@ -375,32 +369,25 @@ cdef int64_t most_repeats(const Call *call) noexcept nogil:
     return min(count, given.most_repeats or count)
 
 
-cdef int64_t cut_tables(Bands *bands, const Call *call, int64_t cells, int size) noexcept nogil:
-    """Returns the bytes of a thread's table, which takes `size` for each of its cells."""
-    cdef int64_t most = TABLE_BYTES // (2 * size if size == 8 else max(size, 2))
-    cut_bands(bands, most, call.reusable)
-    return size * (min(cells, most) if call.reusable else bands.channels * bands.cells)
-
-
 cdef int plan_action(const Call *call, Plan *plan, Action action, bint gathers) noexcept nogil:
     cdef UnpoolPlan *own = <UnpoolPlan *>room_for(plan.room, sizeof(UnpoolPlan))
-    cdef Bands *bands = &own.bands
-    cdef int status = read_lookup(bands, call, gathers)
+    cdef int status = read_lookup(&own.first.bands, call, gathers)
     cdef int64_t count = call.tensors[POOLED if gathers else UNPOOLED].count
-    own.action = action if count and (call.tensors[INDEX].count or not gathers) else NOTHING
-    if status or own.action == NOTHING:
+    own.first.action = action if count and (call.tensors[INDEX].count or not gathers) else NOTHING
+    if status or own.first.action == NOTHING:
         return status
-    cdef int64_t repeats = most_repeats(call)
-    own.counts = repeats > FEW_TERMS and action in (ADD_IN_PLACE, ADD_SINGLES) and (
-        call.tensors[POOLED].dtype != GRADOPS_FLOAT64
+    own.first.counts = (
+        most_repeats(call) > FEW_TERMS and action in (ADD_IN_PLACE, ADD_SINGLES)
+        and call.tensors[POOLED].dtype != GRADOPS_FLOAT64
     )
-    own.wide_bands = bands[0]
-    cdef int64_t sorting = 0, size = cut_tables(bands, call, count, word_bytes(action) + own.counts)
-    if own.counts:
-        size = max(size, cut_tables(&own.wide_bands, call, count, word_bytes(ADD)))
-        sorting = own.wide_bands.size
-    own.table_size = round_up(size, LINE) // sizeof(double)
-    plan.workspace_bytes = max(bands.size, sorting) + 8.0 * bands.planes.threads * own.table_size
+    own.wide = Pass(ADD, False, own.first.bands)
+    cdef int64_t cell_bytes = word_bytes(ADD if own.first.counts else action)
+    own.table_bytes = round_up(min(count * cell_bytes, <int64_t>TABLE_BYTES), LINE)
+    cdef Pass *way = &own.first
+    for _ in range(1 + own.first.counts):
+        way.bands.most_cells = TABLE_BYTES // max(word_bytes(way.action) + way.counts, 1)
+        cut_bands(&way.bands, way.bands.threads * own.table_bytes, call.reusable)
+        plan.workspace_bytes, way = max(plan.workspace_bytes, way.bands.size), &own.wide
     return GRADOPS_OK
 
 

@@ -7,7 +7,7 @@ from gradops.capi cimport (
     GRADOPS_MAX_DIMS, GRADOPS_NEAREST, GRADOPS_OK, gradops_avg_pool_desc, gradops_pool_desc,
     gradops_resize_desc,
 )
-from pyx.base.call cimport Call, Plan, place_of, room_for
+from pyx.base.call cimport BACKWARD, Call, Plan, room_for
 from pyx.base.dtypes cimport is_complex, is_half, itemsize_of
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport multiply_overflows
@@ -31,7 +31,7 @@ cdef Resampler *start_plan(const Call *call, Plan *plan) noexcept nogil:
     cdef int axis
     for axis in range(AXES):
         r.axes[axis] = unchanged_axis(1)
-    r.is_gradient, r.accumulates = place_of(call, "input") == RESULT, call.accumulate
+    r.is_gradient, r.accumulates = call.kind == BACKWARD, call.accumulate
     r.kernels = kernels_for(call.tensors[SOURCE].dtype)
     return r
 

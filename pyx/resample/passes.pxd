@@ -1,14 +1,16 @@
 from pyx.base.boxes cimport Box
-from pyx.base.view cimport View
+from pyx.base.view cimport Nesting, View
 from pyx.resample.modes cimport Range
-from pyx.resample.resampler cimport Nesting, Resampler
+from pyx.resample.resampler cimport Resampler
+from pyx.resample.tables cimport Table
 
 
 # A block on its way through a thread's stages.
 cdef struct Progress:
     View view  # where it is now, which at first is the source
     Nesting order
-    char *scratch
+    Table *tables  # for Z, Y and X
+    char *stages
     char *free  # the stage that does not hold it
     bint is_divided  # or needs no division
 
@@ -20,7 +22,8 @@ cdef inline Range range_of(const Box *box, int axis) noexcept nogil:
 cdef inline Progress start_from(
     const Resampler *r, View view, int tensor, char *scratch
 ) noexcept nogil:
-    return Progress(view, r.nestings[tensor], scratch, scratch, r.divisor == 1)
+    cdef char *stages = scratch + r.reduction.state_bytes
+    return Progress(view, r.nestings[tensor], <Table *>scratch, stages, stages, r.divisor == 1)
 
 
 cdef extern void restage(const Resampler *, Progress *, const Nesting *) noexcept nogil

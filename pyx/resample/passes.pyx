@@ -13,17 +13,13 @@ from pyx.base.dtypes cimport real
 from pyx.base.view cimport AXES, X, Y, Z, count_of, scalar_view
 from pyx.headers cimport Move, Window
 from pyx.resample.modes cimport divisor_of
-from pyx.resample.resampler cimport RESULT, nested
-from pyx.resample.tables cimport Table, table_for
-
-
-cdef enum:
-    MOST_OVERLAP = 12  # windows on a cell, past which sliding is faster than summing each one
+from pyx.resample.resampler cimport MOST_OVERLAP, RESULT, nested
+from pyx.resample.tables cimport update_table
 
 
 cdef inline void advance(const Resampler *r, Progress *p, const View *view) noexcept nogil:
     """The block is now in what was the free stage."""
-    p.view, p.free = view[0], p.scratch + (r.stage_bytes if p.free == p.scratch else 0)
+    p.view, p.free = view[0], p.stages + (r.stage_bytes if p.free == p.stages else 0)
 
 
 cdef void restage(const Resampler *r, Progress *p, const Nesting *order) noexcept nogil:
@@ -105,7 +101,7 @@ cdef void slide(const Resampler *r, Progress *p, int axis, const Table *table) n
     cdef int64_t result, row, end, pivot = 0, summed = 0, size = to.strides[axis]
     cdef int64_t reals = size // r.kernels.itemsize
     cdef char *rows = p.view.data
-    cdef char *running = <char *>memset(p.scratch + 2 * r.stage_bytes, 0, size)
+    cdef char *running = <char *>memset(p.stages + 2 * r.stage_bytes, 0, size)
     cdef Window window
     for result in range(to.shape[axis]):
         window = table.windows[result]
@@ -127,7 +123,8 @@ cdef void slide(const Resampler *r, Progress *p, int axis, const Table *table) n
 cdef void fill_divisors(
     const Resampler *r, const Box *outputs, real[:, :, :, :] divisors
 ) noexcept nogil:
-    """The last row that is filled holds the divisors of X until then."""
+    """A cell's divisor is the product of its three axes' divisors. The first row starts out with
+    those of X alone, and the other rows are made from it, so it is completed last."""
     cdef Py_ssize_t z, y, x
     cdef double outer
     for x in range(divisors.shape[3]):
@@ -146,7 +143,7 @@ cdef void divide(const Resampler *r, Progress *p, const Box *outputs) noexcept n
     cdef int axis
     for axis in range(Z, X + 1):
         divisors.shape[axis] = 1 if r.axes[axis].divisor else outputs.size[axis]
-    divisors = nested(r, divisors, &p.order, p.scratch + 2 * r.stage_bytes)
+    divisors = nested(r, divisors, &p.order, p.stages + 2 * r.stage_bytes)
     if r.kernels.itemsize == 4:
         fill_divisors(r, outputs, borrow_grid(<float *>NULL, &divisors))
     else:
@@ -178,12 +175,13 @@ cdef void resample_chunk(
         restage(r, p, &r.nestings[RESULT])
     if divides_first:
         divide(r, p, chunk)
-    cdef const Table *table
+    cdef Table *table
     cdef int at, axis
     cdef bint is_final, divides
     for at in range(r.passes):
         axis, is_final = r.sequence[at], at == r.passes - 1 and result != NULL
-        table = table_for(r, axis, range_of(block, axis), range_of(chunk, axis), p.scratch)
+        table = &p.tables[axis - Z]
+        update_table(table, r, axis, range_of(block, axis), range_of(chunk, axis), p.stages)
         divides = not p.is_divided and r.divisor != 0 and (r.is_gradient or is_final)
         if table.terms > MOST_OVERLAP * max(block.size[axis], chunk.size[axis]):
             slide(r, p, axis, table)  # only windows of ones can overlap so much

@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t
 from pyx.base.boxes cimport Tiling
 from pyx.base.planes cimport Planes
 from pyx.base.reduction cimport Reduction
-from pyx.base.view cimport AXES, View
+from pyx.base.view cimport AXES, Nesting, View, packed
 from pyx.headers cimport Kernels
 from pyx.resample.modes cimport Axis
 
@@ -23,10 +23,7 @@ cdef enum:
 
 cdef enum:
     STAGES = 3  # two take turns, and one holds divisors or a running sum
-
-# A memory order: every axis, the innermost first.
-cdef struct Nesting:
-    int axes[AXES]
+    MOST_OVERLAP = 12  # windows on a cell, past which sliding is faster than summing each one
 
 cdef struct Sweep:
     Axis windows
@@ -41,7 +38,7 @@ cdef struct Resampler:
     Axis axes[AXES]
     bint is_gradient, accumulates
     double divisor  # of every output, or 0 if that varies
-    int passes, threads
+    int passes
     int sequence[3]  # the axes that change, in the order of their passes
     const Kernels *kernels
     Planes planes  # its views are real, with the parts of a complex number in SPARE
@@ -50,18 +47,11 @@ cdef struct Resampler:
     int64_t chunk_steps[AXES]
     Reduction reduction  # its chunks are its slabs, as blocks differ in how many they have
     int64_t extents[AXES]  # the most cells of a block or a chunk
-    int64_t stage_bytes  # a thread's scratch starts with its stages
-    int64_t tables_at[AXES]
+    int64_t stage_bytes  # a thread's scratch has its three tables, its stages and the tables' lists
+    int64_t lists_at[AXES]
 
 
 cdef inline View nested(
     const Resampler *r, View view, const Nesting *order, char *memory
 ) noexcept nogil:
-    """A view of that shape without gaps, in the kernels' precision."""
-    cdef int64_t stride = r.kernels.itemsize
-    cdef int at
-    view.data, view.dtype = memory, r.kernels.dtype
-    for at in range(AXES):
-        view.strides[order.axes[at]] = stride
-        stride *= view.shape[order.axes[at]]
-    return view
+    return packed(view, order[0], r.kernels.dtype, memory)

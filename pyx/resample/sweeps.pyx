@@ -5,7 +5,7 @@
 # than a block. So each such axis is swept over the whole array, into the workspace. The resampler
 # then takes that as its source, and runs the other axes and the division.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32
@@ -15,7 +15,7 @@ from pyx.base.dtypes cimport Bfloat, Half, is_complex, is_half, itemsize_of, rea
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.planes cimport Planes, read_planes, take_task
 from pyx.base.tensor cimport Tensor, packed_tensor
-from pyx.base.threads cimport run_tasks, threads_for
+from pyx.base.threads cimport Tasks, run_tasks, threads_for
 from pyx.base.view cimport CHANNEL, View, X, Y, Z, part_of, sort_axes, swap_axes
 from pyx.resample.modes cimport Axis, Range, divisor_of
 from pyx.resample.resampler cimport RESULT, SOURCE, Sweep
@@ -95,7 +95,7 @@ cdef inline void sweep_as(
     sweep_lines(s, sources[0, 0], results[0, 0], wanted)
 
 
-cdef int sweep_box(const Call *call, const void *work, int64_t task, int seat) noexcept nogil:
+cdef int sweep_box(const Call *call, const void *work, int64_t task, uint8_t[::1] _) noexcept nogil:
     cdef const Sweeping *s = <const Sweeping *>work
     cdef View views[2]
     cdef View parts[2]
@@ -144,8 +144,8 @@ cdef void cut_sweep(
     # Each task starts a pivot of its own, which costs a whole window.
     cdef double per_window = sweep.windows.width * results / sweep.windows.inputs
     fit_axis(&planes.boxes, sweep.axis, max(<int64_t>(2 * per_window), <int64_t>FEWEST_RESULTS))
-    planes.tasks = planes.batches * count_boxes(&planes.boxes, CHANNEL)
-    planes.threads = threads_for(threads, 4.0 * (tensors[SOURCE].count + tensors[RESULT].count))
+    threads = threads_for(threads, 4.0 * (tensors[SOURCE].count + tensors[RESULT].count))
+    planes.tasks = Tasks(planes.batches * count_boxes(&planes.boxes, CHANNEL), threads, 0, 0)
 
 
 cdef void plan_sweeps(Resampler *r, Call *call) noexcept nogil:
@@ -185,6 +185,6 @@ cdef void run_sweeps(const Resampler *r, Call *call) noexcept nogil:
         s = Sweeping(&r.sweeps[at], r.is_gradient)
         one.tensors[SOURCE] = call.tensors[SOURCE]
         one.tensors[RESULT] = swept_tensor(call, s.sweep.axis, call.workspace + s.sweep.offset)
-        run_tasks(sweep_box, &one, &s, s.sweep.planes.tasks, s.sweep.planes.threads)
+        run_tasks(sweep_box, &one, &s, s.sweep.planes.tasks)
         call.tensors[SOURCE] = one.tensors[RESULT]
     call.workspace += r.swept_bytes

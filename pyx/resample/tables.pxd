@@ -15,6 +15,6 @@ cdef struct Table:
 
 cdef extern int64_t table_bytes(int64_t extent) noexcept nogil
 cdef extern Range sources_of(const Resampler *, int axis, Range results) noexcept nogil
-cdef extern const Table *table_for(
-    const Resampler *, int axis, Range results, Range sources, char *scratch
+cdef extern void update_table(
+    Table *, const Resampler *, int axis, Range results, Range sources, char *stages
 ) noexcept nogil

@@ -14,8 +14,8 @@ cdef enum:
 
 
 cdef int64_t table_bytes(int64_t extent) noexcept nogil:
-    """After the table come the outputs' windows, one window's weights, and what it points to."""
-    return sizeof(Table) + extent * (
+    """A table needs lists of the outputs' windows, one window's weights, and its own entries."""
+    return extent * (
         sizeof(Range) + sizeof(double) + MOST_WEIGHTS * sizeof(double) + sizeof(Window)
     )
 
@@ -100,12 +100,11 @@ cdef void fill_table(
             )
 
 
-cdef const Table *table_for(
-    const Resampler *r, int axis, Range results, Range sources, char *scratch
+cdef void update_table(
+    Table *table, const Resampler *r, int axis, Range results, Range sources, char *stages
 ) noexcept nogil:
     """A thread keeps its table, which the next block often shares."""
-    cdef Table *table = <Table *>(scratch + r.tables_at[axis])
-    cdef Range *of_outputs = <Range *>(table + 1)
+    cdef Range *of_outputs = <Range *>(stages + r.lists_at[axis])
     cdef double *weights = <double *>(of_outputs + r.extents[axis])
     if (
         table.results.end != results.end or table.results.first != results.first
@@ -115,4 +114,3 @@ cdef const Table *table_for(
         table.weights = <char *>(weights + r.extents[axis])
         table.windows = <Window *>(weights + (1 + MOST_WEIGHTS) * r.extents[axis])
         fill_table(r, &r.axes[axis], table, of_outputs, weights)
-    return table

@@ -6,7 +6,7 @@ from libc.string cimport memset
 from gradops.capi cimport GRADOPS_OK
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box
 from pyx.base.call cimport Call, Plan
-from pyx.base.copy cimport load_view, store_view
+from pyx.base.copy cimport store_sums
 from pyx.base.planes cimport take_batch
 from pyx.base.reduction cimport Reducer, Slab, run_reduction
 from pyx.base.view cimport AXES, SAMPLE, View, X, Z, count_of
@@ -14,7 +14,7 @@ from pyx.resample.modes cimport Range
 from pyx.resample.passes cimport Progress, divide, range_of, resample_chunk, restage, start_from
 from pyx.resample.resampler cimport RESULT, SOURCE, Resampler, nested
 from pyx.resample.sweeps cimport run_sweeps
-from pyx.resample.tables cimport Table, sources_of
+from pyx.resample.tables cimport sources_of
 
 
 cdef struct Work:
@@ -41,15 +41,10 @@ cdef void finish(
 ) noexcept nogil:
     if not (p.is_divided or r.is_gradient):
         divide(r, p, block)
-    cdef View old
-    if r.accumulates:
-        old = nested(r, p.view, &p.order, p.free)
-        load_view(r.kernels, &old, result)
-        r.kernels.add(p.view.data, old.data, count_of(&old))
-    store_view(r.kernels, result, &p.view)
+    store_sums(r.kernels, result, &p.view, r.accumulates, p.free)
 
 
-cdef void store_sums(
+cdef void store_block(
     const void *work, int64_t number, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
     cdef const Resampler *r = (<const Work *>work).resampler
@@ -61,11 +56,11 @@ cdef void store_sums(
 
 
 cdef void store_slabs(
-    const void *work, int64_t number, uint8_t[::1] sums, uint8_t[::1] scratch
+    const void *work, int64_t number, int64_t piece, uint8_t[::1] sums, uint8_t[::1] scratch
 ) noexcept nogil:
-    """A task that had the whole block has stored it."""
-    if (<const Work *>work).resampler.reduction.slabs > 1:
-        store_sums(work, number, sums, scratch)
+    """A block of one slab has been stored already. Any other is small, and goes as one piece."""
+    if (<const Work *>work).resampler.reduction.slabs > 1 and piece == 0:
+        store_block(work, number, sums, scratch)
 
 
 cdef void sum_slab(
@@ -99,25 +94,15 @@ cdef void sum_slab(
         elif p.view.data != views[RESULT].data:
             finish(r, &p, &block, &views[RESULT])
     if slabs == 1 and not is_alone:
-        store_sums(work, slab.block, sums, scratch)
+        store_block(work, slab.block, sums, scratch)
 
 
 cdef public int run_resampler(const Call *given, const Plan *plan) noexcept nogil:
     cdef const Resampler *r = <const Resampler *>plan.room
     cdef Call call = given[0]
     cdef Work work = Work(&call, r)
-    cdef int thread, axis
     if not call.tensors[RESULT].count:
         return GRADOPS_OK
     run_sweeps(r, &call)
-    for thread in range(r.threads):  # the workspace may hold another call's tables
-        for axis in range(Z, X + 1):
-            memset(
-                call.workspace + thread * r.reduction.scratch_bytes + r.tables_at[axis], 0,
-                sizeof(Table),
-            )
-    run_reduction(
-        &r.reduction, Reducer(&work, r.kernels.itemsize, 1, sum_slab, store_slabs),
-        call.workspace, r.threads,
-    )
+    run_reduction(&r.reduction, Reducer(&work, r.kernels, sum_slab, NULL, store_slabs), &call)
     return GRADOPS_OK

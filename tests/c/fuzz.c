@@ -105,19 +105,24 @@ static int forced_runs[64];
 static void force_each_method(Problem *p) {
     for (int method = 0; p->kind < CONV_BIAS && gradops_private_method(method); method++) {
         Array *output = &p->arrays[p->count - 1];
-        size_t size;
-        gradops_private_force_method(method);
         const char *name = gradops_private_method(method);
         p->forced =
             !strcmp(name, "winograd") || !strcmp(name, "inner product") || !strcmp(name, "fft");
-        if ((p->layer && create_layer(p)) || call(p, &size, NULL, 0))
+        gradops_private_force_method(method);
+        if (p->layer && create_layer(p))
             continue;
+        size_t size; /* which has to hold for every method */
+        gradops_private_force_method(-1);
+        REQUIRE(call(p, &size, NULL, 0) == GRADOPS_OK);
+        gradops_private_force_method(method);
         Guarded workspace = guarded(size, 1);
         memset(output->memory.start, 0xff, output->memory.size);
-        REQUIRE(call(p, NULL, workspace.start, size) == GRADOPS_OK);
-        check_answer(p);
+        if (call(p, NULL, workspace.start, size) == GRADOPS_OK) {
+            check_answer(p);
+            forced_runs[method]++;
+        } else
+            REQUIRE(!strcmp(gradops_last_error(), "the forced method does not apply"));
         release(workspace);
-        forced_runs[method]++;
     }
     gradops_private_force_method(-1);
 }

@@ -118,7 +118,7 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
     case SAMPLE:
         if (p->indices)
             return PHASE(farthest_point_sample_from, t[0], t[1], t[2]);
-        return PHASE(farthest_point_sample, t[0], t[1]);
+        return PHASE(farthest_point_sample_from, t[0], NULL, t[1]);
     case RESIZE:
         return PHASE(resize, &p->resize, t[0], t[1]);
     case RESIZE_BACKWARD:
@@ -441,6 +441,7 @@ static void make_sample(Problem *p, int dtype) {
     double complex *start =
         below(2) ? add(p, PICK(GRADOPS_INT32, GRADOPS_INT64), 1, ps, ps[1]) : NULL;
     double complex *idx = add(p, GRADOPS_INT32, 2, is, OUTPUT);
+    p->optional = start ? 0x2 : 0;
     for (int64_t slot = 0; slot < product(2, is); slot++) {
         const double complex *cloud = &points[slot / is[1] * ps[1] * 3];
         if (start && slot % is[1] == 0)

@@ -12,6 +12,7 @@ from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, pack_box, tiling_o
 from pyx.base.copy cimport load_view
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, magnitude
+from pyx.base.reduction cimport Reduction
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, count_of, crop, scalar_view
 from pyx.conv.method cimport chunk_of, state_in, take_block
 from pyx.conv.packing cimport packed_panels, panels_for
@@ -89,26 +90,29 @@ cdef Matrix give_source(
 cdef Lookahead *look_ahead_from(
     const Job *job, const Block *block, int64_t number, int64_t first, int64_t end, char *scratch
 ) noexcept nogil:
-    """Lists what the next chunk reads. After a slab's last chunk comes the same slab of the next
+    """Lists what the next chunk reads. After a task's last chunk comes the same slab of the next
     block, and after the last block the next slab of the first."""
     cdef Lookahead *ahead = &(<DirectState *>state_in(scratch)).ahead
     ahead.source.offsets = <int64_t *>(scratch + (<const Direct *>job.layout.room).ahead_at)
     ahead.filter.offsets = ahead.source.offsets + MOST_LINES
     cdef Block other
-    cdef bint wraps = block.number + 1 == job.layout.reduction.blocks
+    cdef const Reduction *r = &job.layout.reduction
+    cdef bint wraps = block.number + 1 == r.blocks
     number += 1
-    if number == end:
-        if wraps and end == job.layout.reduction.chunks:
+    if number == end and (end == r.chunks or r.parts == r.slabs):
+        if wraps and end == r.chunks or r.parts == 1 and (  # the thread's run of blocks ends
+            block.number * r.threads // r.blocks < (block.number + 1) * r.threads // r.blocks
+        ):
             return ahead
         take_block(&other, job, 0 if wraps else block.number + 1)
-        block, number = &other, end if wraps else first
+        block, number = &other, end if wraps else first * (r.parts == r.slabs)
     cdef Correlation chunk = chunk_of(job, block, number)
     cdef View span = source_span(&chunk)
     cdef const char *panels = packed_panels(job, block, number, scratch)
     look_ahead_to(&ahead.source, &span)
     if not panels:
         look_ahead_to(&ahead.filter, &chunk.filter)
-    elif job.whole.prepared:
+    elif job.whole.prepared or job.shared_filter:
         look_ahead_to_panels(&ahead.filter, job, block, panels, job.layout.filter.panel_bytes)
     return ahead
 

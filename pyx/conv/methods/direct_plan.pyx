@@ -1,20 +1,19 @@
 # The sizes and the estimate of the product, and what the lanewise product shares of them.
-#
-# Blocks are as large as the cache allows, as long as each thread still gets a few.
 
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport kernels_for_pairs, piece_lanes, tuning
-from pyx.base.numbers cimport ceil_div, clip, even_step, round_up
+from pyx.base.numbers cimport ceil_div, clip, round_up
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, View, X, Z, count_of
 from pyx.conv.method cimport (
-    EVERY_PASS, USUAL_SPAN, Method, count_all_chunks, count_tasks, cut_slabs, move_cycles, reserve,
-    start_scratch, uncut_layout, with_fetching,
+    EVERY_PASS, USUAL_SPAN, Method, count_all_chunks, cut_columns, move_cycles, reserve,
+    start_scratch, with_fetching,
 )
 from pyx.conv.methods.direct cimport (
-    Direct, DirectState, pack_direct, reads_source_in_place, sum_product, view_direct,
+    Direct, DirectState, pack_direct, reads_source_in_place, stride_in_place, sum_product,
+    view_direct,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter
 from pyx.conv.patch cimport Patch, keep_inside, shape_patch
@@ -33,7 +32,6 @@ cdef enum:
     PREPARED_TERMS = 576  # 64 channels of a 3x3 filter
     THIN_WEIGHTS = 3 * 1024
     SLAB_TERMS = 1024  # the fewest that are worth sums of their own
-    TASKS_PER_THREAD = 4
     WIDENED_PAIR = 8  # its cost without an instruction for it, which is enough never to be chosen
 
 
@@ -87,29 +85,26 @@ cdef int64_t most_terms(const Direct *own, const Correlation *c) noexcept nogil:
     return terms
 
 
-cdef BlockSize largest_block(const Direct *own, const Correlation *c, int64_t terms) noexcept nogil:
+cdef Sides largest_block(const Direct *own, const Correlation *c, int64_t terms) noexcept nogil:
     """A block of many columns loads its source less often, so it is as wide as the second cache
-    allows for a chunk of so many terms. A prepared filter is read fastest in long, narrow runs."""
+    allows for a chunk of so many terms. A large prepared filter is read fastest in narrow runs."""
     cdef int64_t itemsize = c.kernels.itemsize
     if own.skips_padding:
-        return BlockSize(MOST_ROWS, FEWEST_COLUMN_BYTES // itemsize)
-    if c.prepared:
-        return BlockSize(MOST_ROWS, COLUMN_BYTES // itemsize)
+        return Sides(MOST_ROWS, FEWEST_COLUMN_BYTES // itemsize, 1, 1)
+    if c.prepared != NULL and count_of(&c.filter) * itemsize > tuning().bytes.patch:
+        return Sides(MOST_ROWS, COLUMN_BYTES // itemsize, 1, 1)
     cdef int64_t width = clip(tuning().bytes.patch // terms, COLUMN_BYTES, WIDE_COLUMN_BYTES)
-    return BlockSize(WIDE_ROWS if is_wide(c) else MOST_ROWS, width // itemsize)
+    return Sides(WIDE_ROWS if is_wide(c) else MOST_ROWS, width // itemsize, 1, 1)
 
 
-cdef void size_blocks(Layout *layout, const Correlation *c, BlockSize most) noexcept nogil:
+cdef void size_blocks(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     cdef Direct *own = <Direct *>layout.room
     cdef const Kernels *kernels = c.kernels
     cdef int64_t *block = &layout.blocks.step[0]
     cdef const int64_t *chunk = &layout.chunks.step[0]
-    cdef int64_t columns = c.result.shape[COLUMN], itemsize = kernels.itemsize
-    cdef int64_t unit = min(panel_lanes(kernels), round_up(most.lanes, kernels.lanes))
-    if c.prepared != NULL and most.lanes < columns and unit & (unit - 1) != 0:
-        most.lanes = unit = kernels.lanes  # so that no block straddles two prepared panels
-    fit_boxes(&layout.blocks, ROW, most.rows)
-    block[COLUMN] = min(round_up(even_step(columns, most.lanes), unit), columns)
+    cdef int64_t itemsize = kernels.itemsize
+    fit_boxes(&layout.blocks, ROW, size.rows)
+    size.rows, size.columns = volume(block, ROW), cut_columns(layout, c, size.columns)
     own.sums_stride = uncrowded(round_up(block[COLUMN], kernels.lanes) * itemsize)
     layout.reduction.sums_bytes = round_up(volume(block, ROW) * own.sums_stride, LINE)
 
@@ -128,43 +123,10 @@ cdef void size_blocks(Layout *layout, const Correlation *c, BlockSize most) noex
         patch.size = block[ROW] * patch.view.strides[ROW]
 
 
-cdef void cut_direct_slabs(Layout *layout, double cycles) noexcept nogil:
-    cut_slabs(layout, cycles, min(
-        count_boxes(&layout.chunks, TERM), volume(layout.chunks.size, TERM) // SLAB_TERMS
-    ))
-
-
-cdef void cut_blocks(
-    Layout *layout, const Correlation *c, SizeBlocks resize, BlockSize most, int64_t fewest_lanes,
-    int threads,
-) noexcept nogil:
-    """Halves the blocks until any copied patch fits the cache, and there are enough tasks."""
-    cdef const Direct *own = <const Direct *>layout.room
-    cdef const Kernels *kernels = c.kernels
-    cdef int64_t rows, lanes
-    cdef bint too_large, too_few, is_idle, is_tall
-    while True:
-        resize(layout, c, most)
-        rows, lanes = volume(layout.blocks.step, ROW), layout.blocks.step[own.lane_axis]
-        too_large = own.patch.size > tuning().bytes.patch and (
-            own.lane_axis == GROUP or not reads_source_in_place(own, c)
-        )
-        too_few = threads > 1 and count_tasks(layout) < TASKS_PER_THREAD * threads
-        is_idle = count_tasks(layout) < threads
-        is_tall = rows > FEWEST_ROWS
-        if lanes > fewest_lanes and (
-            too_large and own.lane_axis == GROUP or too_few and (lanes >= rows or not is_tall)
-        ):
-            most = BlockSize(rows, max(round_up(lanes // 2, kernels.lanes), fewest_lanes))
-        elif (
-            is_tall and (too_large or too_few) or is_idle and rows > 2 * TILE_ROWS
-            or rows > 1 and own.patch.size > tuning().bytes.largest_patch
-        ):
-            most = BlockSize(ceil_div(rows, 2), lanes)
-        elif is_idle and lanes > kernels.lanes:
-            most = BlockSize(rows, max(lanes // 2 // kernels.lanes, 1) * kernels.lanes)
-        else:
-            return
+cdef Limits direct_limits(const Layout *layout, Sides most, Sides small, Sides unit) noexcept nogil:
+    cdef int64_t terms = volume(layout.chunks.step, TERM)
+    cdef int64_t span = USUAL_SPAN // ceil_div(terms, (<const Direct *>layout.room).pass_terms)
+    return Limits(most, unit, small, ceil_div(SLAB_TERMS, terms), span)
 
 
 cdef void lay_out_scratch(
@@ -173,16 +135,20 @@ cdef void lay_out_scratch(
     """Completes a layout whose blocks are cut. A panel has so many columns and terms."""
     cdef Direct *own = <Direct *>layout.room
     cdef int64_t rows = volume(layout.blocks.step, ROW)
-    cdef int axis
-    for axis in range(ROW, X + 1):
-        layout.units[axis] = 1
-    layout.units[own.lane_axis] = c.kernels.lanes
+    # A patch should fit the second cache, but not at the price of a block of few rows.
+    cdef Budgets budget = tuning().bytes
+    cdef bint is_copied = own.lane_axis == GROUP or not reads_source_in_place(own, c)
+    cdef bint can_shrink = rows > FEWEST_ROWS or layout.blocks.step[GROUP] > c.kernels.lanes
+    layout.excess = own.patch.size / <double>(
+        budget.patch if is_copied and can_shrink else budget.largest_patch
+    )
     start_scratch(layout, sizeof(DirectState))
     own.rows_at = reserve(layout, rows * sizeof(int64_t))
     own.terms_at = reserve(layout, terms * sizeof(int64_t))
     own.ahead_at = reserve(layout, 2 * LINES_BYTES)
     own.patch_at = reserve(layout, own.patch.size)
-    lay_out_filter(layout, c, columns, odd_lines(terms * own.term_stride), tuning().bytes.kept)
+    cdef int64_t kept = 0 if own.filter_stride else budget.kept
+    lay_out_filter(layout, c, columns, odd_lines(terms * own.term_stride), kept)
     layout.filter.has_spare_lanes = c.result.shape[own.lane_axis] % c.kernels.lanes != 0
 
 
@@ -191,29 +157,29 @@ cdef inline bint has_bias_for_rows(const Correlation *c) noexcept nogil:
     return c.adds and c.addend.strides[COLUMN] == 0 and c.addend.strides[ROW] != 0
 
 
-cdef void lay_out_product(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
+cdef Limits cut_product_chunks(Layout *layout, const Correlation *c) noexcept nogil:
     cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
-    cdef const Kernels *kernels = c.kernels
-    cdef int64_t fewest_lanes = FEWEST_COLUMN_BYTES // kernels.itemsize
-    own.lane_axis, own.column_stride = COLUMN, kernels.itemsize
-    own.skips_padding = share_multiplied(c) < 1
+    own.lane_axis, own.column_stride, own.pass_terms = COLUMN, c.kernels.itemsize, CHUNK_TERMS
+    own.share_multiplied = share_multiplied(c)
+    own.skips_padding = own.share_multiplied < 1
     own.skips_zeros = may_skip_zeros(c) and not own.skips_padding
     fit_boxes(&layout.chunks, TERM, most_terms(own, c))
+    cdef Sides small = Sides(FEWEST_ROWS, FEWEST_COLUMN_BYTES // c.kernels.itemsize, 1, 1)
     if c.prepared:  # its filter costs nothing to pack, so its blocks may be as small as a tile
-        size_blocks(layout, c, BlockSize(2 * TILE_ROWS, kernels.lanes))
-    else:
-        size_blocks(layout, c, BlockSize(FEWEST_ROWS, fewest_lanes))
-    cut_direct_slabs(layout, cycles)
-    cdef int64_t terms = volume(layout.chunks.step, TERM)
-    cut_blocks(layout, c, size_blocks, largest_block(own, c, terms), fewest_lanes, threads)
+        small = Sides(2 * TILE_ROWS, c.kernels.lanes, 1, 1)
+    cdef Sides most = largest_block(own, c, volume(layout.chunks.step, TERM))
+    return direct_limits(layout, most, small, Sides(1, c.kernels.lanes, 1, 1))
 
-    cdef int64_t rows = volume(layout.blocks.step, ROW)
-    cdef int64_t columns = c.result.shape[COLUMN] if c.prepared else layout.blocks.step[COLUMN]
+
+cdef double lay_out_product(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
+    cdef Direct *own = <Direct *>layout.room
+    cdef const Kernels *kernels = c.kernels
+    size_blocks(layout, c, size)
+    cdef int64_t rows = size.rows, terms = volume(layout.chunks.step, TERM)
+    cdef int64_t columns = c.result.shape[COLUMN] if c.prepared else size.columns
     own.panel_lanes = min(panel_lanes(kernels), round_up(columns, kernels.lanes))
     own.term_stride = own.panel_lanes * kernels.itemsize
-    layout.span = USUAL_SPAN // ceil_div(terms, CHUNK_TERMS)
+    own.filter_stride = stride_in_place(own, c, rows)
     lay_out_scratch(layout, c, own.panel_lanes, terms)
     own.targets_at = reserve(layout, rows * sizeof(int64_t))
     own.bias_at = reserve(layout, layout.blocks.step[COLUMN] * kernels.itemsize)
@@ -224,8 +190,9 @@ cdef void lay_out_product(
         c.result.dtype in (kernels.dtype, GRADOPS_BFLOAT16) and not own.skips_padding
         and c.result.strides[COLUMN] == itemsize_of(c.result.dtype)
         and c.result.shape[COLUMN] % kernels.lanes == 0 and not has_bias_for_rows(c)
-        and layout.reduction.slabs == 1 and count_boxes(&layout.chunks, TERM) <= layout.span
+        and layout.reduction.slabs == 1
     )
+    return estimate_product(layout, c)
 
 
 cdef double overhead_cycles(const Layout *layout, const Correlation *c) noexcept nogil:
@@ -239,31 +206,29 @@ cdef double overhead_cycles(const Layout *layout, const Correlation *c) noexcept
     )
 
 
-cdef double estimate_product(const Correlation *given) noexcept nogil:
+cdef double estimate_product(const Layout *layout, const Correlation *c) noexcept nogil:
     """It is for data without zeros."""
-    cdef Correlation c = given[0]
-    c.source.strides[ROW] = 0  # adjacent rows change the chunks, but must not raise the estimate
-    cdef Layout layout = uncut_layout(&c)
-    lay_out_product(&layout, &c, 0, 1)
-    cdef int64_t down = count_boxes(&layout.blocks, ROW), chunks = count_boxes(&layout.chunks, TERM)
-    cdef double products = share_multiplied(&c) * c.result.shape[SAMPLE] * c.result.shape[GROUP] * (
-        down * product_cycles(
-            c.kernels, ceil_div(volume(c.result.shape, ROW), down),
-            ceil_div(c.result.shape[COLUMN], c.kernels.lanes), volume(c.filter.shape, TERM), chunks,
-        )
-    )
+    cdef const Direct *own = <const Direct *>layout.room
+    cdef int64_t down = count_boxes(&layout.blocks, ROW), lanes = c.kernels.lanes
+    cdef int64_t columns = c.result.shape[COLUMN], width = layout.blocks.step[COLUMN]
+    cdef int64_t rows = ceil_div(volume(c.result.shape, ROW), down)
+    cdef int64_t chunks = layout.reduction.chunks
+    cdef double terms = volume(c.filter.shape, TERM)
+    cdef double products = own.share_multiplied * c.result.shape[SAMPLE] * c.result.shape[GROUP] * (
+        columns // width * product_cycles(c.kernels, rows, ceil_div(width, lanes), terms, chunks)
+        + product_cycles(c.kernels, rows, ceil_div(columns % width, lanes), terms, chunks)
+    ) * down
     if c.kernels == kernels_for_pairs():
         products *= tuning().cycles.pair_product if c.kernels.dots_pairs else WIDENED_PAIR
-    cdef double patches = count_all_chunks(&layout)
-    return with_fetching(&c, products, count_of(&c.filter)) + overhead_cycles(&layout, &c) + (
-        patches * (<const Direct *>layout.room).patch.size * tuning().cycles.copied_byte
+    return with_fetching(c, products, count_of(&c.filter)) + overhead_cycles(layout, c) + (
+        count_all_chunks(layout) * own.patch.size * tuning().cycles.copied_byte
     )
 
 
 cdef public Method product_row() noexcept nogil:
     return Method(
         name="product", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=True,
-        restate=NULL, applies=NULL, estimate=estimate_product, lay_out=lay_out_product,
+        restate=NULL, applies=NULL, cut_chunks=cut_product_chunks, lay_out=lay_out_product,
         pack=pack_direct, sum_chunks=sum_product, view_sums=view_direct, view_powers=NULL,
         mends=EVERY_PASS,
     )

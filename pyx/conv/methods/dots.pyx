@@ -7,15 +7,17 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_DIRECT
-from pyx.base.boxes cimport count_boxes, fit_axis, fit_boxes, pack_box, volume
+from pyx.base.boxes cimport fit_axis, fit_boxes, volume
 from pyx.base.copy cimport Loops, Walk, nest_loops, start_walk, step_walk
+from pyx.base.cutter cimport Sides
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
-from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, count_of, scalar_view, subsample
+from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, c_order, count_of, packed, subsample
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    NO_PASS, Block, Job, Layout, Method, chunk_of, cut_slabs, move_cycles, reserve, state_in,
+    NO_PASS, Block, Job, Layout, Limits, Method, chunk_of, limits_of, move_cycles, reserve,
+    state_in,
 )
 from pyx.conv.methods.exchanged cimport exchange_operands
 from pyx.conv.patch cimport lies_inside
@@ -48,27 +50,24 @@ cdef bint takes_dots(const Correlation *c) noexcept nogil:
     return lies_inside(c) and run_length(c) >= c.kernels.lanes
 
 
-cdef double estimate_dots(const Correlation *c) noexcept nogil:
-    cdef int64_t length = run_length(c), size = c.kernels.itemsize
+cdef Limits cut_dots_chunks(Layout *layout, const Correlation *c) noexcept nogil:
+    fit_boxes(&layout.chunks, TERM, CHUNK_TERMS)
+    cdef int64_t row_bytes = c.kernels.itemsize * volume(layout.chunks.step, TERM)
+    cdef int64_t rows = tuning().bytes.panel // row_bytes
+    cdef Sides most = Sides(clip(rows, 8 * DOT_ROWS, 1024), 16, 1, 1)
+    return limits_of(most, most, Sides(DOT_ROWS, 16, 1, 1))
+
+
+cdef double lay_out_dots(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
+    cdef int64_t length = run_length(c), itemsize = c.kernels.itemsize
+    fit_axis(&layout.blocks, COLUMN, size.columns)
+    fit_boxes(&layout.blocks, ROW, size.rows)
+    layout.reduction.sums_bytes = round_up(volume(layout.blocks.step, COLUMN) * itemsize, LINE)
+    reserve(layout, volume(layout.blocks.step, ROW) * sizeof(int64_t))
     cdef double runs = <double>count_of(&c.result) * (volume(c.filter.shape, TERM) // length)
-    return count_of(&c.source) * size * tuning().cycles.copied_byte / 2 + runs * (
+    return count_of(&c.source) * itemsize * tuning().cycles.copied_byte / 2 + runs * (
         ceil_div(length, c.kernels.lanes) * tuning().cycles.shifted_load + tuning().cycles.dot
     ) + move_cycles(c, &c.result, count_of(&c.result), X, c.kernels.lanes)
-
-
-cdef void lay_out_dots(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    fit_boxes(&layout.chunks, TERM, CHUNK_TERMS)
-    fit_axis(&layout.blocks, COLUMN, 16)
-    cdef int64_t terms = volume(layout.chunks.step, TERM)
-    cdef int64_t room = tuning().bytes.panel // c.kernels.itemsize
-    fit_boxes(&layout.blocks, ROW, clip(room // terms, 8 * DOT_ROWS, 1024))
-    layout.reduction.sums_bytes = round_up(
-        volume(layout.blocks.step, COLUMN) * c.kernels.itemsize, LINE
-    )
-    cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
-    reserve(layout, volume(layout.blocks.step, ROW) * sizeof(int64_t))
 
 
 cdef void sum_dots(
@@ -112,15 +111,13 @@ cdef void sum_dots(
 
 cdef View view_dots(const Job *job, const Block *block, char *sums) noexcept nogil:
     """The sums are [column][row][i]."""
-    cdef View view = scalar_view(sums, job.whole.kernels.dtype)
-    view.strides[COLUMN] = pack_box(&view, block.part.result.shape, ROW, job.whole.kernels.itemsize)
-    return view
+    return packed(block.part.result, c_order(X), job.whole.kernels.dtype, sums)
 
 
 cdef public Method dots_row() noexcept nogil:
     return Method(
         name="dots", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
-        restate=make_larger_the_source, applies=takes_dots, estimate=estimate_dots,
+        restate=make_larger_the_source, applies=takes_dots, cut_chunks=cut_dots_chunks,
         lay_out=lay_out_dots, pack=NULL, sum_chunks=sum_dots, view_sums=view_dots, view_powers=NULL,
         mends=NO_PASS,
     )

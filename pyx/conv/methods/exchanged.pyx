@@ -61,7 +61,7 @@ cdef void flatten_planes(Correlation *c) noexcept nogil:
     set_axis(&flat.filter, SAMPLE, c.result.shape[ROW], 0)
     make_cells_rows(&flat.addend)  # it is a bias, or else the result
     cdef bint is_even = make_cells_rows(&flat.source) & make_cells_rows(&flat.result)
-    if (is_even or c.is_supposed) and flat.source.strides[ROW] == itemsize_of(c.source.dtype):
+    if is_even and flat.source.strides[ROW] == itemsize_of(c.source.dtype):
         c[0] = flat
 
 

@@ -7,27 +7,27 @@
 # until its chunks are summed.
 
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int64_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_FFT
 from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport largest_in, load_view
+from pyx.base.cutter cimport Sides
 from pyx.base.dtypes cimport set_real
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport LINE, ceil_div, even_step, log2_of, round_up
+from pyx.base.numbers cimport LINE, ceil_div, clip, even_step, log2_of, round_up
 from pyx.base.view cimport (
     AXES, COLUMN, ROW, SAMPLE, TERM, View, X, Z, count_of, crop, scalar_view, set_axis,
 )
-from pyx.conv.combs cimport Comb
-from pyx.conv.correlation cimport Correlation, suppose_adjacent
+from pyx.conv.correlation cimport Correlation
 from pyx.conv.fourier cimport (
     SHORTEST, Fourier, from_spectrum, list_roots, plan_fourier, to_spectrum,
 )
 from pyx.conv.method cimport (
-    NO_PASS, Block, Job, Layout, Method, Powers, chunk_of, cut_slabs, move_cycles, reserve,
-    start_scratch, state_in, uncut_layout,
+    NO_PASS, Block, Job, Layout, Limits, Method, Powers, chunk_of, count_all_chunks, limits_of,
+    move_cycles, plain_powers, reserve, start_scratch, state_in,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
 from pyx.conv.panels cimport KEPT
@@ -85,21 +85,14 @@ cdef void shrink_patch(Layout *layout, const Correlation *c) noexcept nogil:
     best[0] = best_step
 
 
-cdef void lay_out_spectra(Layout *layout, const Correlation *c, int64_t size) noexcept nogil:
-    """Starts the scratch. A panel is the spectrum of one column."""
-    start_scratch(layout, sizeof(bint))
-    lay_out_filter(layout, c, 1, size, tuning().bytes.kept // 4)
-
-
-cdef double fit_channels(Layout *layout, const Correlation *c, int64_t length) noexcept nogil:
-    """Completes the blocks for sequences of this length, and returns the cycles."""
-    cdef int64_t size = length * c.kernels.itemsize, pairs = max(tuning().bytes.spectra // size, 1)
-    fit_axis(&layout.blocks, ROW, <int64_t>sqrt(pairs))
-    fit_axis(&layout.blocks, COLUMN, pairs // layout.blocks.step[ROW])
-    fit_axis(&layout.blocks, ROW, pairs // layout.blocks.step[COLUMN])
+cdef double lay_out_spectra(Layout *layout, const Correlation *c, int64_t length) noexcept nogil:
+    """Starts the scratch, and returns the cycles as if the arrays were contiguous. A panel is the
+    spectrum of one column."""
+    cdef int64_t size = length * c.kernels.itemsize
     cdef double rows = layout.blocks.step[ROW], columns = layout.blocks.step[COLUMN]
     cdef double chunks = count_boxes(&layout.chunks, TERM), down = count_boxes(&layout.blocks, ROW)
-    lay_out_spectra(layout, c, size)
+    start_scratch(layout, sizeof(bint))
+    lay_out_filter(layout, c, 1, size, tuning().bytes.kept // 4)
 
     cdef const Costs *cost = &tuning().cycles
     cdef double level = cost.butterfly * length / c.kernels.lanes * (
@@ -107,65 +100,71 @@ cdef double fit_channels(Layout *layout, const Correlation *c, int64_t length) n
     )
     cdef double transform = level * (log2_of(length) + 8) + cost.chunk / 4
     cdef double filters = chunks * columns * count_packings(layout, c) / down
-    cdef double cells = chunks * rows * patch_cells(layout, c)
+    cdef double copied = chunks * rows * patch_cells(layout, c) + volume(layout.blocks.step, COLUMN)
+    copied += filters * volume(layout.chunks.step, Z)
     return count_boxes(&layout.blocks, SAMPLE) * (
-        (chunks * rows + filters + rows * columns) * transform + chunks * rows * columns * 6 * level
-        + move_cycles(c, &c.source, cells, X, c.source.shape[X])
-        + move_cycles(c, &c.filter, filters * volume(layout.chunks.step, Z), X, c.filter.shape[X])
-    ) + move_cycles(c, &c.result, count_of(&c.result), X, c.result.shape[X])
+        (chunks * rows + filters + rows * columns * layout.reduction.slabs) * transform
+        + chunks * rows * columns * 6 * level + copied * c.kernels.itemsize * cost.copied_byte
+    )
 
 
-cdef int64_t cut_tiles(Layout *best, const Correlation *c) noexcept nogil:
-    """Tries each length, from the longest down, and returns the best. The bits depend on this
-    choice, so it must not follow from the threads or the strides."""
-    cdef Correlation planes = c[0]
-    suppose_adjacent(&planes, X)
+cdef Limits cut_fft_chunks(Layout *best, const Correlation *c) noexcept nogil:
+    """Tries each length, from the longest down. The bits depend on the blocks' positions, so only
+    their channels can shrink."""
+    cdef Fft *own = <Fft *>room_for(best.room, sizeof(Fft))
     cdef Layout layout = best[0]
-    cdef int64_t best_length = 0, length = tuning().bytes.spectra // c.kernels.itemsize
+    cdef int64_t pairs, best_length = 0, length = tuning().bytes.spectra // c.kernels.itemsize
     cdef double cycles, fewest = INFINITY
     fit_boxes(&layout.blocks, Z, INT64_MAX)
     fit_boxes(&layout.chunks, Z, INT64_MAX)
     while length >= SHORTEST:
         while patch_cells(&layout, c) > length:
             shrink_patch(&layout, c)
-        cycles = fit_channels(&layout, &planes, length)
-        cycles += 4 * cycles / count_boxes(&layout.blocks, SAMPLE) / count_boxes(
-            &layout.chunks, TERM
-        )  # few tiles would leave threads idle
+        pairs = tuning().bytes.spectra // c.kernels.itemsize // length
+        fit_axis(&layout.blocks, ROW, <int64_t>sqrt(pairs))
+        fit_axis(&layout.blocks, COLUMN, pairs // layout.blocks.step[ROW])
+        fit_axis(&layout.blocks, ROW, pairs // layout.blocks.step[COLUMN])
+        cycles = lay_out_spectra(&layout, c, length)
+        cycles += 4 * cycles / count_all_chunks(&layout)  # few tiles would leave threads idle
         if cycles < fewest:
             best[0], best_length, fewest = layout, length, cycles
         length //= 2
-    return best_length
+    own.fourier = plan_fourier(c.kernels, best_length)
+    cdef Sides most = Sides(best.blocks.step[ROW], best.blocks.step[COLUMN], 1, 1)
+    cdef Limits limits = limits_of(most, most, Sides(1, 1, 1, 1))
+    cdef int64_t blocks = count_boxes(&best.blocks, SAMPLE)
+    cdef int64_t chunks = count_boxes(&best.chunks, TERM)
+    limits.slab_chunks = SLAB_CHUNKS if blocks > 1 else clip(chunks // 2, 1, SLAB_CHUNKS)
+    if best.filter.lifetime == KEPT and blocks >= MANY_BLOCKS:
+        limits.slab_chunks = INT32_MAX
+    return limits
 
 
-cdef double estimate_fft(const Correlation *c) noexcept nogil:
-    cdef Layout layout = uncut_layout(c)
-    return fit_channels(&layout, c, cut_tiles(&layout, c))
-
-
-cdef void lay_out_fft(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    cdef Fft *own = <Fft *>room_for(layout.room, sizeof(Fft))
-    cdef int64_t length = cut_tiles(layout, c)
+cdef double lay_out_fft(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
+    cdef Fft *own = <Fft *>layout.room
     cdef int64_t cells[AXES]
-    own.fourier = plan_fourier(c.kernels, length)
+    cdef int64_t itemsize = c.kernels.itemsize
+    fit_axis(&layout.blocks, ROW, size.rows)
+    fit_axis(&layout.blocks, COLUMN, size.columns)
     shape_patch(&own.patch, c, layout.blocks.step, layout.chunks.step, cells)
-    pack_box(&own.patch.view, cells, TERM, c.kernels.itemsize)
+    pack_box(&own.patch.view, cells, TERM, itemsize)
     own.patch.size = own.fourier.size
 
-    cdef int64_t blocks = count_boxes(&layout.blocks, SAMPLE)
-    cdef int64_t chunks = count_boxes(&layout.chunks, TERM)
     cdef int64_t pairs = layout.blocks.step[ROW] * layout.blocks.step[COLUMN]
-    own.powers_at = volume(layout.blocks.step, COLUMN) * c.kernels.itemsize
-    layout.reduction.sums_bytes = round_up(own.powers_at + pairs * c.kernels.itemsize, LINE)
-    if layout.filter.lifetime != KEPT or blocks < MANY_BLOCKS:
-        cut_slabs(layout, cycles, max(chunks // SLAB_CHUNKS, min(chunks, 2) // blocks))
-    lay_out_spectra(layout, c, own.fourier.size)
+    own.powers_at = volume(layout.blocks.step, COLUMN) * itemsize
+    layout.reduction.sums_bytes = round_up(own.powers_at + pairs * itemsize, LINE)
+    cdef double cycles = lay_out_spectra(layout, c, own.fourier.size // itemsize)
     own.roots_at = reserve(layout, own.fourier.roots_size)
     own.cells_at = reserve(layout, own.fourier.size)
     own.source_at = reserve(layout, own.fourier.size)
     own.products_at = reserve(layout, pairs * own.fourier.size)
+    return cycles + strided_cycles(c, &c.source) + strided_cycles(c, &c.result)
+
+
+cdef inline double strided_cycles(const Correlation *c, const View *array) noexcept nogil:
+    """Returns what a copy of the array costs beyond a contiguous one."""
+    cdef double cycles = move_cycles(c, array, count_of(array), X, array.shape[X])
+    return max(cycles - count_of(array) * c.kernels.itemsize * tuning().cycles.copied_byte, 0)
 
 
 cdef void list_roots_once(const Fft *own, char *scratch) noexcept nogil:
@@ -266,22 +265,19 @@ cdef Powers view_fft_powers(const Job *job, const Block *block, char *sums) noex
     dilated taps can step over the whole source and meet nothing but padding. Otherwise every
     stretch of silence in a signal would cost the direct algorithm's time."""
     cdef const Fft *own = <const Fft *>job.layout.room
-    cdef Powers powers
+    cdef View powers = scalar_view(sums + own.powers_at, job.whole.kernels.dtype)
+    cdef bint doubts = job.whole.results_are_taps
     cdef int axis
-    powers.view = scalar_view(sums + own.powers_at, job.whole.kernels.dtype)
-    powers.view.strides[COLUMN] = job.whole.kernels.itemsize
-    powers.view.strides[ROW] = block.part.result.shape[COLUMN] * job.whole.kernels.itemsize
-    powers.lane_axis, powers.roundings = X, ROUNDINGS if job.whole.results_are_taps else 0
-    for axis in range(AXES):
-        powers.tiles[axis] = Comb(1, 1)
-        if axis >= Z and job.whole.filter_step[axis] > job.whole.source.shape[axis]:
-            powers.roundings = ROUNDINGS
-    return powers
+    powers.strides[COLUMN] = job.whole.kernels.itemsize
+    powers.strides[ROW] = block.part.result.shape[COLUMN] * job.whole.kernels.itemsize
+    for axis in range(Z, X + 1):
+        doubts |= job.whole.filter_step[axis] > job.whole.source.shape[axis]
+    return plain_powers(powers, X, ROUNDINGS * doubts)
 
 
 cdef public Method fft_row() noexcept nogil:
     return Method(
         name="fft", algorithm=GRADOPS_FFT, takes_phases=True, takes_prepared=True, restate=NULL,
-        applies=NULL, estimate=estimate_fft, lay_out=lay_out_fft, pack=pack_fft,
+        applies=NULL, cut_chunks=cut_fft_chunks, lay_out=lay_out_fft, pack=pack_fft,
         sum_chunks=sum_fft, view_sums=view_fft, view_powers=view_fft_powers, mends=NO_PASS,
     )

@@ -17,19 +17,20 @@ from libc.stdint cimport int64_t
 from gradops.capi cimport GRADOPS_WINOGRAD
 from pyx.base.boxes cimport count_boxes, fit_boxes, volume
 from pyx.base.call cimport room_for
+from pyx.base.cutter cimport Sides
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport ceil_div, odd_lines, prefetch_far, round_up
-from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, count_of
-from pyx.conv.combs cimport Comb
+from pyx.base.view cimport COLUMN, ROW, SAMPLE, TERM, X, count_of
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    NO_PASS, Block, Job, Layout, Method, Powers, chunk_of, move_cycles, reserve, uncut_layout,
+    NO_PASS, Block, Job, Layout, Limits, Method, Powers, chunk_of, move_cycles, plain_powers,
+    reserve,
 )
 from pyx.conv.methods.direct cimport (
     Direct, load_source, look_ahead_from, pack_direct, view_direct,
 )
 from pyx.conv.methods.direct_plan cimport (
-    BlockSize, cut_blocks, cut_direct_slabs, lay_out_scratch, overhead_cycles, size_blocks,
+    direct_limits, lay_out_scratch, overhead_cycles, size_blocks,
 )
 from pyx.conv.packing cimport count_packings, panels_for
 from pyx.conv.patch cimport lies_inside
@@ -43,7 +44,7 @@ cdef enum:
     CHUNK_TERMS = 192  # so that a strip and a panel fit the first cache
     BLOCK_ROWS = 256
     COLUMN_BYTES = 2048  # in a block
-    SMALLEST_SIDE = 64  # of a block, unless threads would be idle
+    SMALL_SIDE = 128  # of a block
     ROUNDINGS = 1280  # the noise stays under 12 of them
 
 cdef struct Inner:
@@ -139,65 +140,55 @@ cdef void sum_inner(
 
 
 cdef Powers view_inner_powers(const Job *job, const Block *block, char *sums) noexcept nogil:
-    """Each result is a tile of its own."""
-    cdef Powers powers
-    cdef int axis
-    powers.view = view_direct(job, block, sums + (<const Inner *>job.layout.room).powers_at)
-    powers.lane_axis, powers.roundings = COLUMN, ROUNDINGS
-    for axis in range(AXES):
-        powers.tiles[axis] = Comb(1, 1)
-    return powers
+    sums += (<const Inner *>job.layout.room).powers_at
+    return plain_powers(view_direct(job, block, sums), COLUMN, ROUNDINGS)
 
 
-cdef void size_inner_blocks(Layout *layout, const Correlation *c, BlockSize most) noexcept nogil:
+cdef Limits cut_inner_chunks(Layout *layout, const Correlation *c) noexcept nogil:
+    cdef Direct *own = &(<Inner *>room_for(layout.room, sizeof(Inner))).direct
+    own.lane_axis, own.column_stride, own.pass_terms = COLUMN, c.kernels.itemsize, CHUNK_TERMS
+    own.panel_lanes, own.filter_stride = c.kernels.inner_vectors * c.kernels.lanes, 0
+    own.term_stride = own.panel_lanes * c.kernels.itemsize
+    fit_boxes(&layout.chunks, TERM, CHUNK_TERMS)
+    return direct_limits(
+        layout, Sides(BLOCK_ROWS, COLUMN_BYTES // c.kernels.itemsize, 1, 1),
+        Sides(SMALL_SIDE, SMALL_SIDE, 1, 1), Sides(1, own.panel_lanes, 1, 1),
+    )
+
+
+cdef double lay_out_inner(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     """A tile is always whole, so the sums have room for spare rows and columns."""
     cdef Inner *own = <Inner *>layout.room
-    size_blocks(layout, c, most)
+    size_blocks(layout, c, size)
     cdef int64_t rows = round_up(volume(layout.blocks.step, ROW), BALANCED_ROWS)
     cdef int64_t panels = ceil_div(layout.blocks.step[COLUMN], own.direct.panel_lanes)
     own.direct.sums_stride = odd_lines(panels * own.direct.term_stride)
     own.matrix_stride = odd_lines(rows * c.kernels.itemsize)
     own.powers_at = rows * own.direct.sums_stride
     layout.reduction.sums_bytes = 2 * own.powers_at
-
-
-cdef void lay_out_inner(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    cdef Inner *own = <Inner *>room_for(layout.room, sizeof(Inner))
-    cdef int64_t itemsize = c.kernels.itemsize
-    own.direct.lane_axis, own.direct.column_stride = COLUMN, itemsize
-    own.direct.panel_lanes = c.kernels.inner_vectors * c.kernels.lanes
-    own.direct.term_stride = own.direct.panel_lanes * itemsize
-    fit_boxes(&layout.chunks, TERM, CHUNK_TERMS)
-    size_inner_blocks(layout, c, BlockSize(2 * SMALLEST_SIDE, 2 * SMALLEST_SIDE))
-    cut_direct_slabs(layout, cycles)
-    cdef BlockSize most = BlockSize(BLOCK_ROWS, COLUMN_BYTES // itemsize)
-    cut_blocks(layout, c, size_inner_blocks, most, SMALLEST_SIDE, threads)
     # The excesses and the units follow a balanced operand as two more terms.
     cdef int64_t terms = volume(layout.chunks.step, TERM) + 2
     lay_out_scratch(layout, c, own.direct.panel_lanes, terms)
     own.matrix_at = reserve(layout, terms * own.matrix_stride)
-    own.strip_at = reserve(layout, terms * BALANCED_ROWS * itemsize)
+    own.strip_at = reserve(layout, terms * BALANCED_ROWS * c.kernels.itemsize)
+    return estimate_inner(layout, c)
 
 
-cdef double estimate_inner(const Correlation *c) noexcept nogil:
+cdef double estimate_inner(const Layout *layout, const Correlation *c) noexcept nogil:
     cdef const Costs *cost = &tuning().cycles
     cdef const Kernels *kernels = c.kernels
-    cdef Layout layout = uncut_layout(c)
-    lay_out_inner(&layout, c, 0, 1)
     cdef const Inner *own = <const Inner *>layout.room
     cdef double blocks = count_boxes(&layout.blocks, SAMPLE), terms = volume(c.filter.shape, TERM)
     cdef int64_t rows = round_up(volume(layout.blocks.step, ROW), kernels.inner_rows)
     cdef int64_t columns = round_up(layout.blocks.step[COLUMN], own.direct.panel_lanes)
     cdef double vectors = blocks * rows * columns / kernels.lanes, copied = blocks * rows * terms
-    cdef double balanced = copied + count_of(&c.filter) * count_packings(&layout, c)
+    cdef double balanced = copied + count_of(&c.filter) * count_packings(layout, c)
     cdef double chunks = count_boxes(&layout.chunks, TERM)
     cdef int row_axis = X if c.result.shape[X] > 1 else ROW
     return (
         vectors * (terms * cost.inner_term + (chunks + 3) * cost.point_vector)
         + balanced / kernels.lanes * cost.point_vector
-        + move_cycles(c, &c.source, copied, row_axis, rows) + overhead_cycles(&layout, c)
+        + move_cycles(c, &c.source, copied, row_axis, rows) + overhead_cycles(layout, c)
         + (0 if lies_inside(c) else blocks * chunks * own.direct.patch.size * cost.copied_byte)
     )
 
@@ -205,7 +196,7 @@ cdef double estimate_inner(const Correlation *c) noexcept nogil:
 cdef public Method inner_product_row() noexcept nogil:
     return Method(
         name="inner product", algorithm=GRADOPS_WINOGRAD, takes_phases=True, takes_prepared=False,
-        restate=NULL, applies=NULL, estimate=estimate_inner, lay_out=lay_out_inner,
+        restate=NULL, applies=NULL, cut_chunks=cut_inner_chunks, lay_out=lay_out_inner,
         pack=pack_inner, sum_chunks=sum_inner, view_sums=view_direct,
         view_powers=view_inner_powers, mends=NO_PASS,
     )

@@ -34,14 +34,12 @@ cdef inline bint has_halves(const Correlation *c) noexcept nogil:
     return c.source.dtype != c.kernels.dtype
 
 
-cdef inline bint is_channels_last(const Correlation *c, const View *view, int axis) noexcept nogil:
+cdef inline bint is_channels_last(const View *view, int axis) noexcept nogil:
     """Whether a cell's groups, each with its channels along `axis`, lie side by side."""
     cdef int64_t itemsize = itemsize_of(view.dtype), width = view.shape[axis]
     if width == 1:
         return view.strides[GROUP] == itemsize
-    return view.strides[axis] == itemsize and (
-        c.is_supposed or view.strides[GROUP] == width * itemsize
-    )
+    return view.strides[axis] == itemsize and view.strides[GROUP] == width * itemsize
 
 
 cdef inline int64_t lay_cells_out(

@@ -270,7 +270,7 @@ cdef void sum_interleaved(
     cdef const InterleavedPlan *own = <const InterleavedPlan *>job.layout.room
     cdef const Correlation *c = &block.part
     cdef bint reads_filter_in_place = not has_halves(c) and (
-        c.results_are_taps or is_channels_last(c, &c.filter, COLUMN)
+        c.results_are_taps or is_channels_last(&c.filter, COLUMN)
     )
     cdef Epilogue epilogue = Epilogue(bias=NULL, bounds=NULL, overwrite=not c.results_are_taps)
     if job.layout.sums_in_place:

@@ -7,15 +7,15 @@
 from libc.stdint cimport INT64_MAX, int64_t
 
 from gradops.capi cimport GRADOPS_DIRECT
-from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, volume
+from pyx.base.boxes cimport Tiling, fit_axis, fit_boxes, volume
 from pyx.base.call cimport room_for
+from pyx.base.cutter cimport Sides
 from pyx.base.isa cimport piece_lanes, tuning
 from pyx.base.numbers cimport LINE, ceil_div, clip, even_step, gcd, odd_lines, round_up
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, View, X, Y, Z, count_of
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    NO_PASS, Layout, Method, count_all_chunks, count_tasks, cut_slabs, reserve, start_scratch,
-    uncut_layout,
+    NO_PASS, Layout, Limits, Method, count_all_chunks, reserve, start_scratch,
 )
 from pyx.conv.methods.interleaved cimport (
     InterleavedPlan, has_halves, is_channels_last, lay_source_out, pack_interleaved,
@@ -30,9 +30,9 @@ cdef enum:
     MOST_TERMS = 1024  # of one result, as they are added in a single level
     MOST_POSITIONS = 1024  # of a box
     FEWEST_POSITIONS = 48
+    SPAN = 8  # chunks, which are each many passes
     WIDENED_CHANNELS = 128  # so that a box has many cells, and few are widened again for the next
     WIDENED_COLUMNS = 32
-    TASKS_PER_THREAD = 2
 
 
 cdef inline int64_t count_weights(const Correlation *c) noexcept nogil:
@@ -48,7 +48,7 @@ cdef inline double streamed_bytes(const Correlation *c) noexcept nogil:
 cdef bint has_whole_groups_between_cells(const Correlation *c) noexcept nogil:
     """A shuffle reads its channel from an offset's low bits, so no other stride may touch those."""
     cdef int axis
-    if c.is_supposed or has_halves(c):
+    if has_halves(c):
         return True
     for axis in range(ROW, X + 1):
         if axis != source_channel_axis(c) and c.source.shape[axis] > 1:
@@ -75,16 +75,12 @@ cdef bint takes_interleaved(const Correlation *c) noexcept nogil:
             max(c.source.shape[axis], c.result.shape[axis]) + 1
         ):
             return False
-    if not (
+    return (
         c.result.shape[GROUP] > 1 and c.source.dtype == c.filter.dtype and fills_lanes(c)
         and count_weights(c) <= MOST_TERMS
-        and is_channels_last(c, &c.source, source_channel_axis(c))
-        and is_channels_last(c, &c.filter if c.results_are_taps else &c.result, COLUMN)
-    ):
-        return False
-    cdef Layout layout = uncut_layout(c)
-    cut_boxes(&layout, c)
-    return not has_halves(c) or widened_bytes(&layout, c) <= tuning().bytes.largest_patch
+        and is_channels_last(&c.source, source_channel_axis(c))
+        and is_channels_last(&c.filter if c.results_are_taps else &c.result, COLUMN)
+    )
 
 
 cdef inline Tiling *boxes_of(Layout *layout, const Correlation *c) noexcept nogil:
@@ -109,7 +105,7 @@ cdef void cut_positions(Tiling *boxes, const Correlation *c, int64_t most) noexc
         most = fit_axis(boxes, axis, most)
 
 
-cdef void cut_boxes(Layout *layout, const Correlation *c) noexcept nogil:
+cdef Limits cut_interleaved_chunks(Layout *layout, const Correlation *c) noexcept nogil:
     """Cuts the largest boxes whose weights, and whose positions, fit the second cache."""
     cdef int64_t reals = tuning().bytes.panel // c.kernels.itemsize, width = c.result.shape[COLUMN]
     cdef int64_t channels = reals // max(count_weights(c), <int64_t>FEWEST_POSITIONS // 2)
@@ -121,6 +117,8 @@ cdef void cut_boxes(Layout *layout, const Correlation *c) noexcept nogil:
     cut_positions(boxes_of(layout, c), c, clip(
         reals // (layout.blocks.step[GROUP] * width), FEWEST_POSITIONS, MOST_POSITIONS
     ))
+    cdef Sides most = Sides(volume(layout.blocks.step, ROW), 1, layout.blocks.step[GROUP], 1)
+    return Limits(most, Sides(1, 1, groups_in_a_tile(c), 1), most, 1, SPAN)
 
 
 cdef double widened_bytes(Layout *layout, const Correlation *c) noexcept nogil:
@@ -138,32 +136,20 @@ cdef double widened_bytes(Layout *layout, const Correlation *c) noexcept nogil:
     return cells * lay_source_out(c, &cell)
 
 
-cdef void size_sums(Layout *layout, const Correlation *c) noexcept nogil:
+cdef double lay_out_interleaved(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     cdef InterleavedPlan *own = <InterleavedPlan *>room_for(layout.room, sizeof(InterleavedPlan))
-    cdef int64_t channels = layout.blocks.step[GROUP] * c.result.shape[COLUMN]
-    own.cell_bytes = odd_lines(channels * c.kernels.itemsize)
+    cut_groups(layout, c, size.groups)
+    if c.results_are_taps:
+        size.rows = 1  # its blocks have all the taps
+    else:
+        cut_positions(&layout.blocks, c, size.rows)
+    own.cell_bytes = odd_lines(
+        layout.blocks.step[GROUP] * c.result.shape[COLUMN] * c.kernels.itemsize
+    )
     layout.sums_in_place = not c.results_are_taps and not has_halves(c)
     layout.reduction.sums_bytes = (
         LINE if layout.sums_in_place else volume(layout.blocks.step, ROW) * own.cell_bytes
     )
-
-
-cdef void lay_out_interleaved(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    cut_boxes(layout, c)
-    size_sums(layout, c)
-    cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
-    while threads > 1 and count_tasks(layout) < TASKS_PER_THREAD * threads:
-        if not c.results_are_taps and volume(layout.blocks.step, ROW) > 2 * FEWEST_POSITIONS:
-            cut_positions(&layout.blocks, c, volume(layout.blocks.step, ROW) // 2)
-        elif layout.blocks.step[GROUP] > groups_in_a_tile(c) and count_tasks(layout) < threads:
-            cut_groups(layout, c, layout.blocks.step[GROUP] // 2)
-        else:
-            break
-    size_sums(layout, c)
-
-    cdef InterleavedPlan *own = <InterleavedPlan *>layout.room
     cdef int64_t terms = volume(layout.chunks.step, TERM)
     cdef int64_t source_channels = layout.blocks.step[GROUP] * source_width(c)
     start_scratch(layout, source_channels * c.kernels.itemsize if c.results_are_taps else 0)
@@ -173,42 +159,42 @@ cdef void lay_out_interleaved(
     own.table_length = max(volume(layout.blocks.step, ROW), terms)
     own.tables_at = reserve(layout, 4 * own.table_length * sizeof(int64_t))
     if has_halves(c):
-        own.source_at = reserve(layout, <int64_t>widened_bytes(layout, c))
+        own.source_at = reserve(layout, <int64_t>min(widened_bytes(layout, c), 1e15))
+        layout.excess = widened_bytes(layout, c) / tuning().bytes.largest_patch
     if has_halves(c) or not c.results_are_taps:
         lay_out_filter(layout, c, c.result.shape[COLUMN], terms * own.cell_bytes, INT64_MAX)
-    layout.span = 8
-    cdef int axis
-    for axis in range(ROW, X + 1):
-        layout.units[axis] = 1
-    layout.units[GROUP] = groups_in_a_tile(c)
+    return estimate_interleaved(layout, c)
 
 
-cdef double estimate_interleaved(const Correlation *c) noexcept nogil:
+cdef double estimate_interleaved(Layout *layout, const Correlation *c) noexcept nogil:
     cdef const View *positions = &c.filter if c.results_are_taps else &c.result
     cdef const Costs *cost = &tuning().cycles
-    cdef Layout layout = uncut_layout(c)
-    cut_boxes(&layout, c)
     cdef int64_t width = c.result.shape[COLUMN], itemsize = c.kernels.itemsize
     cdef double vectors = <double>count_of(positions) / c.result.shape[GROUP] / width * ceil_div(
         c.result.shape[GROUP] * width, c.kernels.lanes
     )
-    cdef double terms = count_weights(c), regions = count_all_chunks(&layout)
+    cdef double terms = count_weights(c), regions = count_all_chunks(layout)
     cdef int axis
     for axis in range(Z, X + 1):
         terms /= c.source_step[axis]
-        regions *= min(c.source_step[axis], boxes_of(&layout, c).step[axis])
+        regions *= min(c.source_step[axis], boxes_of(layout, c).step[axis])
     cdef bint fills_vectors = width == 1 or width % c.kernels.lanes == 0
     cdef double each = cost.multiply_add * (1.3 if fills_vectors else 1.6)
+    if c.result.shape[GROUP] * width < c.kernels.lanes:  # every load and store is masked
+        each *= 4
     if c.results_are_taps and width > 4:  # each channel of a tap is a row, so there are many strips
         each *= 1.3
     cdef double cycles = (
-        vectors * (terms * each + cost.tile / 12) + count_all_chunks(&layout) * cost.chunk / 2
+        vectors * (terms * each + cost.tile / 12) + count_all_chunks(layout) * cost.chunk / 2
         + regions * cost.chunk / 8
         + streamed_bytes(c) * cost.streamed_byte
     )
+    if layout.threads > 1 and layout.blocks.step[GROUP] < c.result.shape[GROUP]:
+        # Threads then take parts of the same cells, and prefetch each other's lines.
+        cycles *= 1 + (4.0 if c.results_are_taps else 32.0) / (layout.blocks.step[GROUP] * width)
     if has_halves(c):
         cycles += cost.copied_byte * (
-            count_all_chunks(&layout) * widened_bytes(&layout, c) + count_of(positions) * itemsize
+            count_all_chunks(layout) * widened_bytes(layout, c) + count_of(positions) * itemsize
         )
     return cycles
 
@@ -216,7 +202,7 @@ cdef double estimate_interleaved(const Correlation *c) noexcept nogil:
 cdef public Method interleaved_row() noexcept nogil:
     return Method(
         name="interleaved", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
-        restate=NULL, applies=takes_interleaved, estimate=estimate_interleaved,
+        restate=NULL, applies=takes_interleaved, cut_chunks=cut_interleaved_chunks,
         lay_out=lay_out_interleaved, pack=pack_interleaved, sum_chunks=sum_interleaved,
         view_sums=view_interleaved, view_powers=NULL, mends=NO_PASS,
     )

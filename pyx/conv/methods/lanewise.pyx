@@ -9,17 +9,15 @@ from libc.stdint cimport int64_t
 from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
+from pyx.base.cutter cimport Sides
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, clip, even_step, odd_lines, round_up
 from pyx.base.view cimport AXES, COLUMN, GROUP, ROW, SAMPLE, TERM, X, Y, Z, set_axis
 from pyx.conv.correlation cimport Correlation, swap_channel_axes
-from pyx.conv.method cimport (
-    NO_PASS, USUAL_SPAN, Block, Job, Layout, Method, chunk_of, move_cycles, uncut_layout,
-)
+from pyx.conv.method cimport NO_PASS, Block, Job, Layout, Limits, Method, chunk_of, move_cycles
 from pyx.conv.methods.direct cimport Direct, give_source, pack_direct, strip_of, view_direct
 from pyx.conv.methods.direct_plan cimport (
-    CHUNK_TERMS, FEWEST_ROWS, BlockSize, cut_blocks, cut_direct_slabs, is_wide, lay_out_scratch,
-    overhead_cycles, uncrowded,
+    CHUNK_TERMS, FEWEST_ROWS, direct_limits, is_wide, lay_out_scratch, overhead_cycles, uncrowded,
 )
 from pyx.conv.packing cimport panels_for
 from pyx.conv.patch cimport shape_patch
@@ -59,13 +57,14 @@ cdef inline int64_t cells_per_step(const int64_t *steps) noexcept nogil:
     return min(steps[Y], 2) * min(steps[X], 2)
 
 
-cdef void size_blocks(Layout *layout, const Correlation *c, BlockSize most) noexcept nogil:
+cdef void size_blocks(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     cdef Direct *own = <Direct *>layout.room
     cdef int64_t *block = &layout.blocks.step[0]
     cdef int64_t cells[AXES]
-    fit_boxes(&layout.blocks, ROW, most.rows)
+    fit_boxes(&layout.blocks, ROW, size.rows)
     fit_axis(&layout.blocks, COLUMN, MOST_COLUMNS)
-    block[GROUP] = round_up(even_step(c.result.shape[GROUP], most.lanes), c.kernels.lanes)
+    block[GROUP] = round_up(even_step(c.result.shape[GROUP], size.groups), c.kernels.lanes)
+    size.rows, size.groups = volume(block, ROW), block[GROUP]
     own.panel_lanes, own.column_stride = block[GROUP], block[GROUP] * c.kernels.itemsize
     own.term_stride = uncrowded(own.column_stride)
     own.sums_stride = uncrowded(block[COLUMN] * own.column_stride)
@@ -76,35 +75,27 @@ cdef void size_blocks(Layout *layout, const Correlation *c, BlockSize most) noex
     own.patch.size = block[ROW] * own.patch.view.strides[ROW]
 
 
-cdef void lay_out_lanewise(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
+cdef Limits cut_lanewise_chunks(Layout *layout, const Correlation *c) noexcept nogil:
     cdef Direct *own = <Direct *>room_for(layout.room, sizeof(Direct))
     cdef int64_t itemsize = c.kernels.itemsize, lanes = c.kernels.lanes, terms = PLANAR_TERMS
     cdef int64_t channels = round_up(c.result.shape[GROUP] * c.result.shape[COLUMN], lanes)
-    cdef BlockSize most = BlockSize(MOST_ROWS, lanes)
-    own.lane_axis, own.skips_zeros, own.pass_terms = GROUP, False, CHUNK_TERMS
+    cdef Sides most = Sides(MOST_ROWS, 1, lanes, 1)
+    own.lane_axis, own.filter_stride, own.pass_terms = GROUP, 0, CHUNK_TERMS
     if is_interleaved(c):
         # A stride takes fewer rows and terms. Otherwise a large patch would leave a block few
         # groups, and each block would read only a part of every cell.
         terms = clip(tuning().bytes.panel // itemsize // channels, 256, 1024)
         terms //= cells_per_step(c.filter_step)
         most.rows //= cells_per_step(c.result_step) ** 2 if is_wide(c) else 1
-        most.lanes = max(INTERLEAVED_GROUP_BYTES // itemsize // c.result.shape[COLUMN], lanes)
+        most.groups = max(INTERLEAVED_GROUP_BYTES // itemsize // c.result.shape[COLUMN], lanes)
         own.pass_terms = INTERLEAVED_PASS_TERMS
     fit_boxes(&layout.chunks, TERM, terms)
-    size_blocks(layout, c, BlockSize(FEWEST_ROWS, most.lanes))  # so slabs come before fewer groups
-    cut_direct_slabs(layout, cycles)
-    cut_blocks(layout, c, size_blocks, most, lanes, threads)
-    layout.span = USUAL_SPAN // ceil_div(volume(layout.chunks.step, TERM), own.pass_terms)
+    return direct_limits(layout, most, Sides(FEWEST_ROWS, 1, most.groups, 1), Sides(1, 1, lanes, 1))
+
+
+cdef double lay_out_lanewise(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
+    size_blocks(layout, c, size)
     lay_out_scratch(layout, c, 1, volume(layout.chunks.step, TERM))
-
-
-cdef double estimate_lanewise(const Correlation *c) noexcept nogil:
-    cdef Correlation planar = c[0]
-    planar.source.strides[GROUP] = 0  # interleaving changes the blocks, but must not raise this
-    cdef Layout layout = uncut_layout(c)
-    lay_out_lanewise(&layout, &planar, 0, 1)
     cdef const Direct *own = <const Direct *>layout.room
     cdef int64_t groups = c.result.shape[GROUP], chunks = count_boxes(&layout.chunks, TERM)
     cdef int64_t down = count_boxes(&layout.blocks, ROW)
@@ -118,7 +109,7 @@ cdef double estimate_lanewise(const Correlation *c) noexcept nogil:
     for axis in range(Z, X + 1):
         cells *= min(own.patch.axes[axis].cells, c.source.shape[axis])
     return (
-        products + overhead_cycles(&layout, c)
+        products + overhead_cycles(layout, c)
         + patches * own.patch.size * tuning().cycles.copied_byte / 4
         + move_cycles(c, &c.source, cells * min(groups, own.panel_lanes), GROUP, groups)
     )
@@ -161,7 +152,7 @@ cdef void sum_lanewise(
 cdef public Method lanewise_row() noexcept nogil:
     return Method(
         name="lanewise", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
-        restate=fill_lanes_with_rows, applies=NULL, estimate=estimate_lanewise,
+        restate=fill_lanes_with_rows, applies=NULL, cut_chunks=cut_lanewise_chunks,
         lay_out=lay_out_lanewise, pack=pack_direct, sum_chunks=sum_lanewise, view_sums=view_direct,
         view_powers=NULL, mends=NO_PASS,
     )

@@ -10,6 +10,7 @@ from gradops.capi cimport GRADOPS_DIRECT
 from pyx.base.boxes cimport count_boxes, fit_axis, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
+from pyx.base.cutter cimport Sides
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, odd_lines, round_up
 from pyx.base.view cimport (
@@ -17,8 +18,8 @@ from pyx.base.view cimport (
 )
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    EVERY_PASS, Block, Job, Layout, Method, chunk_of, count_tasks, cut_slabs, move_cycles, reserve,
-    start_scratch, state_in, uncut_layout,
+    EVERY_PASS, Block, Job, Layout, Limits, Method, chunk_of, limits_of, move_cycles, reserve,
+    start_scratch, state_in,
 )
 from pyx.conv.patch cimport EVERY_CELL, RUN_PER_FILTER, Patch, PatchAxis, PatchState, load_patch
 from pyx.conv.product cimport fill_offsets
@@ -31,7 +32,6 @@ cdef enum:
     COLUMNS = 48  # in a block
     FEWEST_ROWS = 256
     MOST_BORDER = 4096  # cells
-    TASKS_PER_THREAD = 4
 
 cdef struct Positions:
     Patch patch
@@ -47,7 +47,7 @@ cdef inline bint needs_copies(const Correlation *c, int axis, int64_t taps) noex
     return c.filter_step[axis] > 1 and axis < X and reach * c.result.shape[X] > MOST_BORDER
 
 
-cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
+cdef Limits cut_positions_chunks(Layout *layout, const Correlation *c) noexcept nogil:
     cdef int64_t terms = CHUNK_TERMS, copies = CHUNK_COPIES
     cdef int axis
     for axis in range(X, TERM - 1, -1):
@@ -57,6 +57,8 @@ cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
             copies //= layout.chunks.step[axis]
         terms //= layout.chunks.step[axis]
     fit_axis(&layout.blocks, COLUMN, COLUMNS)
+    cdef Sides most = Sides(tuning().bytes.patch // c.kernels.itemsize // 2, 1, 1, 1)
+    return limits_of(most, Sides(FEWEST_ROWS, 1, 1, 1), Sides(1, 1, 1, 1))
 
 
 cdef void size_blocks(
@@ -87,19 +89,6 @@ cdef void size_blocks(
     patch.size = taps[TERM] * patch.view.strides[TERM] + POSITION_VECTORS * LINE
 
 
-cdef int64_t fill_cache(Positions *own, Layout *layout, const Correlation *c) noexcept nogil:
-    """Sizes the largest blocks that fit, and returns their rows."""
-    cdef int64_t rows = tuning().bytes.patch // c.kernels.itemsize // 2
-    while True:
-        size_blocks(own, layout, c, rows)
-        rows = volume(layout.blocks.step, ROW)
-        if own.patch.size + layout.reduction.sums_bytes <= tuning().bytes.patch or rows == 1 or (
-            rows <= FEWEST_ROWS and own.patch.size <= tuning().bytes.largest_patch
-        ):
-            return rows
-        rows = ceil_div(rows, 2)
-
-
 cdef int64_t count_vectors(
     const Positions *own, const Kernels *kernels, const int64_t *results
 ) noexcept nogil:
@@ -111,15 +100,12 @@ cdef int64_t count_vectors(
     return round_up(ceil_div(length, kernels.lanes * kernels.itemsize), POSITION_VECTORS)
 
 
-cdef double estimate_positions(const Correlation *c) noexcept nogil:
+cdef double estimate_positions(const Layout *layout, const Correlation *c) noexcept nogil:
+    cdef const Positions *own = <const Positions *>layout.room
     cdef const Kernels *kernels = c.kernels
     cdef Costs cost = tuning().cycles
-    cdef Layout layout = uncut_layout(c)
-    cdef Positions own
-    cut_chunks(&layout, c)
-    fill_cache(&own, &layout, c)
     cdef int64_t columns = layout.blocks.step[COLUMN], terms = volume(layout.chunks.step, TERM)
-    cdef double vectors = count_vectors(&own, kernels, layout.blocks.step)
+    cdef double vectors = count_vectors(own, kernels, layout.blocks.step)
     cdef double per_vector = terms * max(
         columns * cost.multiply_add, ceil_div(columns, TILE_ROWS) * cost.shifted_load
     ) + columns * cost.tile / 24
@@ -130,10 +116,7 @@ cdef double estimate_positions(const Correlation *c) noexcept nogil:
     cdef int64_t across = layout.blocks.step[X]
     cdef int64_t lanes = across if c.result_step[X] <= 2 else 1  # a stride of 2 takes shuffles
     cdef double stores = move_cycles(c, &c.result, count_of(&c.result), X, across)
-    cdef bint shares_lines = 0 < c.result.strides[GROUP] < LINE  # between the blocks of threads
-    if c.is_supposed:  # the best strides have to cost the least, and the worst the most
-        shares_lines = c.result.strides[X] == 0
-    if shares_lines:
+    if 0 < c.result.strides[GROUP] < LINE:  # the blocks of several threads then share cache lines
         stores *= 3
     return <double>count_boxes(&layout.blocks, SAMPLE) * count_boxes(&layout.chunks, TERM) * (
         vectors * per_vector + cost.chunk * (1 + copies / 5)
@@ -142,24 +125,20 @@ cdef double estimate_positions(const Correlation *c) noexcept nogil:
     ) + stores
 
 
-cdef void lay_out_positions(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
+cdef double lay_out_positions(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     cdef Positions *own = <Positions *>room_for(layout.room, sizeof(Positions))
-    cut_chunks(layout, c)
-    size_blocks(own, layout, c, FEWEST_ROWS)
-    cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
-    cdef int64_t rows = fill_cache(own, layout, c), terms = volume(layout.chunks.step, TERM)
-    while threads > 1 and (
-        rows > FEWEST_ROWS and count_tasks(layout) < TASKS_PER_THREAD * threads
-        or rows > FEWEST_ROWS // 2 and count_tasks(layout) < threads
-    ):
-        rows = ceil_div(rows, 2)
-        size_blocks(own, layout, c, rows)
+    cdef int64_t terms = volume(layout.chunks.step, TERM)
+    size_blocks(own, layout, c, size.rows)
+    size.rows = volume(layout.blocks.step, ROW)
+    layout.excess = <double>own.patch.size / tuning().bytes.largest_patch
+    if size.rows > FEWEST_ROWS:
+        layout.excess = own.patch.size + layout.reduction.sums_bytes
+        layout.excess /= tuning().bytes.patch
     start_scratch(layout, sizeof(PatchState))
     own.patch_at = reserve(layout, own.patch.size)
     own.filter_at = reserve(layout, layout.blocks.step[COLUMN] * terms * c.kernels.itemsize)
     own.terms_at = reserve(layout, terms * sizeof(int64_t))
+    return estimate_positions(layout, c)
 
 
 cdef void sum_positions(
@@ -201,7 +180,7 @@ cdef View view_positions(const Job *job, const Block *block, char *sums) noexcep
 cdef public Method positions_row() noexcept nogil:
     return Method(
         name="positions", algorithm=GRADOPS_DIRECT, takes_phases=True, takes_prepared=False,
-        restate=NULL, applies=NULL, estimate=estimate_positions, lay_out=lay_out_positions,
+        restate=NULL, applies=NULL, cut_chunks=cut_positions_chunks, lay_out=lay_out_positions,
         pack=NULL, sum_chunks=sum_positions, view_sums=view_positions, view_powers=NULL,
         mends=EVERY_PASS,
     )

@@ -15,6 +15,7 @@ from pyx.base.boxes cimport (
 )
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
+from pyx.base.cutter cimport Sides
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport piece_lanes, tuning
 from pyx.base.numbers cimport KIB, LINE, MIB, ceil_div, clip, magnitude, odd_lines, round_up
@@ -24,8 +25,8 @@ from pyx.base.view cimport (
 )
 from pyx.conv.correlation cimport Correlation, last_source_cell
 from pyx.conv.method cimport (
-    NO_PASS, Block, Job, Layout, Method, chunk_of, count_tasks, move_cycles, reserve, start_scratch,
-    uncut_layout,
+    NO_PASS, Block, Job, Layout, Limits, Method, chunk_of, limits_of, move_cycles, reserve,
+    start_scratch,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
 from pyx.conv.product cimport fill_offsets, multiply, new_strip, product_cycles, repeat_evenly
@@ -39,7 +40,6 @@ cdef enum:
     PIECE_CELLS = 192  # of the source, copied at a time
     BATCH_CELLS = 12  # whose products stay in the first cache until they are added
     MOST_REACH = 4096  # results that a chunk's taps span, on all axes together
-    TASKS_PER_THREAD = 4
 
 cdef struct Splat:
     int64_t margins[AXES]  # before a block's results
@@ -60,7 +60,7 @@ cdef inline int64_t reach_of(const Correlation *c, int axis, int64_t taps) noexc
     return (taps - 1) * c.filter_step[axis]
 
 
-cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
+cdef Limits cut_splat_chunks(Layout *layout, const Correlation *c) noexcept nogil:
     """Also sets the most columns in a block."""
     cdef int64_t most = PRODUCT_BYTES // c.kernels.itemsize, room = MOST_REACH, taps
     cdef int axis
@@ -73,6 +73,8 @@ cdef void cut_chunks(Layout *layout, const Correlation *c) noexcept nogil:
         taps = layout.chunks.step[axis]
         most, room = most // taps, room // (reach_of(c, axis, taps) + 1)
     fit_axis(&layout.chunks, TERM, CHUNK_TERMS)
+    cdef Sides one = Sides(1, 1, 1, 1)
+    return limits_of(Sides(first_rows(layout, c), 1, 1, 1), one, one)
 
 
 cdef void size_blocks(
@@ -130,12 +132,8 @@ cdef inline int64_t run_taps(const Correlation *c, int64_t taps) noexcept nogil:
     return taps if c.filter_step[X] == 1 else 1
 
 
-cdef double estimate_splat(const Correlation *c) noexcept nogil:
+cdef double estimate_splat(const Layout *layout, const Correlation *c) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
-    cdef Layout layout = uncut_layout(c)
-    cdef Splat own
-    cut_chunks(&layout, c)
-    size_blocks(&own, &layout, c, first_rows(&layout, c))
     cdef double cells = layout.blocks.step[ROW]  # of the source, for a block and chunk
     cdef int axis
     for axis in range(Z, X + 1):
@@ -154,7 +152,7 @@ cdef double estimate_splat(const Correlation *c) noexcept nogil:
         + products // width * cost.splat_run + products * kernels.itemsize * cost.splat_byte
     )
     cdef int64_t lanes = columns if columns > 1 else layout.blocks.step[X]
-    cdef double packed = count_of(&c.filter) * count_packings(&layout, c)
+    cdef double packed = count_of(&c.filter) * count_packings(layout, c)
     return (
         count_boxes(&layout.blocks, SAMPLE) * (
             chunk * count_boxes(&layout.chunks, TERM)
@@ -165,28 +163,16 @@ cdef double estimate_splat(const Correlation *c) noexcept nogil:
     )
 
 
-cdef void lay_out_splat(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
+cdef double lay_out_splat(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     cdef Splat *own = <Splat *>room_for(layout.room, sizeof(Splat))
     cdef int64_t itemsize = c.kernels.itemsize
-    cut_chunks(layout, c)
-    cdef int64_t rows = first_rows(layout, c)
-    size_blocks(own, layout, c, rows)
-    # Blocks of whole planes cost nothing, but a plane is cut further only to feed idle threads.
-    while rows > 1 and (
-        layout.reduction.sums_bytes > 2 * tuning().bytes.largest_patch
-        or threads > 1 and count_tasks(layout) < threads * (
-            TASKS_PER_THREAD if rows > cells_of(&c.result) else 1
-        )
-    ):
-        rows = ceil_div(volume(layout.blocks.step, ROW), 2)
-        size_blocks(own, layout, c, rows)
-
+    size_blocks(own, layout, c, size.rows)
+    size.rows = volume(layout.blocks.step, ROW)
     cdef int64_t terms = layout.chunks.step[TERM], taps = volume(layout.chunks.step, Z)
     own.source_at = reserve(layout, (terms * itemsize + 2 * LINE) * (PIECE_CELLS + 2 * LINE))
     own.products_at = reserve(layout, BATCH_CELLS * own.term_stride)
     own.offsets_at = reserve(layout, (2 * PIECE_CELLS + terms + taps) * sizeof(int64_t))
+    return estimate_splat(layout, c)
 
 
 cdef void pack_splat(
@@ -318,7 +304,7 @@ cdef View view_splat(const Job *job, const Block *block, char *sums) noexcept no
 cdef public Method splat_row() noexcept nogil:
     return Method(
         name="splat", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
-        restate=NULL, applies=takes_splat, estimate=estimate_splat, lay_out=lay_out_splat,
+        restate=NULL, applies=takes_splat, cut_chunks=cut_splat_chunks, lay_out=lay_out_splat,
         pack=pack_splat, sum_chunks=sum_splat, view_sums=view_splat, view_powers=NULL,
         mends=NO_PASS,
     )

@@ -14,7 +14,7 @@ from pyx.base.borrow cimport borrow_rows
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, tiling_of
 from pyx.base.dtypes cimport real
 from pyx.base.numbers cimport KIB, ceil_div, clip, part_start
-from pyx.base.view cimport COLUMN, GROUP, TERM, Y, Z, count_of
+from pyx.base.view cimport COLUMN, GROUP, SPARE, TERM, Y, Z, c_order, count_of, packed
 from pyx.conv.correlation cimport WindowAxis, axis_of
 from pyx.conv.finish cimport epilogue_in_place, part_of_epilogue
 from pyx.conv.method cimport chunk_of
@@ -130,13 +130,8 @@ cdef int64_t offset_of(const View *view, const Box *at, int64_t depth) noexcept 
 cdef View lay_taps_out(const Correlation *c, char *data, int64_t lanes) noexcept nogil:
     """Returns a weight gradient's taps in C order, where each takes so many reals."""
     cdef View view = c.result
-    cdef int64_t stride = c.kernels.itemsize * lanes
-    cdef int axis
-    for axis in range(X, GROUP - 1, -1):
-        view.strides[axis] = stride
-        stride *= view.shape[axis]
-    view.data, view.dtype = data, c.kernels.dtype
-    return view
+    view.shape[SPARE] = lanes
+    return packed(view, c_order(SPARE), c.kernels.dtype, data)
 
 
 cdef inline StencilSide side_of(const View *view) noexcept nogil:

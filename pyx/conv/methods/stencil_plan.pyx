@@ -6,13 +6,14 @@
 from libc.stdint cimport INT64_MAX, int64_t
 
 from gradops.capi cimport GRADOPS_DIRECT
-from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, tiling_of, volume
+from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, volume
 from pyx.base.call cimport room_for
+from pyx.base.cutter cimport Sides
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport KIB, LINE, ceil_div, clip, round_up
 from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, View, X, Y, Z, cells_of, count_of
 from pyx.conv.correlation cimport Correlation, WindowAxis, axis_of
-from pyx.conv.method cimport DATA_PASSES, Layout, Method, count_tasks, cut_slabs, reserve
+from pyx.conv.method cimport DATA_PASSES, Layout, Limits, Method, limits_of, reserve
 from pyx.conv.methods.stencil cimport StencilPlan, positions_per_column, sum_stencil, view_stencil
 from pyx.conv.methods.whole_planes cimport PLANE_MASKS_BYTES
 from pyx.headers cimport Costs, Kernels, StencilColumn
@@ -28,7 +29,6 @@ cdef enum:
     FEWEST_GROUPS = 8  # before slabs are cut
     CHANNELS = 8  # of a group, each way, in a block
     SPAN_PASSES = 256
-    TASKS_PER_THREAD = 4
 
 
 cdef bint takes_stencil(const Correlation *c) noexcept nogil:
@@ -64,12 +64,10 @@ cdef void cut_positions(Tiling *tiling, const Correlation *c) noexcept nogil:
     fit_axis(tiling, Y, rows * min(axis_of(c, Y).dilation, <int64_t>MOST_ROWS))
 
 
-cdef double estimate_stencil(const Correlation *c) noexcept nogil:
+cdef double estimate_stencil(const Tiling *boxes, const Correlation *c) noexcept nogil:
     cdef const View *positions = &c.filter if c.results_are_taps else &c.result
     cdef const Kernels *kernels = c.kernels
     cdef WindowAxis y = axis_of(c, Y), x = axis_of(c, X)
-    cdef Tiling boxes = tiling_of(positions, Y)
-    cut_positions(&boxes, c)
     cdef bint is_strided = x.stride * c.source_step[X] == 2
     cdef int64_t phases = 1 if is_strided else min(y.stride, y.taps)
     cdef double down = phases * ceil_div(ceil_div(y.taps, phases), kernels.stencil_side)
@@ -78,7 +76,7 @@ cdef double estimate_stencil(const Correlation *c) noexcept nogil:
         <double>count_of(&c.result) // cells_of(&c.result) * c.filter.shape[TERM]
         * c.result.shape[Z] * c.filter.shape[Z]
     )
-    cdef double calls = planes / c.result.shape[GROUP] * count_boxes(&boxes, Y) * down * across
+    cdef double calls = planes / c.result.shape[GROUP] * count_boxes(boxes, Y) * down * across
     cdef double columns = planes * ceil_div(x.positions, positions_per_column(c))
     cdef double passes = ceil_div(y.positions, boxes.step[Y]) * min(y.dilation, y.positions)
 
@@ -89,6 +87,8 @@ cdef double estimate_stencil(const Correlation *c) noexcept nogil:
     )
     cdef double loads = 6 if is_strided else x.taps / across + (3 if adds else 1)
     cdef double step = max(taps * cost.multiply_add, loads * cost.shifted_load) + cost.stencil_row
+    if adds and c.source_step[X] == 2:  # each step then loads and stores two rows of two vectors
+        step *= 3
     if adds and x.positions < kernels.lanes:
         step += 2 * cost.latency  # a row's load waits for the store of the row that it overlaps
     if x.positions * kernels.itemsize > KIB:  # a column leaves the first cache
@@ -124,47 +124,38 @@ cdef int64_t size_blocks(
     return size
 
 
-cdef void lay_out_stencil(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    cdef const Kernels *kernels = c.kernels
+cdef Limits cut_stencil_chunks(Layout *layout, const Correlation *c) noexcept nogil:
+    """The rows of a block are those of its planes, and its columns are channels, each way."""
     cdef Tiling *positions = &layout.chunks if c.results_are_taps else &layout.blocks
     if c.results_are_taps:
         fit_boxes(&layout.blocks, Y, INT64_MAX)
     else:
         fit_boxes(&layout.chunks, TERM, INT64_MAX)
     cut_positions(positions, c)
-    cdef int64_t columns = positions.step[X] // positions_per_column(c)
-    cdef int64_t groups = clip(
-        tuning().bytes.panel // kernels.itemsize // volume(positions.step, Y), 1, MOST_GROUPS
-    )
-    size_blocks(layout, c, min(groups, <int64_t>FEWEST_GROUPS), CHANNELS)
-    cut_slabs(layout, cycles, count_boxes(&layout.chunks, TERM))
-    layout.span, layout.sums_in_place = max(SPAN_PASSES // columns, 1), not c.results_are_taps
-    cdef int64_t taps_bytes, channels = CHANNELS
-    while True:
-        taps_bytes = size_blocks(layout, c, groups, channels)
-        if threads == 1 or count_tasks(layout) >= TASKS_PER_THREAD * threads:
-            break
-        if layout.blocks.step[GROUP] > 1:
-            groups = layout.blocks.step[GROUP] // 2
-        elif not c.results_are_taps and positions.step[Y] > 2 * FEWEST_ROWS:
-            fit_axis(positions, Y, ceil_div(positions.step[Y], 2))
-        elif channels > 1:
-            channels //= 2
-        else:
-            break
+    cdef int64_t groups = tuning().bytes.panel // c.kernels.itemsize // volume(positions.step, Y)
+    cdef Sides most = Sides(layout.blocks.step[Y], CHANNELS, clip(groups, 1, MOST_GROUPS), 1)
+    cdef Limits limits = limits_of(most, most, Sides(FEWEST_ROWS, 1, 1, 1))
+    limits.small.groups = clip(groups, 1, FEWEST_GROUPS)
+    limits.span = max(SPAN_PASSES * positions_per_column(c) // positions.step[X], 1)
+    return limits
 
+
+cdef double lay_out_stencil(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     cdef StencilPlan *own = <StencilPlan *>room_for(layout.room, sizeof(StencilPlan))
-    own.columns_at = reserve(layout, (columns + 1) * sizeof(StencilColumn) + PLANE_MASKS_BYTES)
-    own.taps_at = reserve(layout, taps_bytes)
-    layout.units[GROUP], layout.units[Y], layout.units[X] = 1, 1, positions_per_column(c)
+    cdef Tiling *positions = &layout.chunks if c.results_are_taps else &layout.blocks
+    cdef int64_t columns = positions.step[X] // positions_per_column(c) + 1
+    if not c.results_are_taps:
+        fit_axis(positions, Y, size.rows)
+    own.columns_at = reserve(layout, columns * sizeof(StencilColumn) + PLANE_MASKS_BYTES)
+    own.taps_at = reserve(layout, size_blocks(layout, c, size.groups, size.columns))
+    size.groups, layout.sums_in_place = layout.blocks.step[GROUP], not c.results_are_taps
+    return estimate_stencil(positions, c)
 
 
 cdef public Method stencil_row() noexcept nogil:
     return Method(
         name="stencil", algorithm=GRADOPS_DIRECT, takes_phases=False, takes_prepared=False,
-        restate=NULL, applies=takes_stencil, estimate=estimate_stencil, lay_out=lay_out_stencil,
+        restate=NULL, applies=takes_stencil, cut_chunks=cut_stencil_chunks, lay_out=lay_out_stencil,
         pack=NULL, sum_chunks=sum_stencil, view_sums=view_stencil, view_powers=NULL,
         mends=DATA_PASSES,
     )

@@ -230,7 +230,7 @@ cdef void sum_winograd(
     cdef const Winograd *own = <const Winograd *>job.layout.room
     cdef const Kernels *kernels = job.whole.kernels
     cdef Lookahead *ahead = NULL
-    if job.whole.prepared:
+    if job.whole.prepared or job.shared_filter:
         ahead = &state_of(scratch).ahead
         ahead.filter.offsets = <int64_t *>(scratch + own.ahead_at)
     cdef Strip product = new_strip()
@@ -251,7 +251,7 @@ cdef void sum_winograd(
             product.source = scratch + own.points_at + point * own.source.point_stride
             product.filter = filter + point * stride
             product.sums = scratch + own.products_at + point * own.products_stride
-            if ahead:  # a prepared filter comes from memory, so the next point is prefetched
+            if ahead:  # such a filter comes from afar, so the next point is prefetched
                 look_ahead_to_panels(&ahead.filter, job, block, product.filter + stride, stride)
                 pace_lookahead(ahead, count_strips(kernels, product.row_count, product.vectors) + 1)
             multiply(kernels, &product, ahead)

@@ -4,20 +4,20 @@
 # is cut into a few tiles for many channels. The side with the positions is cut into many tiles.
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT32_MAX, int64_t
 
 from gradops.capi cimport GRADOPS_WINOGRAD
 from pyx.base.boxes cimport Tiling, count_boxes, fit_boxes, pack_box, volume
 from pyx.base.call cimport room_for
+from pyx.base.cutter cimport Sides
 from pyx.base.isa cimport tuning
-from pyx.base.numbers cimport LINE, MIB, ceil_div, clip, even_step, odd_lines, round_up
-from pyx.base.reduction cimport Reduction
+from pyx.base.numbers cimport LINE, ceil_div, clip, even_step, odd_lines, round_up
 from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of
 from pyx.conv.combs cimport Comb, count_tiles, period_of
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    NO_PASS, Layout, Method, count_tasks, cut_slabs, move_cycles, reserve, start_scratch,
-    uncut_layout, with_fetching,
+    NO_PASS, Layout, Limits, Method, cut_columns, limits_of, move_cycles, reserve, start_scratch,
+    with_fetching,
 )
 from pyx.conv.methods.winograd cimport (
     POINTS, Operand, Winograd, WinogradState, count_all_tiles, count_points, filter_as_source,
@@ -35,14 +35,12 @@ cdef enum:
     BLOCK_TILES = 96  # of a forward pass or an input gradient
     CHUNK_CHANNELS = 64  # of those passes too
     CHANNEL_BYTES = 512  # of a block's columns, and of a weight gradient's rows
-    FEWEST_CHANNEL_BYTES = 128  # unless threads would be idle
-    FEWEST_ROWS = 4
+    FEW_CHANNEL_BYTES = 128
+    SLAB_CHUNKS = 4  # of channels, which make up for transforming a slab's many sums back
     FEWEST_POINTS = 4
     TAP_TILES = 4
     PLAIN_TAPS = 9
     PLAIN_DEPTH = 8
-    SCRATCH_BYTES = 16 * MIB
-    TASKS_PER_THREAD = 2
 
 
 cdef int64_t taps_per_tile(int64_t taps) noexcept nogil:
@@ -152,19 +150,27 @@ cdef inline int64_t scaled(const Winograd *own, int64_t count) noexcept nogil:
     return count if own.points > POINTS else 3 * count
 
 
-cdef inline int64_t most_rows(const Winograd *own, const Correlation *c) noexcept nogil:
-    return CHANNEL_BYTES // c.kernels.itemsize if c.results_are_taps else scaled(own, BLOCK_TILES)
-
-
-cdef void cut_chunks(const Winograd *own, Layout *layout, const Correlation *c) noexcept nogil:
-    cdef Tiling *chunks = &layout.chunks
+cdef Limits cut_winograd_chunks(Layout *layout, const Correlation *c) noexcept nogil:
+    """A block's rows are channels in a weight gradient, and else tiles."""
+    cdef Winograd *own = <Winograd *>room_for(layout.room, sizeof(Winograd))
+    cdef int64_t many = CHANNEL_BYTES // c.kernels.itemsize, lanes = c.kernels.lanes
+    cdef int64_t few = FEW_CHANNEL_BYTES // c.kernels.itemsize
+    cut_combs(own, c)
     if c.results_are_taps:
-        cut_positions(chunks, own.filters, TERM, scaled(own, CHUNK_TILES), c.result.shape[Z] > 1)
-        return
+        cut_positions(
+            &layout.chunks, own.filters, TERM, scaled(own, CHUNK_TILES), c.result.shape[Z] > 1
+        )
+        return limits_of(Sides(many, many, 1, 1), Sides(few, few, 1, 1), Sides(lanes, lanes, 1, 1))
     cdef int64_t channels = scaled(own, CHUNK_CHANNELS)
     if c.prepared:  # only the source takes room, so few tiles can have more channels
         channels *= clip(BLOCK_TILES // count_all_tiles(own.results, c.result.shape), 1, 4)
-    cut_taps(chunks, own.filters, TERM, channels, c.kernels.lanes)
+    cut_taps(&layout.chunks, own.filters, TERM, channels, lanes)
+    cdef Limits limits = limits_of(
+        Sides(scaled(own, BLOCK_TILES), many, 1, 1), Sides(BLOCK_TILES // 2, few, 1, 1),
+        Sides(1, lanes, 1, 1),
+    )
+    limits.slab_chunks = INT32_MAX if c.prepared else SLAB_CHUNKS
+    return limits
 
 
 cdef int64_t lay_out_operand(
@@ -193,8 +199,7 @@ cdef int64_t cut_blocks(
     cdef const int64_t *block = &layout.blocks.step[0]
     cdef const int64_t *chunk = &layout.chunks.step[0]
     cdef int64_t panel = kernels.lanes * kernels.tile_vectors, all_columns = c.result.shape[COLUMN]
-    columns = min(round_up(even_step(all_columns, columns), min(panel, columns)), all_columns)
-    layout.blocks.step[COLUMN] = columns
+    columns = cut_columns(layout, c, columns)
     if c.results_are_taps:
         cut_taps(&layout.blocks, own.results, ROW, rows, kernels.lanes)
     else:
@@ -227,7 +232,7 @@ cdef int64_t cut_blocks(
     lay_out_filter(layout, c, panel_columns, size, 5 * tuning().bytes.kept // 8)
     if c.prepared:
         own.filter.block_stride = layout.filter.panel_stride
-        own.ahead_at = reserve(layout, LINES_BYTES)
+    own.ahead_at = reserve(layout, LINES_BYTES)
 
     own.sums_stride = round_up(columns, kernels.lanes) * kernels.itemsize
     own.products_stride = odd_lines(rows * own.sums_stride)
@@ -239,17 +244,11 @@ cdef int64_t cut_blocks(
     return tiles
 
 
-cdef double estimate_winograd(const Correlation *c) noexcept nogil:
+cdef double lay_out_winograd(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
     cdef const Kernels *kernels = c.kernels
     cdef Costs cost = tuning().cycles
-    cdef Winograd own
-    cdef Layout layout = uncut_layout(c)
-    cut_combs(&own, c)
-    cut_chunks(&own, &layout, c)
-    cdef double tiles = cut_blocks(
-        &own, &layout, c, most_rows(&own, c), CHANNEL_BYTES // kernels.itemsize
-    )
-
+    cdef Winograd *own = <Winograd *>layout.room
+    cdef double tiles = cut_blocks(own, layout, c, size.rows, size.columns)
     cdef double chunks = count_boxes(&layout.chunks, TERM), down = count_boxes(&layout.blocks, ROW)
     cdef int64_t rows = ceil_div(count_all_tiles(own.results, c.result.shape), <int64_t>down)
     cdef double terms = count_all_tiles(own.filters, c.filter.shape)
@@ -259,14 +258,14 @@ cdef double estimate_winograd(const Correlation *c) noexcept nogil:
     )
     if channels < kernels.lanes // 2:  # mostly empty vectors push the rest out of the cache
         tiles *= 2
-    cdef double filter_turns = count_packings(&layout, c) / down
+    cdef double filter_turns = count_packings(layout, c) / down
     cdef double products = with_fetching(
         c, product_cycles(kernels, rows, vectors, terms, chunks), terms * columns
     )
     cdef double per_point = (
         cost.point_product * products
         + cost.point_vector * chunks * tiles * ceil_div(channels, kernels.lanes)
-        + cost.point_vector * (filter_turns * terms + rows) * vectors
+        + cost.point_vector * (filter_turns * terms + rows * layout.reduction.slabs) * vectors
     )
     cdef double cells = own.source.patch.size // own.source.patch.lanes // kernels.itemsize
     return count_boxes(&layout.blocks, SAMPLE) * (
@@ -278,42 +277,11 @@ cdef double estimate_winograd(const Correlation *c) noexcept nogil:
     ) + move_cycles(c, &c.result, count_of(&c.result), COLUMN, columns)
 
 
-cdef void lay_out_winograd(
-    Layout *layout, const Correlation *c, double cycles, int threads
-) noexcept nogil:
-    cdef Winograd *own = <Winograd *>room_for(layout.room, sizeof(Winograd))
-    cdef Reduction *reduction = &layout.reduction
-    cdef int64_t fewest = FEWEST_CHANNEL_BYTES // c.kernels.itemsize
-    cut_combs(own, c)
-    cut_chunks(own, layout, c)
-    cdef int axis
-    for axis in range(ROW, X + 1):
-        layout.units[axis] = period_of(own.results[axis])
-    layout.units[COLUMN] = c.kernels.lanes
-    # Where blocks have positions, a slab's extra sums cost more than a small block does.
-    cut_blocks(own, layout, c, fewest if c.results_are_taps else FEWEST_ROWS, fewest)
-    cut_slabs(layout, cycles, 1 if c.prepared else count_boxes(&layout.chunks, TERM))
-
-    cdef int64_t rows = most_rows(own, c), columns = CHANNEL_BYTES // c.kernels.itemsize
-    while True:
-        cut_blocks(own, layout, c, rows, columns)
-        if max(rows, columns) > fewest:
-            if reduction.scratch_bytes + 2 * reduction.sums_bytes <= SCRATCH_BYTES and (
-                threads == 1 or count_tasks(layout) >= TASKS_PER_THREAD * threads
-            ):
-                return
-        elif count_tasks(layout) >= threads or rows <= FEWEST_ROWS and columns <= c.kernels.lanes:
-            return
-        if columns > max(rows, c.kernels.lanes) or rows <= FEWEST_ROWS:
-            columns //= 2
-        else:
-            rows //= 2
-
-
 cdef public Method winograd_row() noexcept nogil:
     return Method(
         name="winograd", algorithm=GRADOPS_WINOGRAD, takes_phases=True, takes_prepared=True,
-        restate=NULL, applies=takes_winograd, estimate=estimate_winograd, lay_out=lay_out_winograd,
+        restate=NULL, applies=takes_winograd, cut_chunks=cut_winograd_chunks,
+        lay_out=lay_out_winograd,
         pack=pack_winograd, sum_chunks=sum_winograd, view_sums=view_winograd,
         view_powers=view_winograd_powers, mends=NO_PASS,
     )

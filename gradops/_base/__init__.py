@@ -1,0 +1,1 @@
+"""What every family shares: it reads arguments and arrays, and runs an operator."""

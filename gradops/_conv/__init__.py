@@ -1,0 +1,1 @@
+"""The convolution, as functions, as a plan and as a prepared layer."""

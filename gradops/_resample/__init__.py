@@ -1,0 +1,1 @@
+"""Resizing and average pooling, which the engine runs as one resampler."""
