@@ -6,6 +6,7 @@ The C compiler is CC, with CFLAGS and LDFLAGS, and it decides the platform. For 
 """
 
 import hashlib
+import itertools
 import os
 import re
 import shlex
@@ -102,6 +103,7 @@ HOST = SYSTEMS[{"win32": "_WIN64", "darwin": "__APPLE__"}.get(sys.platform, "__l
 OPENMP_PREFIX = os.environ.get("OPENMP_PREFIX", "/opt/homebrew/opt/libomp")
 
 ENGINE_HEADERS = ["kernels/tuning.h", "kernels/kernels.h", "platform/platform.h", "glue/private.h"]
+ENGINE_HEADERS += ["glue/xla.h"]
 IN_EVERY_TABLE = Path("pyx/base/scatter.pyx")  # compiled as often as the kernels are
 PYTHON_FLAGS = [
     "-DPy_LIMITED_API=0x030B0000",
@@ -141,6 +143,9 @@ def find_target(cc: list[str]) -> tuple[System, str, list[str]]:
         raise PlatformError(
             f"gradops needs GCC or Clang, and cannot run {cc[0]}. {HOST.advice}"
         ) from None
+    major = dict(itertools.pairwise(macros)).get("__GNUC__", "10")
+    if "__clang__" not in macros and int(major) < 10:
+        raise PlatformError(f"gradops needs GCC 10 or newer, or Clang, and {cc[0]} is GCC {major}")
     for macro, system in SYSTEMS.items():
         for machine in system.machines:
             if macro in macros and f"__{machine}__" in macros and "__ILP32__" not in macros:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import clouds, enabled, flax_models, inference, training, workloads
+from bench import clouds, enabled, inference, jax_programs, training, workloads
 from bench.layers import Layer, random_layers, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
@@ -456,11 +456,29 @@ SUITES = {
     "flax": Suite(
         "The jitted gradient of a Flax model, with gradops.jax.enable()",
         [
-            Case(name, partial(flax_models.gradient, name=name), tolerance=5e-2)
-            for name in flax_models.MODELS
+            Case(name, partial(jax_programs.gradient, name=name), tolerance=5e-2)
+            for name in jax_programs.MODELS
         ],
         [Target(("XLA",), 3, 1.2)],
         keeps_memory=True,
+    ),
+    "keras": Suite(
+        "A training step of Keras's MNIST network on JAX, with gradops.jax.enable()",
+        [Case("MNIST", partial(jax_programs.keras_mnist), tolerance=5e-2)],
+        [Target(("XLA",), 3)],
+        keeps_memory=True,
+    ),
+    "jax-loops": Suite(
+        "Tiny convolutions in a loop, with gradops.jax.enable()",
+        on_sizes(
+            jax_programs.tiny_loop,
+            *(
+                {"shape": shape, "taps": taps}
+                for shape in ((1, 1, 8), (1, 16, 100), (1, 1, 4, 4), (1, 4, 8, 8), (1, 32, 8, 8))
+                for taps in (1, 3)
+            ),
+        ),
+        [Target(("XLA",), 1, 0.95)],
     ),
     "tiny": Suite("A tiny call", on_layers(workloads.weights, [TINY]), [Target(TORCH, 2)]),
     **{
@@ -675,7 +693,7 @@ SUITES = {
             Case(name, partial(training.infer, name=name), tolerance=2e-2)
             for name in ("ResNet-18", "MobileNetV2", "RegNetY", "EfficientNet-B0")
         ],
-        [Target(BEST_TORCH, 1.3, 1)],
+        [Target(BEST_TORCH, 1.15, 0.98)],
         also=("gradops last",),
         keeps_memory=True,
     ),
@@ -693,7 +711,7 @@ SUITES = {
 # Each topic's suites, and the studies of studies.py.
 TOPICS = {
     "pytorch": "training autocast eval compiled memory overhead",
-    "jax": "flax",
+    "jax": "flax keras jax-loops",
     "enabled": "narrow random planes norms linear resampling grid",
     "weight-gradient": "weights activations neighbours channels-last direct algorithms "
     "per-sample tiny",

@@ -31,7 +31,7 @@ same in every function that has them. A size for each axis is one integer, or a 
 
 from importlib.util import find_spec as _find_spec
 
-from gradops._frameworks import runner_is_starting as _runner_is_starting
+from gradops import _frameworks
 
 if _find_spec("gradops._core") is None:
     raise ImportError(
@@ -39,7 +39,7 @@ if _find_spec("gradops._core") is None:
         "Run `pip install -e .` in the checkout, or start Python in another folder."
     )
 
-if not _runner_is_starting():
+if not _frameworks.runner_is_starting():
     from gradops._conv.functions import (
         conv,
         conv_backward_bias,

@@ -183,3 +183,4 @@ cpdef bint is_plain(value):
 include "binding/shapes.pxi"
 include "binding/foreign.pxi"
 include "binding/library.pxi"
+include "binding/xla.pxi"

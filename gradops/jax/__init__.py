@@ -1,14 +1,10 @@
-"""gradops for JAX: it becomes the CPU lowering of `lax.conv_general_dilated`."""
+"""gradops for JAX: it becomes the CPU lowering of the convolution and the max pool."""
 
-try:
-    import jax as _jax  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "jax":
-        raise
-    raise ModuleNotFoundError(
-        "gradops.jax needs JAX: pip install 'jax>=0.10'", name="jax"
-    ) from error
+from gradops import _frameworks
 
-from gradops.jax._enable import disable, enable, report
+if not _frameworks.runner_is_starting():
+    _frameworks.load("jax", "JAX", "0.10", "0.10")
+
+    from gradops.jax._enable import disable, enable, report
 
 __all__ = ["disable", "enable", "report"]

@@ -6,54 +6,17 @@ output's gradient for its filter.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, lax
 from jax import numpy as jnp
 
-from gradops._base.arguments import Shape
-from gradops._base.execute import kept_workspace
 from gradops._conv.geometry import Spelling, for_framework, read_geometry
-from gradops.jax import _internals
+from gradops.jax._call import Operand, Setting, call, new_array
 
 _FEWEST_LEARNED_CHANNELS = 16
-
-
-class Operand(NamedTuple):
-    """An array or its type, and the places of its axes in gradops's order."""
-
-    array: Any
-    axes: Shape
-    is_flipped: bool = False  # on the spatial axes
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.array.shape[axis] for axis in self.axes)
-
-    def exchanged(self) -> "Operand":
-        return self._replace(axes=(self.axes[1], self.axes[0], *self.axes[2:]))
-
-    def regrouped(self, groups: int) -> "Operand":
-        """Takes the first two axes from (groups * a, b) to (a, groups * b), which needs a copy."""
-        if groups == 1:
-            return self
-        (first, second), shape = self.axes[:2], list(self.array.shape)
-        shape[first] //= groups
-        split = self.array.reshape(*shape[:first], groups, *shape[first:])
-        shape[second] *= groups
-        return self._replace(array=jnp.moveaxis(split, first, second).reshape(shape))
-
-    def view(self, buffer: Any) -> Any:
-        array = np.asarray(buffer).transpose(self.axes)
-        return np.flip(array, tuple(range(2, array.ndim))) if self.is_flipped else array
-
-
-class Setting(NamedTuple):
-    algorithm: str
-    threads: int
-    count_call: Callable[[], None]
+_FEW_PRODUCTS = 2**17
 
 
 class Convolution(NamedTuple):
@@ -68,25 +31,14 @@ class Convolution(NamedTuple):
     groups: int
 
     def run(self, name: str, spelling: Spelling, algorithm: str, *operands: Operand) -> Array:
-        """The last operand is the result. The callback keeps its operation, and so its plan."""
+        """The last operand is the result."""
         is_weights = name.endswith("weights")
         kernel = operands[2 if is_weights else 1].shape[2:]
         geometry = read_geometry(kernel, spelling._replace(groups=self.groups))
-        operation, setting = for_framework(geometry, algorithm).operation(name), self.setting
-        layouts = [operand._replace(array=None) for operand in operands]
-        size = None
-
-        def callback(_: Any, result: Any, *buffers: Any) -> None:
-            nonlocal size
-            tensors = list(map(Operand.view, layouts, (*buffers, result)))
-            tensors.insert(3 if is_weights else 2, None)  # there is no bias
-            size = operation.workspace_size(tensors, setting.threads) if size is None else size
-            operation.run(tensors, setting.threads, False, True, kept_workspace.of(size))
-            setting.count_call()
-
-        call = _internals.call_in_place(callback, operands[2].array)
-        result: Array = call(operands[0].array, operands[1].array)
-        return result
+        operation = for_framework(geometry, algorithm).operation(name)
+        tensors: list[Operand | None] = [*operands]
+        tensors.insert(3 if is_weights else 2, None)  # there is no bias
+        return call("conv_general_dilated", operation, self.setting.threads, *tensors)[0]
 
     def undilated(self, left: Operand) -> tuple["Convolution", Operand]:
         """Writes the zeros of the left operand's dilation out."""
@@ -130,10 +82,23 @@ class Convolution(NamedTuple):
         return Operand(found, result.axes).regrouped(self.groups).array if is_transposed else found
 
 
+def reason_to_pass_on(types: list[Any], parameters: dict[str, Any]) -> str | None:
+    """A call costs some microseconds, in which XLA finishes a tiny layer or a small product."""
+    left, right, output = types
+    if not 3 <= left.ndim <= 5:
+        return "spatial axes"
+    columns, terms, *kernel = (right.shape[axis] for axis in parameters["dimension_numbers"][1])
+    products = output.size * terms * math.prod(kernel)
+    is_product = math.prod(kernel) == 1 or (left.ndim == 3 and output.size <= 64 * columns)
+    is_tiny = products < _FEW_PRODUCTS // (1 if is_product else 64)
+    has_groups = parameters["feature_group_count"] * parameters["batch_group_count"] > 1
+    return "XLA is faster" if is_tiny and not has_groups and left.dtype == jnp.float32 else None
+
+
 def convolve(setting: Setting, output: Any, parameters: dict[str, Any], *arrays: Array) -> Array:
     """Takes real floats, with one to three spatial axes and no empty one."""
     dtype = jnp.promote_types(arrays[0].dtype, output.dtype)
-    wide = *(array.astype(dtype) for array in arrays), ShapeDtypeStruct(output.shape, dtype)  # type: ignore[no-untyped-call]
+    wide = *(array.astype(dtype) for array in arrays), new_array(output.shape, dtype)
     left, right, result = map(Operand, wide, parameters["dimension_numbers"])
     feature_groups = parameters["feature_group_count"]
     batch_groups = parameters["batch_group_count"]

@@ -2,17 +2,10 @@
 
 import os as _os
 
-from gradops._frameworks import runner_is_starting as _runner_is_starting
+from gradops import _frameworks
 
-if not _runner_is_starting():
-    try:
-        import torch as _torch  # noqa: F401
-    except ModuleNotFoundError as error:
-        if error.name != "torch":
-            raise
-        raise ModuleNotFoundError(
-            "gradops.torch needs PyTorch: pip install 'torch>=2.9'", name="torch"
-        ) from error
+if not _frameworks.runner_is_starting():
+    _frameworks.load("torch", "PyTorch", "2.9", "2.14")
 
     from gradops import _core
     from gradops.torch import _internals

@@ -1,6 +1,6 @@
 """`python -m gradops.torch`"""
 
-from gradops._frameworks.runner import main
+from gradops._frameworks import start_runner
 
 if __name__ == "__main__":
-    main()
+    start_runner("torch")

@@ -1,18 +1,23 @@
 """compare=True: the first calls of each shape also run in PyTorch, and both sides are timed."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gradops._frameworks.report import Comparison
+from gradops._frameworks.report import Finding
+from gradops.torch import _internals
 from gradops.torch._recipe import memory_order
 
 _COMPARED_CALLS = 3
+_NOISY_SPREAD = 1.5  # of the trials' speed-ups, as the highest over the lowest
+_ROUNDING = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 # The arguments that a shape's description shows, unless they have the usual value.
 _USUAL = {
     "input_size": None,
@@ -53,7 +58,7 @@ def describe(names: Sequence[str], arguments: Sequence[Any]) -> str:
 
 def _difference(ours: Tensor, theirs: Tensor, least_scale: float) -> float:
     """It is infinite if only one side is NaN or infinite somewhere."""
-    wide = torch.promote_types(ours.dtype, torch.float32) if ours.is_floating_point() else None
+    wide = torch.promote_types(theirs.dtype, torch.float32) if ours.is_floating_point() else None
     ours, theirs = ours.to(wide or torch.float64), theirs.to(wide or torch.float64)
     agree = (ours == theirs) | (ours.isnan() & theirs.isnan())
     gap = (ours - theirs).masked_fill_(agree, 0).abs_().nan_to_num_(math.inf, math.inf).max().item()
@@ -86,35 +91,66 @@ def _timed(work: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, flo
     return work(*arguments), time.perf_counter() - start
 
 
+def time_an_entry() -> float:
+    """Returns what it costs a tiny convolution to go through a kernel that passes it on.
+
+    The caches are swept first, as a model's layers sweep them. That doubles the cost.
+    """
+    convolve, sweep = _internals.own_kernel(_internals.ATEN_NAMES["convolution"]), np.ones(2**19)
+    with _internals.without_overrides():
+        ones = torch.ones(1, 1, 1, 1, dtype=torch.float32, device="cpu")
+    arguments = ones, ones, None, (1, 1), (0, 0), (1, 1), False, (0, 0), 1, *[False] * 4
+
+    def seconds(keys: Any) -> float:
+        np.negative(sweep, out=sweep)
+        return _timed(convolve, (keys, *arguments))[1]
+
+    through, past = _internals.KEYS_THROUGH_AND_PAST
+    return max(statistics.median(seconds(through) - seconds(past) for _ in range(15)), 1e-9)
+
+
+def _widened(arguments: Sequence[Any]) -> list[Any]:
+    return [x.double() if isinstance(x, Tensor) and x.is_floating_point() else x for x in arguments]
+
+
 @dataclass
 class Trial:
-    """The calls of one operator on one shape. The times are those of each side's fastest call."""
+    """The calls of one operator on one shape."""
 
     name: str
     shape: str
     calls: int = 0
     difference: float = 0
-    seconds: float = math.inf
-    pytorch_seconds: float = math.inf
+    errors: tuple[float, ...] = ()  # of both sides, from float64
+    times: list[tuple[float, float]] = field(default_factory=list)  # of both sides
+    own_seconds: float = 0  # that the comparing has added to the run
 
-    def run(
-        self, recipe: Callable[..., Any], original: Callable[..., Any], arguments: Sequence[Any]
-    ) -> Any:
+    def run(self, recipe: Callable[..., Any], original: Callable[..., Any], *arguments: Any) -> Any:
         """Returns gradops's result. Only the run that gives it may change the arguments."""
         if self.calls >= _COMPARED_CALLS:
             result = recipe(*arguments)
         else:
-            # Each side sets itself up on its first run.
-            for given in [arguments] if self.calls else [self._spare(arguments), arguments]:
-                spare = self._spare(given)
-                result, seconds = _timed(recipe, given)
-                theirs, pytorch_seconds = _timed(original, spare)
-                self.seconds = min(self.seconds, seconds)
-                self.pytorch_seconds = min(self.pytorch_seconds, pytorch_seconds)
-            difference = _largest_difference(self.name, arguments, result, theirs)
-            self.difference = max(self.difference, difference)
+            start, spare = time.perf_counter(), self._spare(arguments)
+            if not self.calls:  # each side sets itself up on its first run
+                recipe(*self._spare(arguments))
+                original(*self._spare(arguments))
+            result, seconds = _timed(recipe, arguments)
+            theirs, pytorch_seconds = _timed(original, self._spare(spare))
+            self.times.append((seconds, pytorch_seconds))
+            self._note_difference(original, spare, result, theirs)
+            self.own_seconds += time.perf_counter() - start - seconds
         self.calls += 1
         return result
+
+    def _note_difference(
+        self, original: Callable[..., Any], arguments: Sequence[Any], *sides: Any
+    ) -> None:
+        difference = _largest_difference(self.name, arguments, *sides)
+        dtype = next(x.dtype for x in arguments if isinstance(x, Tensor))
+        if difference > max(self.difference, _ROUNDING.get(dtype, math.inf)):
+            exact = original(*_widened(arguments))
+            self.errors = tuple(_largest_difference(self.name, arguments, x, exact) for x in sides)
+        self.difference = max(self.difference, difference)
 
     def _spare(self, arguments: Sequence[Any]) -> list[Any]:
         changed = _CHANGED.get(self.name, ())
@@ -122,7 +158,9 @@ class Trial:
             x.clone() if at in changed and x is not None else x for at, x in enumerate(arguments)
         ]
 
-    def comparison(self) -> Comparison:
-        return Comparison(
-            self.difference, self.calls * self.seconds, self.calls * self.pytorch_seconds
-        )
+    def finding(self) -> Finding:
+        """A side's time is that of its fastest trial, for each call."""
+        ours, theirs = (self.calls * min(side) for side in zip(*self.times, strict=True))
+        speed_ups = [other / own for own, other in self.times]
+        is_noisy = max(speed_ups) > _NOISY_SPREAD * min(speed_ups)
+        return Finding(self.name, self.shape, self.difference, ours, theirs, is_noisy, *self.errors)

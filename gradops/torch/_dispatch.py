@@ -1,15 +1,15 @@
-"""Makes gradops the CPU kernel of PyTorch's own operators.
+"""Puts a kernel of gradops's in front of each of PyTorch's own.
 
-That is below autograd and every tracer, so they all work unchanged. A kernel runs gradops while it
-is enabled, or for an accelerated module, and else calls the kernel that it replaced.
+That is below autograd and every tracer, so they all work unchanged. A kernel runs gradops on CPU
+tensors while it is enabled, or for an accelerated module. Else it passes the call on to PyTorch's.
 """
 
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Set
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -19,8 +19,16 @@ from gradops._base.execute import kept_workspace
 from gradops._core import signature
 from gradops._frameworks.report import Report, Tally
 from gradops.torch import _convolution, _internals, _norms, _planes, _products, _resampling
-from gradops.torch._compare import Trial, describe
-from gradops.torch._internals import profiler_range, running_node, uses_onednn, without_overrides
+from gradops.torch._compare import Trial, describe, time_an_entry
+from gradops.torch._internals import (
+    LAST_KEY,
+    bits_of_keys,
+    is_profiling,
+    profiler_range,
+    running_node,
+    uses_onednn,
+    without_overrides,
+)
 from gradops.torch._recipe import (
     OTHER_FORM,
     REFUSED,
@@ -71,12 +79,15 @@ class _Tally(Tally):
     def __init__(self) -> None:
         super().__init__()
         self.trials: dict[tuple[Any, ...], Trial] = {}
+        self.entry_seconds = 0.0  # for one call to enter a kernel; only a comparison measures it
 
     def report(self, peer: str) -> Report:
         report = super().report(peer)
-        for trial in self.trials.copy().values():
-            if trial.calls:
-                report._add_shape(trial.name, trial.shape, trial.comparison())
+        trials = [trial for trial in self.trials.copy().values() if trial.calls]
+        report._findings = [trial.finding() for trial in trials]
+        report._comparing_seconds = sum(trial.own_seconds for trial in trials)
+        report._entering_seconds = self.entry_seconds * (report.ran + report.passed_on).total()
+        report.gradops_seconds -= report._comparing_seconds
         return report
 
 
@@ -87,7 +98,7 @@ class _State:
         self.libraries: dict[str, torch.library.Library] = {}  # each holds one operator's kernel
         self.has_accelerated = False  # such modules need their kernels for good
         self.has_other_threads = False  # a thread other than the main one has been in a kernel
-        self.removed: dict[str, object] = {}  # each operator's kernel that was last taken out
+        self.removed: dict[str, object] = {}  # each operator's kernels that were last taken out
 
 
 class _Scope(threading.local):
@@ -100,6 +111,7 @@ class _Scope(threading.local):
 
 _state = _State()
 scope, lock = _Scope(), threading.RLock()
+_known_keys: dict[int, tuple[Any, bool]] = {}  # by their bits
 
 
 def _setting_of_node() -> Setting | None:
@@ -107,21 +119,26 @@ def _setting_of_node() -> Setting | None:
     return node.metadata.get("gradops") if node else None
 
 
+def _read_keys(keys: Any) -> tuple[Any, bool]:
+    return _known_keys.setdefault(bits_of_keys(keys), _internals.keys_after(keys))
+
+
 class _Operator:
     """One of PyTorch's operators, with its own kernel and the recipes that gradops has for it."""
 
     def __init__(self, name: str) -> None:
         self._name, self._label = name, f"gradops::{name}"
-        self._original = torch.library.get_kernel(f"aten::{_REPLACED[name]}", "CPU").call_boxed
+        self._original = _internals.own_kernel(_REPLACED[name])
         self._is_batch_norm = name == "native_batch_norm"
         self._recipes: dict[tuple[Any, ...], Recipe | str] = {}
 
     @_internals.hidden_from_dynamo
-    def kernel(self, keyset: Any, *arguments: Any, **options: Any) -> Any:
+    def kernel(self, keys: Any, *arguments: Any, **options: Any) -> Any:
         enabled, tally = _state.setting, _state.tally
         setting = scope.setting or (_state.has_accelerated and _setting_of_node()) or enabled
-        if not setting:
-            return self._original(keyset, *arguments, **options)
+        keys, is_on_cpu = _known_keys.get(bits_of_keys(keys)) or _read_keys(keys)
+        if not setting or not is_on_cpu:
+            return self._original(keys, *arguments, **options)
         if enabled and self._name in enabled.skip:
             outcome = SKIPPED
         elif options:  # addmm's factors, unless they are 1
@@ -130,27 +147,42 @@ class _Operator:
             outcome = SLOWER  # evaluation is one plain loop, too short to pay for finding a recipe
         else:
             with without_overrides():
-                outcome = self._run(setting, bool(enabled and enabled.compare), keyset, arguments)
+                outcome = self._run(setting, enabled, keys, arguments)
         if isinstance(outcome, str):
             tally.passed_on[self._name, outcome] += enabled is not None
-            return self._original(keyset, *arguments, **options)
+            return self._original(keys, *arguments, **options)
         tally.ran[self._name] += enabled is not None
         return outcome
 
-    def _run(self, setting: Setting, compares: bool, keyset: Any, arguments: Any) -> Any:
+    @_internals.hidden_from_dynamo
+    def other_batch_norm(self, own_kernel: Any, keys: Any, *arguments: Any) -> Any:
+        """On a CPU, PyTorch has the same kernel for all of them."""
+        rest, is_on_cpu = _internals.keys_after(keys)
+        if not is_on_cpu:
+            return own_kernel(rest, *arguments)
+        statistics = arguments[3:-3] or (None, None)
+        return self.kernel(keys, *arguments[:3], *statistics, *arguments[-3:])
+
+    def _run(self, setting: Setting, enabled: Setting | None, keys: Any, arguments: Any) -> Any:
         """Returns the result, or the reason to pass the call on."""
         key = setting, torch.get_num_threads(), uses_onednn(), signature(arguments, Tensor)
         recipe = self._recipes.get(key) or self._write_recipe(key, setting, arguments)
         if isinstance(recipe, str):
             return recipe
+        start = perf_counter()
         try:
+            if enabled and enabled.compare:
+                original = partial(self._original, keys)
+                recipe = partial(self._trial(key, arguments).run, recipe, original)
+            if not is_profiling():
+                return recipe(*arguments)
             with profiler_range(self._label):
-                if not compares:
-                    return recipe(*arguments)
-                trial = self._trial(key, arguments)
-                return trial.run(recipe, partial(self._original, keyset), arguments)
+                return recipe(*arguments)
         except RefusedError:
             return REFUSED
+        finally:
+            if enabled:
+                _state.tally.gradops_seconds += perf_counter() - start
 
     def _write_recipe(self, key: tuple[Any, ...], setting: Setting, arguments: Any) -> Recipe | str:
         try:
@@ -163,43 +195,57 @@ class _Operator:
         return recipe
 
     def _trial(self, key: tuple[Any, ...], arguments: Any) -> Trial:
+        """Calls that differ only in a real number, such as a momentum, share one."""
         trials = _state.tally.trials
-        if trial := trials.get((self._name, key)):
+        key = self._name, *key[:-1], *(part for part in key[-1] if type(part) is not float)
+        if trial := trials.get(key):
             return trial
         shape = describe(_internals.argument_names(_REPLACED[self._name]), arguments)
-        return trials.setdefault((self._name, key), Trial(self._name, shape))
+        return trials.setdefault(key, Trial(self._name, shape))
+
+
+def _kernels_of(name: str) -> dict[str, Any]:
+    operator = _Operator(name)
+    others = _internals.OTHER_BATCH_NORMS if name == "native_batch_norm" else ()
+    return {_REPLACED[name]: operator.kernel} | {
+        other: partial(operator.other_batch_norm, _internals.own_kernel(other)) for other in others
+    }
 
 
 def _install(names: Set[str]) -> None:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"(?s).*Overriding a previously registered kernel")
-        for name in names - _state.libraries.keys():
-            library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-            library.impl(_REPLACED[name], _Operator(name).kernel, "CPU", with_keyset=True)
-            _state.libraries[name] = library
+    for name in names - _state.libraries.keys():
+        library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        for aten_name, kernel in _kernels_of(name).items():
+            library.impl(aten_name, kernel, LAST_KEY, with_keyset=True)
+        _state.libraries[name] = library
 
 
 def _remove(names: Set[str]) -> None:
-    """Gives PyTorch its kernels back, but only if no other thread can be in ours.
+    """Takes our kernels out, but only while no other thread can be on its way into one.
 
-    PyTorch frees a removed kernel at once, even under a thread that is running it. So where there
-    are other threads ours stay, and pass every call on. A thread of PyTorch's own is unknown to
-    Python until it has entered a kernel, so the removed ones are also kept alive for it.
+    PyTorch would fail such a thread's call, and frees a removed kernel at once. So where there are
+    other threads ours stay, and pass every call on. A thread of PyTorch's own is unknown to Python
+    until it has the GIL in a kernel, so the removed ones are also kept alive for it.
     """
-    if _state.has_other_threads or len(sys._current_frames()) > 1:
-        return
     for name in names:
-        _state.removed[name] = torch.library.get_kernel(f"aten::{_REPLACED[name]}", "CPU")
+        kernels = [torch.library.get_kernel(f"aten::{x}", LAST_KEY) for x in _kernels_of(name)]
+        if _state.has_other_threads or len(sys._current_frames()) > 1:
+            return
         del _state.libraries[name]
+        _state.removed[name] = kernels
 
 
 def switch(setting: Setting | None) -> None:
-    """Replaces only the kernels that can gain, as each call pays to enter one. Needs the lock."""
+    """Installs only the kernels that can gain, as each call pays to enter one. Needs the lock."""
     wanted = _OF_ACCELERATED if _state.has_accelerated else set()
     if setting:
         wanted = _REPLACED.keys() - (set() if setting.always or has_slow_blas() else _PRODUCTS)
     _install(wanted)
+    if setting and setting.compare and not _state.tally.entry_seconds:
+        _state.setting = None
+        _state.tally.entry_seconds = time_an_entry()
     _state.setting = setting
+    _state.tally.set_clock(runs=setting is not None)
     _remove(_state.libraries.keys() - wanted)
     if not wanted:
         vars(kept_workspace).clear()

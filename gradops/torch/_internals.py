@@ -11,6 +11,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 LIBRARY: str = _C.__file__  # which has loaded PyTorch's OpenMP runtime
 profiler_range = _C._profiler._RecordFunctionFast
+new_tensor = _C._dynamo.guards._empty_strided_cpu  # in a quarter of torch.empty_strided's time
+is_profiling = _C._autograd._profiler_enabled
 running_node = _C._current_autograd_node
 next_node_number = _C._autograd._get_sequence_nr
 uses_onednn = _C._get_mkldnn_enabled
@@ -24,6 +26,9 @@ has_amx = torch.cpu._is_amx_tile_supported
 ATEN_NAMES = {"convolution": "_convolution", "prelu_backward": "_prelu_kernel_backward"}
 NEAREST_EXACT, ANTIALIASED = "_upsample_nearest_exact{}d", "_upsample_{}2d_aa"
 ADAPTIVE_POOL = "_adaptive_avg_pool{}d"
+# Exported and compiled models call these in place of native_batch_norm. The second lacks the
+# running statistics.
+OTHER_BATCH_NORMS = "_native_batch_norm_legit", "_native_batch_norm_legit.no_stats"
 # A module that overrides one of these computes in its own way.
 FORWARD_METHODS = "forward", "_conv_forward"
 # These take named tensors, in the releases that have them. PyTorch cannot hand such a tensor to a
@@ -35,10 +40,31 @@ TAKING_NAMES = {
 }
 
 
+# Every call passes this dispatch key last, just before its device's kernel.
+LAST_KEY = "BackendSelect"
+_LAST_KEY, _CPU_KEY = _C.DispatchKey.BackendSelect, _C.DispatchKey.CPU
+KEYS_THROUGH_AND_PAST = _C.DispatchKeySet(_CPU_KEY).add(_LAST_KEY), _C.DispatchKeySet(_CPU_KEY)
+bits_of_keys = _C.DispatchKeySet.raw_repr
+
+
+def keys_after(keys: Any) -> tuple[Any, bool]:
+    """The dispatch keys that lead on to PyTorch's kernel, and whether that is a dense CPU one."""
+    rest = keys.remove(_LAST_KEY)
+    return rest, rest.highestPriorityTypeId() == _CPU_KEY
+
+
+def _overload(aten_name: str) -> Any:
+    name, _, overload = aten_name.partition(".")
+    return getattr(getattr(torch.ops.aten, name), overload or "default")
+
+
+def own_kernel(aten_name: str) -> Any:
+    """It takes those keys before the arguments, and releases the GIL."""
+    return _overload(aten_name)._handle.redispatch_boxed
+
+
 def argument_names(aten_name: str) -> list[str]:
-    return [
-        argument.name for argument in getattr(torch.ops.aten, aten_name).default._schema.arguments
-    ]
+    return [argument.name for argument in _overload(aten_name)._schema.arguments]
 
 
 def hidden_from_dynamo(function: _Function) -> _Function:

@@ -19,6 +19,8 @@ from gradops.torch._recipe import (
     unfit,
 )
 
+_GROUP_NORM_TAKES_ANY_STRIDES = torch.__version__ >= "2.14"
+
 
 def _operation(
     name: str, groups: int = 0, eps: float = 0, momentum: float = 0, inference: bool = False
@@ -119,19 +121,22 @@ def batch_norm_backward(
     )
 
 
-def _fits_groups(input: Tensor, samples: int, channels: int, cells: int, groups: int) -> bool:
-    sizes = *input.shape[:2], math.prod(input.shape[2:])
+def _unfit_groups(
+    input: Tensor, samples: int, channels: int, cells: int, groups: int
+) -> str | None:
+    if groups < 1 or (*input.shape[:2], math.prod(input.shape[2:])) != (samples, channels, cells):
+        return REFUSED
     is_plain = input.is_contiguous(memory_format=memory_order(input))
-    return is_plain and groups > 0 and sizes == (samples, channels, cells)
+    return None if is_plain or _GROUP_NORM_TAKES_ANY_STRIDES else REFUSED
 
 
 def group_norm(
     setting: Setting, input: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
 ) -> Recipe | str:
     *sizes, groups, eps = rest
-    if reason := _unfit(input):
+    if reason := _unfit(input) or _unfit_groups(input, *rest[:4]):
         return reason
-    if not (dtype := _small_dtype(input, weight, bias)) or not _fits_groups(input, *rest[:4]):
+    if not (dtype := _small_dtype(input, weight, bias)):
         return REFUSED
     output = Layout.new(input.dtype, input.shape, memory_order(input))
     statistic = Layout(dtype, (sizes[0], groups), (groups, 1))
@@ -142,9 +147,9 @@ def group_norm(
 
 def group_norm_backward(setting: Setting, *arguments: Any) -> Recipe | str:
     grad_output, input, mean, inverse, weight, *sizes, mask = arguments
-    if reason := _unfit(grad_output, input):
+    if reason := _unfit(grad_output, input) or _unfit_groups(input, *sizes):
         return reason
-    if not _small_dtype(input, mean, inverse, weight) or not _fits_groups(input, *sizes):
+    if not _small_dtype(input, mean, inverse, weight):
         return REFUSED
     if weight is None and any(mask[1:]):
         return REFUSED

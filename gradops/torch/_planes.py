@@ -12,6 +12,7 @@ from gradops._core import Operation
 from gradops._pad import MODES
 from gradops.torch._recipe import (
     FLOATS,
+    OTHER_FORM,
     REFUSED,
     SLOWER,
     Layout,
@@ -89,17 +90,22 @@ def read_pooling(
     padding: Sequence[int] = (0,),
     dilation: Sequence[int] = (1,),
     ceil_mode: bool = False,
-) -> tuple[Operation, tuple[int, ...]] | None:
-    """The pool and its output's shape, if PyTorch and gradops both take it."""
+) -> tuple[Operation, tuple[int, ...]] | str:
+    """The pool and its output's shape, or the reason to pass it on."""
     given = {"kernel": kernel, "stride": stride or kernel, "padding": padding, "dilation": dilation}
     window = {name: per_axis(values, axes) for name, values in given.items()}
-    if any(len(values) != axes for values in window.values()) or not all(
-        min(taps, step, gap) > 0 <= pad <= taps // 2 and gap <= size > gap * (taps - 1) - 2 * pad
-        for size, taps, step, pad, gap in zip(input.shape[-axes:], *window.values(), strict=True)
-    ):
-        return None
-    if max(map(max, window.values())) >= 2**31 or _is_strided_volume(axes, input):
-        return None
+    if any(len(values) != axes or max(values) >= 2**31 for values in window.values()):
+        return REFUSED
+    is_plain = not _is_strided_volume(axes, input)
+    for size, taps, step, pad, gap in zip(input.shape[-axes:], *window.values(), strict=True):
+        overhang = gap * (taps - 1) + 1 - size - 2 * pad
+        if min(taps, step, gap) < 1 or not 0 <= pad <= taps // 2:
+            return REFUSED
+        if overhang >= (step if ceil_mode else 1):
+            return REFUSED
+        is_plain &= overhang <= 0 and gap <= size  # or else a window may hold only padding
+    if not is_plain:
+        return OTHER_FORM
     operation = Operation("max_pool", spatial_dims=axes, ceil_mode=ceil_mode, **window)
     return operation, _core.pooled_shape(operation, (FLOATS[input.dtype], tuple(input.shape)))
 
@@ -107,8 +113,8 @@ def read_pooling(
 def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | str:
     if reason := unfit_planes(axes, input):
         return reason
-    if not (pooling := read_pooling(axes, input, *window)):
-        return REFUSED
+    if isinstance(pooling := read_pooling(axes, input, *window), str):
+        return pooling
     operation, shape = pooling
     results = [
         Layout.new(dtype, shape, _order(axes, input)) for dtype in (input.dtype, torch.int64)
@@ -148,10 +154,12 @@ def pool_backward(
         return reason
     *window, indices = arguments
     pooling = read_pooling(axes, input, *window)
-    if not pooling or indices.dtype != torch.int64 or _is_strided_volume(axes, grad_output):
+    if isinstance(pooling, str):
+        return pooling
+    if indices.dtype != torch.int64 or not pooling[1] == grad_output.shape == indices.shape:
         return REFUSED
-    if not pooling[1] == grad_output.shape == indices.shape:
-        return REFUSED
+    if _is_strided_volume(axes, grad_output):
+        return OTHER_FORM
     result = Layout.new(input.dtype, input.shape, _order(axes, input))
     run = _scatter(
         "max_pool_backward",

@@ -12,6 +12,7 @@ from gradops import _core
 from gradops._base.arrays import Array, DType
 from gradops._base.dlpack import RAW_BFLOAT16
 from gradops._base.execute import kept_workspace
+from gradops.torch._internals import new_tensor
 
 FLOATS: dict[torch.dtype, DType] = {
     torch.float32: np.dtype(np.float32),
@@ -20,7 +21,6 @@ FLOATS: dict[torch.dtype, DType] = {
     torch.bfloat16: RAW_BFLOAT16,
 }
 _DTYPES = {**FLOATS, torch.int64: np.dtype(np.int64)}
-_CPU = torch.device("cpu")
 
 # The reasons to pass a call on.
 REFUSED = "not valid"
@@ -98,7 +98,7 @@ def _readable(tensor: Tensor) -> Tensor:
         raise RefusedError
     if not address % itemsize:
         return tensor
-    copy = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_CPU)
+    copy: Tensor = new_tensor(tuple(tensor.shape), tensor.stride(), tensor.dtype)
     ctypes.memmove(copy.data_ptr(), address, copy.untyped_storage().nbytes())
     return copy
 
@@ -127,10 +127,7 @@ class Step:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         memory = kept_workspace.of(self._bytes)
-        results = [
-            x and torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device=_CPU)
-            for x in self._results
-        ]
+        results = [x and new_tensor(x.shape, x.strides, x.dtype) for x in self._results]
         try:
             if not self._launch.run([*inputs, *results], memory):
                 self._run_on_copies(inputs, results, memory)

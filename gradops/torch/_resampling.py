@@ -140,7 +140,9 @@ def _averaging(
         return OTHER_DTYPE
     pooling = read_pooling(axes, input, kernel, stride, padding, (1,), ceil_mode)
     kernel, stride = per_axis(kernel, axes), per_axis(stride or kernel, axes)
-    if not pooling or divisor == 0:
+    if isinstance(pooling, str):
+        return pooling
+    if divisor == 0:
         return REFUSED
     if axes == 3 and any(map(operator.gt, kernel, input.shape[-3:])):  # even with padding
         return REFUSED

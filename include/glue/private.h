@@ -47,6 +47,10 @@ const char *gradops_private_plan_for(int index);
  * when a call ends. NULL ends the watching. */
 void gradops_private_watch_tasks(void *function);
 
+/* A handler for XLA's foreign function interface, and what it has run. pyx/xla.pxd has the rest. */
+void *gradops_private_xla_handler(void *call_frame);
+int64_t gradops_private_xla_tally(int index);
+
 /* For memory that is about to be written whole: its first touch then takes fewer faults. */
 void gradops_private_prefer_large_pages(void *start, size_t size);
 

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from pyx.base.call cimport MOST_TENSORS, Call, Kind, MakePlan, Plan, RunPlan
 from pyx.base.tensor cimport Argument
@@ -33,6 +33,7 @@ cdef struct Key:
 cdef struct KeptPlan:
     Key key
     Plan plan
+    uint64_t digest  # of the key that a shared plan was last claimed for
     bint is_busy  # a thread is using it, so any other makes a plan of its own
 
 

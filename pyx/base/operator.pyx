@@ -1,9 +1,9 @@
 # What every call goes through: read the arguments, make or recall the plan, find a workspace, run.
 #
 # Planning takes longer than a small call does, so plans are kept. Python's operations and prepared
-# layers each own a place for one. Other callers share a small table, indexed by their shapes.
+# layers each own a place for one. Other callers share a table, indexed by a digest of the call.
 
-from libc.stdint cimport uint64_t, uintptr_t
+from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memset
 
@@ -22,10 +22,12 @@ from pyx.headers cimport allocate_workspace, fail
 
 cdef extern from * nogil:
     bint test_and_set "__sync_lock_test_and_set"(bint *flag, bint value)
+    uint64_t swap_if "__sync_val_compare_and_swap"(uint64_t *place, uint64_t old, uint64_t new)
     void release "__sync_lock_release"(bint *flag)
 
 cdef enum:
-    SHARED_PLANS = 61
+    SHARED_PLANS = 509  # for the three passes of a large model; an unused one takes no memory
+    PLACES_TRIED = 4
 
 cdef KeptPlan shared_plans[SHARED_PLANS]
 
@@ -80,12 +82,30 @@ cdef bint are_alike(const Key *a, const Key *b) noexcept nogil:
     return alike
 
 
-cdef KeptPlan *shared_plan_for(const Key *key) noexcept nogil:
-    cdef uint64_t mixed = <uintptr_t>key.operator
-    cdef int at
+cdef uint64_t digest_of(const Key *key) noexcept nogil:
+    cdef uint64_t mixed = <uintptr_t>key.operator + 2 * key.call.threads + key.call.reusable
+    cdef const Tensor *tensor
+    cdef int at, axis
+    for at in range(key.operator.parameters.size // 8):
+        mixed = mixed * 1000003 + key.parameters[at]
     for at in range(key.call.count):
-        mixed = mixed * 1000003 + key.call.tensors[at].count
-    return &shared_plans[mixed % SHARED_PLANS]
+        tensor = &key.call.tensors[at]
+        for axis in range(tensor.ndim):
+            mixed = (mixed * 1000003 + tensor.shape[axis]) * 1000003 + tensor.strides[axis]
+    return mixed
+
+
+cdef KeptPlan *shared_plan_for(const Key *key) noexcept nogil:
+    """It only picks a place. The caller compares the whole key, so a race here does no harm."""
+    cdef uint64_t digest = digest_of(key), found
+    cdef KeptPlan *kept = NULL
+    cdef int turn
+    for turn in range(PLACES_TRIED):
+        kept = &shared_plans[(digest % SHARED_PLANS + turn) % SHARED_PLANS]
+        found = swap_if(&kept.digest, 0, digest)
+        if found == 0 or found == digest:
+            break
+    return kept
 
 
 cdef void forget_shared_plans() noexcept nogil:

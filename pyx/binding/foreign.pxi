@@ -1,5 +1,6 @@
 # Reads the arrays of other libraries.
 
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
@@ -42,9 +43,10 @@ def read_dlpack(capsule):
 
 def signature(tuple arguments, tensor_type):
     """All that a plan depends on in another library's arguments, as a key. Python is too slow."""
+    cdef PyTypeObject *tensor = <PyTypeObject *>tensor_type
     return tuple([
         tuple(value) if type(value) is list
-        else (value.shape, value.stride(), value.dtype) if isinstance(value, tensor_type)
+        else (value.shape, value.stride(), value.dtype) if PyObject_TypeCheck(value, tensor)
         else value
         for value in arguments
     ])

@@ -200,3 +200,44 @@ def test_a_layer_that_onednn_gets_only_with_threads_has_one_side():
         with threads(count), enable():
             functional.conv2d(x, weight, groups=4)
         assert report().ran == {"convolution": 1}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda x: functional.avg_pool2d(x, 7, ceil_mode=True),
+        lambda x: functional.avg_pool3d(x.permute(1, 0, 3, 2), 2),
+        lambda x: functional.max_pool2d(x[:, :, :1], (1, 2), dilation=2),
+    ],
+)
+def test_a_valid_call_is_not_reported_as_invalid(work):
+    x = torch.rand(2, 3, 6, 6)
+    with enable(always=True):
+        found = work(x)
+    assert torch.equal(found, work(x))
+    assert {reason for _, reason in report().passed_on} <= {"form"}
+
+
+def test_other_kinds_of_tensor_go_by_unseen():
+    matrix, image = torch.eye(3), torch.ones(1, 1, 4, 4)
+    with enable(always=True):
+        assert torch.equal(torch.mm(matrix.to_sparse(), matrix), matrix)
+        assert torch.conv2d(image.to("meta"), image.to("meta")).shape == (1, 1, 1, 1)
+        quantized = torch.quantize_per_tensor(image, 1, 0, torch.quint8)
+        assert functional.avg_pool2d(quantized, 4).dequantize().item() == 1
+    assert not report().ran + report().passed_on
+
+
+@pytest.mark.parametrize("tracks", [True, False])
+def test_the_batch_norm_of_exported_models(tracks):
+    x, weight, bias = torch.randn(4, 3, 5), torch.randn(3), torch.randn(3)
+
+    def work():
+        running = [torch.zeros(3), torch.ones(3)] if tracks else []
+        norm = torch.ops.aten._native_batch_norm_legit
+        return norm(x, weight, bias, *running, True, 0.1, 1e-5), running
+
+    expected = work()
+    with enable():
+        torch.testing.assert_close(work(), expected)
+    assert report().ran == {"native_batch_norm": 1}

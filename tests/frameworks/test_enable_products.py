@@ -85,7 +85,7 @@ def test_only_large_products_are_taken(monkeypatch):
 def test_their_kernels_are_replaced_only_where_that_can_gain():
     code = """if True:
         import torch, gradops.torch as gt
-        def show(): print("CPU (inactive)" in torch._C._dispatch_dump("aten::mm"))
+        def show(): print("_dispatch.py" in torch._C._dispatch_dump("aten::mm"))
         gt._dispatch.has_slow_blas = lambda: False
         gt.accelerate(torch.nn.Conv1d(1, 1, 1))
         with gt.enable():

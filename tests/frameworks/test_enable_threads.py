@@ -65,8 +65,7 @@ import threading, time, torch, gradops.torch
 from torch.nn import functional
 
 def is_replaced():
-    kernels = torch._C._dispatch_dump("aten::replication_pad2d")
-    return "_dispatch.py" in kernels.split("(inactive)")[0]
+    return "_dispatch.py" in torch._C._dispatch_dump("aten::replication_pad2d")
 
 def work(x):
     return functional.max_pool2d(functional.conv2d(x, torch.ones(2, 2, 3, 3)), 2)
@@ -99,6 +98,32 @@ thread.start()
 switch_until(lambda: not thread.is_alive())
 assert len(results) == 5000 and all((y == 18).all() for y in results)
 assert is_replaced()
+""")
+
+
+@pytest.mark.parametrize("start", ["enable(skip='convolution')", "accelerate(torch.nn.ReLU())"])
+def test_another_thread_runs_while_a_call_is_passed_on(start):
+    """Python never takes the GIL away here, so the other thread runs only if the call frees it."""
+    run_python(f"""
+import sys, threading, torch, gradops.torch
+gradops.torch.accelerate(torch.nn.Conv2d(1, 1, 1))
+gradops.torch.{start}
+x, w = torch.ones(8, 64, 64, 64), torch.ones(64, 64, 5, 5)
+sys.setswitchinterval(1000)
+go, seen = threading.Event(), []
+def look():
+    go.wait()
+    for _ in range(10_000):
+        seen.append(sys._current_frames()[threading.main_thread().ident].f_code.co_name)
+        if seen[-1] == "kernel":
+            break
+        threading.Event().wait(1e-4)
+thread = threading.Thread(target=look)
+thread.start()
+go.set()
+while thread.is_alive():
+    torch.conv2d(x, w)
+assert seen[-1] == "kernel"
 """)
 
 

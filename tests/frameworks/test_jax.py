@@ -1,11 +1,13 @@
 """gradops.jax, against XLA in float64."""
 
+import json
 import os
+import sys
 from functools import partial
 
 import numpy as np
 import pytest
-from support import ROOT, pick, run_python
+from support import ROOT, pick, run, run_python
 
 jax = pytest.importorskip("jax")
 from jax import lax  # noqa: E402
@@ -212,6 +214,184 @@ def test_what_gradops_cannot_take_goes_to_xla():
     assert "XLA (dtype)" in str(found)
 
 
+def max_pool(x, window, stride, padding, dilation=None):
+    return lax.reduce_window(x, -np.inf, lax.max, window, stride, padding, None, dilation)
+
+
+def random_pool(rng):
+    """It has ties, and its gradient's sums are exact."""
+    before, axes, after = pick(rng, [0, 1, 2]), pick(rng, [1, 2, 2, 3]), pick(rng, [0, 1, 1, 2])
+    window, stride = ((1,) * before + (*rng.integers(low, 4, axes).tolist(),) for low in (2, 1))
+    window, stride = window + (1,) * after, stride + (1,) * after
+    shape = [pick(rng, [5, 9] if taps > 1 else [1, 3, 8]) for taps in window]
+    shape[before] += 5000 * shape[before] // int(np.prod(shape))
+    padding = pick(rng, ["VALID", "SAME", [(*rng.integers(0, 3, 2).tolist(),) for _ in window]])
+    x = rng.integers(-2, 3, shape).astype(jnp.dtype(pick(rng, ["f2", "bfloat16", "f4", "f8"])))
+    x[rng.random(shape) < pick(rng, [0, 0.8])] = -np.inf
+    return partial(max_pool, window=window, stride=stride, padding=padding), x
+
+
+def pooled_with_gradient(function, x):
+    output, backward = jax.vjp(function, x)
+    gradient = (jnp.arange(output.size) % 5).reshape(output.shape).astype(output.dtype)
+    return output, *backward(gradient)
+
+
+def assert_equal_arrays(work):
+    expected = jax.tree.leaves(work())
+    with enable():
+        found = jax.tree.leaves(jax.block_until_ready(work()))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_array_equal(np.float64(ours), np.float64(theirs))
+    return report()
+
+
+def test_random_max_pools_have_xla_s_choice_among_ties():
+    rng = np.random.default_rng(0)
+    functions, inputs = zip(*(random_pool(rng) for _ in range(12)), strict=True)
+    work = jax.jit(lambda inputs: list(map(pooled_with_gradient, functions, inputs)))
+    found = assert_equal_arrays(partial(work, inputs))
+    assert found.ran == {"reduce_window_max": 12, "select_and_scatter_add": 12}
+
+
+def test_max_pools_with_nans_dilation_and_a_mapped_axis():
+    x = normal(6, 30, 30, 4, dtype="f")
+    pool = partial(max_pool, window=(1, 3, 3, 1), stride=(1, 2, 2, 1), padding="SAME")
+    both = jax.jit(partial(pooled_with_gradient, pool))
+    found = assert_equal_arrays(
+        lambda: [
+            both(np.where(x > 2, np.nan, x)),
+            pool(x, dilation=(1, 2, 3, 1)),
+            jax.vmap(both, 2)(np.stack([x, -x], 2)),
+        ]
+    )
+    assert not found.passed_on
+
+
+def test_other_windows_go_to_xla():
+    x = normal(9, 9, 9, 9)
+    minimum = partial(lax.reduce_window, x, np.inf, lax.min, (2, 1, 1, 1), (1,) * 4, "VALID")
+    found = assert_equal_arrays(
+        lambda: [
+            max_pool(x, (2,) * 4, (2,) * 4, "VALID"),
+            max_pool(x[0, 0], (2, 2), (2, 2), "VALID"),
+            lax.reduce_window(x, -np.inf, lax.max, *[(2, 1, 1, 1)] * 2, "VALID", (2, 1, 1, 1)),
+            jax.grad(lambda x: lax.reduce_window(x, *minimum.args[1:]).sum())(x),
+        ]
+    )
+    assert {why for _, why in found.passed_on} == {"spatial axes", "XLA is faster", "form"}
+    assert not found.ran
+
+
+def test_the_program_s_rules_for_dtypes_do_not_bind_the_lowering():
+    x, w = X.round(), W.round()
+    with enable(), jax.enable_x64(False):
+        with jax.numpy_dtype_promotion("strict"):
+            halves = (array.astype(jnp.bfloat16) for array in (x, w))
+            single = conv(*halves, preferred_element_type=jnp.float32)
+        with jax.enable_x64():
+            traced = jax.jit(conv).trace(x, w)
+        program = traced.lower().compile()
+        with jax.enable_x64():
+            double = program(x, w)
+    assert (single.dtype, double.dtype) == (np.float32, np.float64)
+    np.testing.assert_array_equal(single, double)
+    assert report().ran == {NAME: 2}
+
+
+def test_a_program_is_cached_and_serialized_for_another_process(tmp_path):
+    code = f"""if True:
+        import os, pickle, jax, numpy as np, gradops.jax
+        from jax.experimental import serialize_executable
+        jax.config.update("jax_compilation_cache_dir", {str(tmp_path / "cache")!r})
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.monitoring.register_event_listener(lambda name: name.endswith("hits") and print("hit"))
+        x, w = np.ones((4, 8, 200), "f"), np.ones((8, 8, 3), "f")
+        pool = lambda x: jax.lax.reduce_window(x, -np.inf, jax.lax.max, *[(1, 1, 2)] * 2, "VALID")
+        step = jax.jit(jax.grad(lambda w, x: pool(jax.lax.conv(x, w, (1,), "VALID")).sum()))
+        if os.path.exists(path := {str(tmp_path / "program")!r}):
+            program = serialize_executable.deserialize_and_load(*pickle.load(open(path, "rb")))
+            print(np.asarray(program(w, x)).max())
+        gradops.jax.enable()
+        program = step.lower(w, x).compile()
+        pickle.dump(serialize_executable.serialize(program), open(path + "!", "wb"))
+        os.replace(path + "!", path)
+        print(np.asarray(program(w, x)).max(), gradops.jax.report().ran.total())
+    """
+    assert run_python(code) == "396.0 4\n"
+    assert run_python(code) == "396.0\nhit\n396.0 4\n"
+
+
+def test_a_step_needs_no_python_and_leaves_no_mode_on_the_threads():
+    code = """if True:
+        import sys, jax, numpy as np, gradops.jax
+        x, w = np.ones((1, 4, 200, 200), "f"), np.ones((4, 4, 3, 3), "f")
+        with gradops.jax.enable():
+            jax.config.update("jax_cpu_enable_async_dispatch", False)  # on this thread's team
+            step = jax.jit(lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME"))
+            assert "callback" not in step.lower(x, w).as_text()
+            step(x, w).block_until_ready()
+        assert gradops.conv(x * 1e-20, w * 1e-20, num_threads=2).all()
+    """
+    run_python(code, env={"OMP_NUM_THREADS": "2"})
+
+
+def test_xla_does_not_take_a_large_call_for_one_to_wait_for():
+    """It runs a program of under a thousand operations before the dispatch returns."""
+    x = np.ones((4, 3, 64, 64))
+    with enable():
+        assert jax.jit(conv).lower(x, W).compile().cost_analysis()["flops"] > 1000
+
+
+def test_the_structs_are_those_of_jaxlib_s_header(tmp_path):
+    fields = {
+        "XlaVersion Api_Version": "major major_version, minor minor_version",
+        "XlaMetadata Metadata": "version api_version, traits traits",
+        "XlaExtension Metadata_Extension": "kind extension_base.type, metadata metadata",
+        "XlaError Error_Create_Args": "message message, code errc",
+        "XlaApi Api": "create_error XLA_FFI_Error_Create",
+        "XlaBuffer Buffer": "data data, shape dims",
+        "XlaBuffers Args": "count size, buffers args",
+        "XlaBuffers Rets": "count size, buffers rets",
+        "XlaString ByteSpan": "chars ptr, length len",
+        "XlaAttributes Attrs": "count size, kinds types, values attrs",
+        "XlaFrame CallFrame": "extension extension_start, api api, operands args, attributes attrs",
+    }
+    checks = [
+        "offsetof({0}, {2}) == offsetof(XLA_FFI_{1}, {3})".format(*structs.split(), *pair.split())
+        for structs, pairs in fields.items()
+        for pair in pairs.split(",")
+    ]
+    checks += [
+        "XLA_MAJOR == XLA_FFI_API_MAJOR && XLA_MINOR <= XLA_FFI_API_MINOR",
+        "+XLA_METADATA == +XLA_FFI_Extension_Metadata && +XLA_STRING == +XLA_FFI_AttrType_STRING",
+        "+XLA_INVALID_ARGUMENT == +XLA_FFI_Error_Code_INVALID_ARGUMENT",
+    ]
+    lines = ['#include "xla/ffi/api/c_api.h"', '#include "glue/xla.h"']
+    lines += [f'_Static_assert({check}, "");' for check in checks]
+    (tmp_path / "both.c").write_text("\n".join(lines))
+    folders = f"-I{jax.ffi.include_dir()}", f"-I{ROOT / 'include'}"
+    run("cc", "-fsyntax-only", *folders, tmp_path / "both.c")
+
+
+def test_an_order_of_another_version_is_an_error():
+    with pytest.raises(Exception, match="another version of gradops has compiled this program"):
+        jax.ffi.ffi_call("gradops", jax.ShapeDtypeStruct([1], np.uint8))(order=b"?").item()
+
+
+def test_the_runner(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import jax.numpy as jnp, jax\n"
+        "print(jax.lax.conv(jnp.ones((2, 8, 999)), jnp.ones((8, 8, 3)), (1,), 'VALID').max())"
+    )
+    command = sys.executable, "-m", "gradops.jax", "--algorithm=direct", "--report", "report.json"
+    assert run(*command, "job.py", cwd=tmp_path).startswith("24.0\n")
+    found = json.loads((tmp_path / "report.json").read_text())
+    assert (found["ran"], found["speed_up"]) == ({NAME: 1}, None)
+    assert 0 < found["gradops_seconds"] < found["seconds"]
+
+
 def test_compiled_functions_follow_the_switch():
     def calls():
         before = report().ran[NAME]
@@ -229,14 +409,12 @@ def test_compiled_functions_follow_the_switch():
     assert calls() == 0
 
 
-def test_several_devices_and_the_persistent_cache(tmp_path):
-    code = f"""if True:
+def test_several_devices():
+    code = """if True:
         import sys, jax, numpy as np, gradops.jax
         from jax.sharding import NamedSharding, PartitionSpec as P
         jax.config.update("jax_num_cpu_devices", 2)
-        jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        x, w = np.arange(120, dtype="f").reshape(4, 3, 10), np.ones((2, 3, 3), "f")
+        x, w = np.arange(1200, dtype="f").reshape(4, 3, 100), np.ones((2, 3, 3), "f")
         conv = lambda x: jax.lax.conv(x, w, (1,), "VALID")
         mesh, spec = jax.sharding.Mesh(jax.devices(), "batch"), P("batch")
         works = [
@@ -244,7 +422,7 @@ def test_several_devices_and_the_persistent_cache(tmp_path):
             lambda: jax.jit(conv)(jax.device_put(x, jax.devices()[1])),
             lambda: jax.jit(conv)(jax.device_put(x, NamedSharding(mesh, spec))),
             lambda: jax.jit(jax.shard_map(conv, mesh=mesh, in_specs=spec, out_specs=spec))(x),
-            lambda: jax.pmap(conv)(x.reshape(2, 2, 3, 10)).reshape(4, 2, 8),
+            lambda: jax.pmap(conv)(x.reshape(2, 2, 3, 100)).reshape(4, 2, 98),
         ]
         jax.jit(conv)(x)
         for work in 2 * works:

@@ -165,11 +165,12 @@ runpy.run_path({str(ROOT / "tests/fork_program.py")!r})
     ("script", "message"),
     [
         ("echo __linux__ __riscv64__", "and macOS on arm64, not for __linux__ __riscv64__"),
+        ("echo __linux__ __x86_64__ __GNUC__ 9", "needs GCC 10 or newer, or Clang, and .* GCC 9"),
         ("exit 1", "needs GCC or Clang, and cannot run .* `apt install gcc`"),
         ('[ "$1" = -dM ] && echo __APPLE__ __aarch64__', "needs OpenMP.*`brew install libomp`"),
         ('[ "$1" = -dM ] && echo _WIN64 __x86_64__', "needs OpenMP.*`winget install "),
     ],
-    ids=["another CPU", "no compiler", "no libomp", "no libgomp"],
+    ids=["another CPU", "old GCC", "no compiler", "no libomp", "no libgomp"],
 )
 def test_the_build_says_what_it_lacks(script, message, tmp_path):
     compiler = tmp_path / "cc"

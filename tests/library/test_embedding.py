@@ -200,6 +200,7 @@ def test_every_call_that_a_region_makes_can_change_runtime():
     imported = set(re.findall(r" ((?:GOMP|omp)_\w+)", run("nm", "-D", "--undefined-only", LIBRARY)))
     wrapped = set(re.findall(r"ROW\((\w+),", (ROOT / "include/platform/openmp.c").read_text()))
     outside = {
+        "omp_get_wtime",
         "omp_pause_resource_all",  # before a fork
         "omp_set_max_active_levels",  # after one
         *re.findall(r"int (omp_\w+)", (ROOT / "pyx/base/threads.pyx").read_text()),

@@ -1,9 +1,12 @@
-"""The jitted gradient of a Flax model, with `gradops.jax.enable()` and without."""
+"""JAX programs, with `gradops.jax.enable()` and without."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
+
+import numpy as np
 
 
 def _norm(x: Any) -> Any:
@@ -103,3 +106,47 @@ def gradient(library: str, name: str) -> Callable[[], Any]:
         return value, gradients["Conv_0"]["kernel"], gradients["Dense_0"]["kernel"]
 
     return run
+
+
+def keras_mnist(library: str) -> Callable[[], Any]:
+    """A training step of Keras's example network, at its batch size. It is run without learning."""
+    os.environ["KERAS_BACKEND"] = "jax"
+    import keras
+    from keras import layers
+
+    if library == "gradops":
+        import_module("gradops.jax").enable()
+    keras.utils.set_random_seed(0)
+    stages = [
+        layer
+        for width in (32, 64)
+        for layer in (layers.Conv2D(width, 3, activation="relu"), layers.MaxPooling2D(2))
+    ]
+    head = [layers.Flatten(), layers.Dropout(0.5), layers.Dense(10, activation="softmax")]
+    model = keras.Sequential([keras.Input((28, 28, 1)), *stages, *head])
+    model.compile(keras.optimizers.Adam(1e-12), "sparse_categorical_crossentropy")
+    rng = np.random.default_rng(0)
+    images = np.maximum(rng.standard_normal((128, 28, 28, 1), np.float32) - 1, 0)
+    labels = rng.integers(10, size=128)
+    return lambda: np.float32([model.train_on_batch(images, labels)])
+
+
+def tiny_loop(library: str, shape: tuple[int, ...], taps: int) -> Callable[[], Any]:
+    """Two hundred convolutions, one after the other, in one program."""
+    import jax
+
+    if library == "gradops":
+        import_module("gradops.jax").enable()
+    rng, axes = np.random.default_rng(0), len(shape) - 2
+    x = rng.standard_normal(shape, np.float32)
+    w = (
+        rng.standard_normal((shape[1], shape[1], *[taps] * axes), np.float32)
+        / shape[1]
+        / taps**axes
+    )
+
+    def step(x: Any, _: Any) -> Any:
+        return jax.numpy.tanh(jax.lax.conv(x, w, [1] * axes, "SAME") + 1), None
+
+    loop = jax.jit(lambda x: jax.lax.scan(step, x, None, 200)[0])
+    return lambda: loop(x).block_until_ready()
