@@ -3,6 +3,7 @@
 Needs torch, scikit-image, huggingface_hub and safetensors. It downloads timm/resnet18.a1_in1k.
 """
 
+import argparse
 import copy
 import time
 
@@ -92,10 +93,13 @@ def fine_tune(
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=6)
+    steps = parser.parse_args().steps
     torch.manual_seed(0)
     rng, model = np.random.default_rng(0), pretrained()
     model.fc = nn.Linear(512, len(PHOTOGRAPHS))
-    batches = [random_crops(rng) for _ in range(6)]
+    batches = [random_crops(rng) for _ in range(steps)]
     plain = fine_tune(copy.deepcopy(model), batches)
     with gradops.torch.enable():
         fast = fine_tune(model, batches)

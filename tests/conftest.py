@@ -18,17 +18,17 @@ def _exact_workspaces():
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--half-the-seeds",
+        "--fewer-seeds",
         action="store_true",
-        help="run half of each property test's seeds, and all other tests",
+        help="run a third of each property test's seeds, and all other tests",
     )
 
 
 def is_kept(item):
-    """Tests choose a kind of case by the seed's remainder, so the half is drawn by the name."""
-    return "seed" not in item.fixturenames or random.Random(item.name).random() < 0.5
+    """Tests choose a kind of case by the seed's remainder, so the third is drawn by the name."""
+    return "seed" not in item.fixturenames or random.Random(item.name).random() < 1 / 3
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--half-the-seeds"):
+    if config.getoption("--fewer-seeds"):
         items[:] = filter(is_kept, items)

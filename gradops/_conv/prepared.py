@@ -83,7 +83,10 @@ class PreparedConv:
         workspace: Array | None = None,
         num_threads: SupportsIndex | None = None,
     ) -> Array:
-        """The convolution, plus the bias, plus what `out` holds if it accumulates, then clipped."""
+        """The convolution, plus the bias, plus what `out` holds if it accumulates, then clipped.
+
+        @public
+        """
         if workspace is not None:
             workspace = check_workspace(workspace, self.workspace_size(num_threads))
         if (

@@ -126,16 +126,19 @@ static void set(Array *array, int64_t flat, double complex value) {
     array->values[flat] = get(array, flat);
 }
 
+static int are_channels_last; /* then new arrays have no gaps either */
+
 /* An input holds indices below `bound`, or values from -2 to 2 if that is 0. An output, for
  * which it is negative, holds NaNs and expects zeros. */
 static void make_array(Array *array, int dtype, int ndim, const int64_t *shape, int64_t bound) {
-    int order[5] = {0, 1, 2, 3, 4}, plain = below(2), moved = below(ndim);
+    int order[5] = {0, 1, 2, 3, 4}, plain = !are_channels_last && below(2);
+    int moved = are_channels_last ? ndim > 1 : below(ndim);
     for (int axis = moved; !plain && axis < ndim; axis++)
         order[axis] = axis + 1 < ndim ? axis + 1 : moved;
     int64_t span = 1, first = 0;
     array->count = 1;
     for (int at = ndim - 1; at >= 0; at--) {
-        int64_t axis = order[at], step = plain ? 1 : PICK(1, 1, 1, 1, 2, -1);
+        int64_t axis = order[at], step = plain || are_channels_last ? 1 : PICK(1, 1, 1, 1, 2, -1);
         array->count *= array->shape[axis] = shape[axis];
         array->strides[axis] = step == 2 ? span + 1 : step * span;
         int64_t reach = llabs(array->strides[axis]) * (shape[axis] - 1);

@@ -101,8 +101,8 @@ void gradops_private_force_method(int index);
 
 static int forced_runs[64];
 
-/* A convolution again, by each method that takes it. */
-static void force_each_method(Problem *p) {
+/* A convolution again, by each method that takes it. One size of workspace holds for them all. */
+static void force_each_method(Problem *p, Guarded workspace, size_t size) {
     for (int method = 0; p->kind < CONV_BIAS && gradops_private_method(method); method++) {
         Array *output = &p->arrays[p->count - 1];
         const char *name = gradops_private_method(method);
@@ -111,18 +111,12 @@ static void force_each_method(Problem *p) {
         gradops_private_force_method(method);
         if (p->layer && create_layer(p))
             continue;
-        size_t size; /* which has to hold for every method */
-        gradops_private_force_method(-1);
-        REQUIRE(call(p, &size, NULL, 0) == GRADOPS_OK);
-        gradops_private_force_method(method);
-        Guarded workspace = guarded(size, 1);
         memset(output->memory.start, 0xff, output->memory.size);
         if (call(p, NULL, workspace.start, size) == GRADOPS_OK) {
             check_answer(p);
             forced_runs[method]++;
         } else
             REQUIRE(!strcmp(gradops_last_error(), "the forced method does not apply"));
-        release(workspace);
     }
     gradops_private_force_method(-1);
 }
@@ -136,8 +130,8 @@ static void run_prepared(Problem *p) {
     REQUIRE(gradops_conv_layer_create(&p->conv, p->tensors[0], NULL, NULL, NULL, &p->layer));
     REQUIRE(call(p, NULL, workspace.start, size) == GRADOPS_OK);
     check_answer(p);
+    force_each_method(p, workspace, size);
     release(workspace);
-    force_each_method(p);
 }
 
 int main(int count, char **arguments) {
@@ -154,8 +148,7 @@ int main(int count, char **arguments) {
         else
             REQUIRE(call(&p, NULL, below(4) ? workspace.start : NULL, size) == GRADOPS_OK);
         check_answer(&p);
-        if (below(3) == 0)
-            force_each_method(&p);
+        force_each_method(&p, workspace, size);
         p.forced = 0;
         if (prepare_problem(&p))
             run_prepared(&p);

@@ -176,6 +176,8 @@ static int try_geometry(gradops_conv_desc *d, int64_t *x, int64_t *w, int64_t *y
     d->groups = PICK(1, 1, 1, 2, 17, 32);
     d->algorithm = tiled ? GRADOPS_WINOGRAD : GRADOPS_DIRECT;
     d->data_algorithm = tiled ? GRADOPS_DATA_WINOGRAD : GRADOPS_DATA_DIRECT;
+    int is_bare = below(5) == 0; /* some methods take no padding, and some only 1x1 layers */
+    d->groups = are_channels_last && below(2) ? PICK(16, 19, 40) : d->groups;
     x[0] = y[0] = 1 + below(3);
     x[1] = d->groups * (w[1] = d->groups > 2 ? 1 + below(2) : PICK(1, 3, 8, 21, 70));
     y[1] = w[0] = d->groups * (d->groups > 2 ? 1 + below(2) : PICK(1, 5, 16, 35, 70));
@@ -192,6 +194,11 @@ static int try_geometry(gradops_conv_desc *d, int64_t *x, int64_t *w, int64_t *y
             d->dilation[axis] = 1;
             d->pad_low[axis] += axis * PICK(0, 60);
             d->pad_high[axis] += axis * PICK(0, 60);
+        }
+        if (is_bare) {
+            w[2 + axis] = d->kernel[axis] = tiled ? d->kernel[axis] : 1;
+            d->pad_low[axis] = d->pad_high[axis] = 0;
+            d->stride[axis] = 1;
         }
         int64_t room = x[2 + axis] + d->pad_low[axis] + d->pad_high[axis] -
                        d->dilation[axis] * (d->kernel[axis] - 1) - 1;
@@ -580,6 +587,7 @@ static void make_problem(Problem *p, int problem_seed) {
     p->options = (gradops_options){sizeof p->options, (int32_t)PICK(1, 2, 2), 0, 0};
     int dtype = PICK(GRADOPS_FLOAT32, GRADOPS_FLOAT32, GRADOPS_FLOAT32, GRADOPS_FLOAT64,
                      GRADOPS_FLOAT16, GRADOPS_BFLOAT16, GRADOPS_COMPLEX64, GRADOPS_COMPLEX128);
+    are_channels_last = below(4) == 0;
     if (p->kind <= CONV_BIAS)
         make_conv(p, dtype);
     else if (p->kind <= PAD_BACKWARD)

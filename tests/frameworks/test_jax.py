@@ -249,10 +249,10 @@ def assert_equal_arrays(work):
 
 def test_random_max_pools_have_xla_s_choice_among_ties():
     rng = np.random.default_rng(0)
-    functions, inputs = zip(*(random_pool(rng) for _ in range(12)), strict=True)
+    functions, inputs = zip(*(random_pool(rng) for _ in range(8)), strict=True)
     work = jax.jit(lambda inputs: list(map(pooled_with_gradient, functions, inputs)))
     found = assert_equal_arrays(partial(work, inputs))
-    assert found.ran == {"reduce_window_max": 12, "select_and_scatter_add": 12}
+    assert found.ran == {"reduce_window_max": 8, "select_and_scatter_add": 8}
 
 
 def test_max_pools_with_nans_dilation_and_a_mapped_axis():

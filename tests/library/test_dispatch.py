@@ -22,7 +22,7 @@ def test_the_operators_on_the_other_instruction_sets(isa):
     # These two share all their kernels but the one for bfloat16.
     names = ["conv/test_methods"] if (isa, INFO.isa) == ("avx512", "avx512_bf16") else KERNEL_TESTS
     files = [ROOT / f"tests/{name}.py" for name in [*names, "operators/test_bfloat16"]]
-    options = ["-q", "-p", "no:cacheprovider", "--half-the-seeds"]
+    options = ["-q", "-p", "no:cacheprovider", "--fewer-seeds"]
     assert " passed" in run(sys.executable, "-m", "pytest", *options, *files, env=env)
 
 

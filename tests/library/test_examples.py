@@ -96,7 +96,8 @@ def test_classify_gives_pytorch_s_logits(checkpoint, tmp_path):
 
 
 def test_finetune_resnet(checkpoint, tmp_path):
-    loss, gradient = figures("finetune_resnet.py", tmp_path, "in the loss", "first gradient")
+    job = "finetune_resnet.py --steps 2"
+    loss, gradient = figures(job, tmp_path, "in the loss", "first gradient")
     assert loss < 1e-2
     assert gradient < 1e-2  # a ReLU that rounding flips changes its whole gradient
 

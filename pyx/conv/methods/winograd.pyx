@@ -3,7 +3,7 @@
 #
 # Both operands are transformed a chunk at a time, straight into packed panels. Each of the up to
 # 36 points is then a matrix product of its own, whose rows are tiles of results and whose terms are
-# tiles of the filter. The sums stay transformed until the end of the span.
+# tiles of the filter. The sums stay transformed until the end of the slab.
 #
 # The depth axis, and any other that cannot be tiled, is plain: its cells become rows and terms of
 # the products, as in the direct algorithm, and share the transformed source.
