@@ -79,12 +79,12 @@ def test_a_nan_or_inf_spreads_as_under_the_direct_algorithm(dtype, channel, valu
 
 @pytest.mark.skipif("avx" not in gradops.info().isa, reason="its records are for wide vectors")
 def test_auto_takes_it_only_for_a_learned_product_without_many_zeros():
-    """Its cost is made tiny here, as a stand-in for a CPU on which it wins."""
+    """It is given the cost that it has on Zen 4, where it wins."""
     code = """
 import numpy as np, torch, gradops, gradops.torch
 from gradops import _core
 
-_core.swap_costs(_core.swap_costs() | {"inner_term": 0.6 * _core.swap_costs()["multiply_add"]})
+_core.swap_costs(_core.swap_costs() | {"inner_term": 0.72 * _core.swap_costs()["multiply_add"]})
 torch.manual_seed(0)
 x, w = torch.randn(2, 1000, 1000)
 one_hot = torch.eye(1000)
