@@ -5,7 +5,7 @@ import os as _os
 from gradops import _frameworks
 
 if not _frameworks.runner_is_starting():
-    _frameworks.load("torch", "PyTorch", "2.9", "2.14")
+    _frameworks.load("torch", "PyTorch", "2.9", "2.16")
 
     from gradops import _core
     from gradops.torch import _internals
