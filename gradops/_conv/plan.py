@@ -1,6 +1,5 @@
 """ConvPlan: a convolution described once and run often."""
 
-import contextlib
 import math
 from typing import Any, Literal, NoReturn, SupportsIndex, TypedDict, Unpack, overload
 
@@ -162,8 +161,7 @@ class ConvPlan:
                 (self._input_gradient, (output, weight, input)),
             ):
                 for known in passes:
-                    with contextlib.suppress(ValueError):  # from an algorithm that does not apply
-                        size = max(size, known.operation.workspace_size(tensors, threads))
+                    size = max(size, known.operation.workspace_size(tensors, threads))
             self._workspace_sizes[threads] = _core.WORKSPACE_ALIGNMENT + size
         return self._workspace_sizes[threads]
 

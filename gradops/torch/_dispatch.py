@@ -157,7 +157,7 @@ class _Operator:
     @_internals.hidden_from_dynamo
     def other_batch_norm(self, own_kernel: Any, keys: Any, *arguments: Any) -> Any:
         """On a CPU, PyTorch has the same kernel for all of them."""
-        rest, is_on_cpu = _internals.keys_after(keys)
+        rest, is_on_cpu = _known_keys.get(bits_of_keys(keys)) or _read_keys(keys)
         if not is_on_cpu:
             return own_kernel(rest, *arguments)
         statistics = arguments[3:-3] or (None, None)
@@ -204,19 +204,18 @@ class _Operator:
         return trials.setdefault(key, Trial(self._name, shape))
 
 
-def _kernels_of(name: str) -> dict[str, Any]:
-    operator = _Operator(name)
-    others = _internals.OTHER_BATCH_NORMS if name == "native_batch_norm" else ()
-    return {_REPLACED[name]: operator.kernel} | {
-        other: partial(operator.other_batch_norm, _internals.own_kernel(other)) for other in others
-    }
+def _other_names(name: str) -> tuple[str, ...]:
+    return _internals.OTHER_BATCH_NORMS if name == "native_batch_norm" else ()
 
 
 def _install(names: Set[str]) -> None:
     for name in names - _state.libraries.keys():
         library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        for aten_name, kernel in _kernels_of(name).items():
-            library.impl(aten_name, kernel, LAST_KEY, with_keyset=True)
+        operator = _Operator(name)
+        library.impl(_REPLACED[name], operator.kernel, LAST_KEY, with_keyset=True)
+        for other in _other_names(name):
+            kernel = partial(operator.other_batch_norm, _internals.own_kernel(other))
+            library.impl(other, kernel, LAST_KEY, with_keyset=True)
         _state.libraries[name] = library
 
 
@@ -228,7 +227,8 @@ def _remove(names: Set[str]) -> None:
     until it has the GIL in a kernel, so the removed ones are also kept alive for it.
     """
     for name in names:
-        kernels = [torch.library.get_kernel(f"aten::{x}", LAST_KEY) for x in _kernels_of(name)]
+        aten_names = _REPLACED[name], *_other_names(name)
+        kernels = [torch.library.get_kernel(f"aten::{x}", LAST_KEY) for x in aten_names]
         if _state.has_other_threads or len(sys._current_frames()) > 1:
             return
         del _state.libraries[name]

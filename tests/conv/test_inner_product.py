@@ -79,7 +79,7 @@ def test_a_nan_or_inf_spreads_as_under_the_direct_algorithm(dtype, channel, valu
 
 @pytest.mark.skipif("avx" not in gradops.info().isa, reason="its records are for wide vectors")
 def test_auto_takes_it_only_for_a_learned_product_without_many_zeros():
-    """It is given the cost that it has on Zen 4, where it wins."""
+    """It is given a cost at which it wins on dense data, but not against skipping many zeros."""
     code = """
 import numpy as np, torch, gradops, gradops.torch
 from gradops import _core
