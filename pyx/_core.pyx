@@ -11,8 +11,8 @@ from libc.string cimport memset
 from gradops cimport capi
 from gradops.capi cimport gradops_options, gradops_status, gradops_tensor
 from pyx.api cimport Descriptor, find_operator
-from pyx.base.call cimport MOST_TENSORS
-from pyx.base.operator cimport KeptPlan, Operator
+from pyx.base.call cimport MOST_TENSORS, Summary
+from pyx.base.operator cimport Operator
 from pyx.headers cimport Request, gradops_private_call, gradops_private_prefer_large_pages
 
 
@@ -105,19 +105,19 @@ cdef const Operator *row_of(str name) except NULL:
 
 
 cdef class Operation:
-    """An operator of gradops.h, with its parameters by name. It keeps its latest plan."""
+    """An operator of gradops.h, with its parameters by name."""
 
     cdef const Operator *row
     cdef Descriptor descriptor
-    cdef KeptPlan kept
+    cdef Summary latest
 
     def __cinit__(self, str name, /, **parameters):
         self.row = row_of(name)
-        fields = {"struct_size": self.row.parameters.size}
+        fields = {"struct_size": self.row.family.parameters_size}
         for field, value in parameters.items():
             fields[field] = (*value, 0, 0)[:3] if type(value) is tuple else value
-        if self.row.parameters.size:
-            self.descriptor = dict.fromkeys([self.row.parameters.name.decode()], fields)
+        if self.row.family.parameters_size:
+            self.descriptor = dict.fromkeys([self.row.family.parameters.decode()], fields)
 
     cdef Py_ssize_t send(
         self, const gradops_tensor **tensors, int count, gradops_options options,
@@ -129,7 +129,7 @@ cdef class Operation:
         )
         cdef gradops_status status
         with nogil:
-            status = gradops_private_call(&request, &self.kept)
+            status = gradops_private_call(&request, &self.latest)
         check(status)
         return size
 
@@ -158,8 +158,8 @@ cdef class Operation:
 
     @property
     def summary(self):
-        """For tests and benchmarks: the method and the blocking of a convolution's kept plan."""
-        return self.kept.plan.summary if self.kept.plan.summary.method else None
+        """For tests and benchmarks: the method and the blocking of a convolution's latest plan."""
+        return self.latest if self.latest.method else None
 
 
 def address_of(array):

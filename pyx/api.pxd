@@ -20,10 +20,10 @@ cdef union Descriptor:
     NormParameters torch_norm
     gradops_resize_desc resize
     ResizeParameters torch_resize
-    gradops_avg_pool_desc avg_pool
+    gradops_avg_pool_desc average
     gradops_grid_desc grid
     LookupParameters lookup
-    PreparedParameters prepared
+    PreparedParameters layer
 
 
 cdef extern const Operator *find_operator "gradops_private_operator"(const char *) noexcept nogil

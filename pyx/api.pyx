@@ -1,5 +1,6 @@
 # The table of operators. The build makes both phases of each from gradops.h, and they call the
-# private entry here, as Python does. Rows that share a planning function differ in their kind.
+# private entry here, as Python does. A row lists an operator's tensors in the order of gradops.h,
+# each with the place at which its family looks for it.
 
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset, strcmp
@@ -8,11 +9,11 @@ from gradops.capi cimport (
     GRADOPS_ERROR_VALUE, GRADOPS_VERSION, gradops_conv_info, gradops_status, gradops_tensor,
 )
 from pyx.base.call cimport (
-    BACKWARD, BACKWARD_BIAS, BACKWARD_PRELU, BACKWARD_WEIGHTS, FORWARD, INFERENCE, MOST_TENSORS,
-    TRACKING, Kind, MakePlan, RunPlan, room_for,
+    BACKWARD, BACKWARD_BIAS, BACKWARD_PRELU, BACKWARD_WEIGHTS, FORWARD, MOST_TENSORS, Kind,
+    MakePlan, RunPlan, Summary, room_for,
 )
 from pyx.base.isa cimport check_instruction_set, choose_instruction_set
-from pyx.base.operator cimport KeptPlan, Parameters, call_operator
+from pyx.base.operator cimport PARAMETER_WORDS, Family, call_operator
 from pyx.base.tensor cimport (
     ACCUMULATED, ANY_DTYPE, FLOATS, INDICES, OPTIONAL, ORDERED, READ, REAL_FLOATS, WRITTEN,
     Argument, Dtypes, Tensor, check_struct, read_struct, read_tensor,
@@ -20,22 +21,25 @@ from pyx.base.tensor cimport (
 from pyx.base.threads cimport count_cpus
 from pyx.base.view cimport AXES
 from pyx.conv.methods.table cimport list_methods
-from pyx.conv.operators cimport describe_conv, plan_conv, plan_transposed, run_conv
+from pyx.conv.operators cimport (
+    CONV_BIAS, CONV_INPUT, CONV_OUTPUT, CONV_WEIGHT, TRANSPOSED, describe_conv, plan_conv, run_conv,
+)
 from pyx.conv.prepared cimport plan_prepared, run_prepared
+from pyx.grid cimport grid
 from pyx.headers cimport Request, fail
+from pyx.norm cimport norm
 from pyx.pool.pool_windows cimport PoolAxis, read_axes
+from pyx.scatter.follow cimport ADD, GATHER, INDEX, PLANES, STORE, VALUES, WEIGHTS
+from pyx.scatter.lookup cimport run_lookup
 
 
-# The other operators' files define these.
-cdef extern MakePlan plan_pad, plan_replication
-cdef extern MakePlan plan_pool, plan_pool_backward, plan_unpool, plan_unpool_backward
-cdef extern MakePlan plan_sampling, plan_three_nn, plan_knn, plan_ball_query
+# The families' files define these.
+cdef extern MakePlan plan_pad, plan_replication, plan_pool, plan_unpool, plan_norm
+cdef extern MakePlan plan_resize, plan_avg_pool, plan_grid
+cdef extern MakePlan plan_sampling, plan_search, plan_ball_query
 cdef extern MakePlan plan_group, plan_interpolate, plan_scatter
-cdef extern MakePlan plan_batch_norm, plan_group_norm, plan_torch_norm
-cdef extern MakePlan plan_resize, plan_torch_resize, plan_avg_pool, plan_grid
-cdef extern RunPlan run_resampler, run_grid
-cdef extern RunPlan run_norm, run_pad, run_pool, run_unpool, run_unpool_backward
-cdef extern RunPlan run_sampling, run_search, run_group, run_interpolate, run_scatter
+cdef extern RunPlan run_pad, run_pool, run_norm, run_resampler, run_grid
+cdef extern RunPlan run_sampling, run_search, run_interpolate, run_scatter
 
 cdef enum:
     MOST_OPERATORS = 64
@@ -43,187 +47,181 @@ cdef enum:
 cdef Operator operators[MOST_OPERATORS]
 
 
-cdef void list_operators() noexcept nogil:
-    cdef Parameters conv = Parameters("conv", sizeof(gradops_conv_desc))
-    cdef Parameters pad = Parameters("pad", sizeof(gradops_pad_desc))
-    cdef Parameters pool = Parameters("pool", sizeof(gradops_pool_desc))
-    cdef Parameters padding = Parameters("padding", sizeof(gradops_padding))
-    cdef Parameters ball = Parameters("ball", sizeof(gradops_ball_desc))
-    cdef Parameters lookup = Parameters("lookup", sizeof(LookupParameters))
-    cdef Parameters prepared = Parameters("prepared", sizeof(PreparedParameters))
-    cdef Parameters none = Parameters("", 0)
-    cdef Argument gradient = read("grad_output"), indices = read("indices", INDICES)
-    cdef Argument idx = read("idx", INDICES), end = read(NULL)
-    cdef Argument target = read("target", REAL_FLOATS), source = read("source", REAL_FLOATS)
-    cdef Argument distance = written("distance", REAL_FLOATS), found = written("idx", INDICES)
-
-    add_row("conv", FORWARD, conv, plan_conv, run_conv, [
-        read("input"), read("weight"), optional(read("bias")), written("output"), end,
-    ])
-    add_row("conv_backward_input", BACKWARD, conv, plan_conv, run_conv, [
-        gradient, read("weight"), summed("grad_input"), end,
-    ])
-    add_row("conv_backward_weights", BACKWARD_WEIGHTS, conv, plan_conv, run_conv, [
-        gradient, read("input"), summed("grad_weight"), optional(summed("grad_bias")), end,
-    ])
-    add_row("conv_backward_bias", BACKWARD_BIAS, conv, plan_conv, run_conv, [
-        gradient, summed("grad_bias"), end,
-    ])
-    add_row("conv_layer", FORWARD, prepared, plan_prepared, run_prepared, [
-        read("input"), summed("output"), end,
-    ])
-    add_row("conv_transpose", FORWARD, conv, plan_transposed, run_conv, [
-        read("input"), read("weight"), optional(read("bias")), written("output"), end,
-    ])
-    add_row("conv_transpose_backward_input", BACKWARD, conv, plan_transposed, run_conv, [
-        gradient, read("weight"), summed("grad_input"), end,
-    ])
-    add_row("conv_transpose_backward_weights", BACKWARD_WEIGHTS, conv, plan_transposed, run_conv, [
-        gradient, read("input"), summed("grad_weight"), optional(summed("grad_bias")), end,
-    ])
-    add_row("pad", FORWARD, padding, plan_pad, run_pad, [
-        read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
-    ])
-    add_row("pad_backward", BACKWARD, padding, plan_pad, run_pad, [
-        gradient, summed("grad_input"), end,
-    ])
-    add_row("replication_pad", FORWARD, pad, plan_replication, run_pad, [
-        read("input", ANY_DTYPE), written("output", ANY_DTYPE), end,
-    ])
-    add_row("replication_pad_backward", BACKWARD, pad, plan_replication, run_pad, [
-        gradient, summed("grad_input"), end,
-    ])
-    add_row("max_pool", FORWARD, pool, plan_pool, run_pool, [
-        read("input", ORDERED), written("output", ORDERED), written("indices", INDICES), end,
-    ])
-    add_row("max_pool_backward", BACKWARD, lookup, plan_pool_backward, run_unpool, [
-        gradient, indices, summed("grad_input"), end,
-    ])
-    add_row("max_unpool", FORWARD, lookup, plan_unpool, run_unpool, [
-        read("input", ANY_DTYPE), indices, written("output", ANY_DTYPE), end,
-    ])
-    add_row("max_unpool_backward", BACKWARD, lookup, plan_unpool_backward, run_unpool_backward, [
-        read("grad_output", ANY_DTYPE), indices, written("grad_input", ANY_DTYPE), end,
-    ])
-    add_row("farthest_point_sample_from", FORWARD, none, plan_sampling, run_sampling, [
-        read("points", REAL_FLOATS), optional(read("start", INDICES)), found, end,
-    ])
-    cdef Argument nearest[5]
-    nearest[:] = [target, source, distance, found, end]
-    add_row("three_nn", FORWARD, none, plan_three_nn, run_search, nearest)
-    add_row("knn", FORWARD, none, plan_knn, run_search, nearest)
-    add_row("ball_query", FORWARD, ball, plan_ball_query, run_search, [
-        target, source, found, end,
-    ])
-    add_row("group_points", FORWARD, none, plan_group, run_group, [
-        read("features", ANY_DTYPE), idx, written("output", ANY_DTYPE), end,
-    ])
-    add_row("group_points_backward", BACKWARD, none, plan_scatter, run_scatter, [
-        gradient, idx, summed("grad_features"), end,
-    ])
-    add_row("three_interpolate", FORWARD, none, plan_interpolate, run_interpolate, [
-        read("features"), idx, read("weight", REAL_FLOATS), written("output"), end,
-    ])
-    add_row("three_interpolate_backward", BACKWARD, none, plan_scatter, run_scatter, [
-        gradient, idx, read("weight", REAL_FLOATS), summed("grad_features"), end,
-    ])
+cdef void list_convolutions() noexcept nogil:
+    cdef Family conv = Family("conv", sizeof(gradops_conv_desc), plan_conv, run_conv)
+    cdef Family layer = Family("layer", sizeof(PreparedParameters), plan_prepared, run_prepared)
+    cdef Argument input = read("input", CONV_INPUT), weight = read("weight", CONV_WEIGHT)
+    cdef Argument gradient = read("grad_output", CONV_OUTPUT), end = read(NULL, 0)
+    cdef Argument bias = optional(read("bias", CONV_BIAS)), output = written("output", CONV_OUTPUT)
+    cdef Argument grad_input = summed("grad_input", CONV_INPUT)
+    cdef Argument grad_bias = summed("grad_bias", CONV_BIAS)
+    cdef Argument both[5]
+    both[:] = [gradient, input, summed("grad_weight", CONV_WEIGHT), optional(grad_bias), end]
+    add_row("conv", FORWARD, conv, [input, weight, bias, output, end])
+    add_row("conv_backward_input", BACKWARD, conv, [gradient, weight, grad_input, end])
+    add_row("conv_backward_weights", BACKWARD_WEIGHTS, conv, both)
+    add_row("conv_backward_bias", BACKWARD_BIAS, conv, [gradient, grad_bias, end])
+    add_row("conv_layer", FORWARD, layer, [input, summed("output", CONV_OUTPUT), end])
+    add_row("conv_transpose", FORWARD, conv, [input, weight, bias, output, end], TRANSPOSED)
     add_row(
-        "three_interpolate_backward_weight", BACKWARD_WEIGHTS, none, plan_interpolate,
-        run_interpolate,
-        [gradient, read("features"), idx, summed("grad_weight", REAL_FLOATS), end],
+        "conv_transpose_backward_input", BACKWARD, conv, [gradient, weight, grad_input, end],
+        TRANSPOSED,
     )
+    add_row("conv_transpose_backward_weights", BACKWARD_WEIGHTS, conv, both, TRANSPOSED)
+
+
+cdef void list_maps() noexcept nogil:
+    """These make one array of another."""
+    cdef Family pad = Family("padding", sizeof(gradops_padding), plan_pad, run_pad)
+    cdef Family edge = Family("pad", sizeof(gradops_pad_desc), plan_replication, run_pad)
+    cdef Family resize = Family("resize", sizeof(gradops_resize_desc), plan_resize, run_resampler)
+    cdef Family torch = Family("torch_resize", sizeof(ResizeParameters), plan_resize, run_resampler)
+    cdef Family avg = Family("average", sizeof(gradops_avg_pool_desc), plan_avg_pool, run_resampler)
+    cdef Argument copy[3]
+    cdef Argument forward[3]
+    cdef Argument backward[3]
+    copy[:] = [read("input", 0, ANY_DTYPE), written("output", 1, ANY_DTYPE), read(NULL, 0)]
+    forward[:] = [read("input", 0), written("output", 1), read(NULL, 0)]
+    backward[:] = [read("grad_output", 0), summed("grad_input", 1), read(NULL, 0)]
+    add_row("pad", FORWARD, pad, copy)
+    add_row("pad_backward", BACKWARD, pad, backward)
+    add_row("replication_pad", FORWARD, edge, copy)
+    add_row("replication_pad_backward", BACKWARD, edge, backward)
+    add_row("resize", FORWARD, resize, forward)
+    add_row("resize_backward", BACKWARD, resize, backward)
+    add_row("avg_pool", FORWARD, avg, forward)
+    add_row("avg_pool_backward", BACKWARD, avg, backward)
+    # These serve gradops.torch, and are not in gradops.h.
+    add_row("torch_resize", FORWARD, torch, forward)
+    add_row("torch_resize_backward", BACKWARD, torch, backward)
+
+
+cdef void list_pools() noexcept nogil:
+    cdef Family pool = Family("pool", sizeof(gradops_pool_desc), plan_pool, run_pool)
+    cdef Family lookup = Family("lookup", sizeof(LookupParameters), plan_unpool, run_lookup)
+    cdef Argument indices = read("indices", INDEX, INDICES), end = read(NULL, 0)
+    add_row("max_pool", FORWARD, pool, [
+        read("input", 0, ORDERED), written("output", 1, ORDERED), written("indices", 2, INDICES),
+        end,
+    ])
+    add_row("max_pool_backward", BACKWARD, lookup, [
+        read("grad_output", VALUES), indices, summed("grad_input", PLANES), end,
+    ], ADD)
+    add_row("max_unpool", FORWARD, lookup, [
+        read("input", VALUES, ANY_DTYPE), indices, written("output", PLANES, ANY_DTYPE), end,
+    ], STORE)
+    add_row("max_unpool_backward", BACKWARD, lookup, [
+        read("grad_output", PLANES, ANY_DTYPE), indices, written("grad_input", VALUES, ANY_DTYPE),
+        end,
+    ], GATHER)
+
+
+cdef void list_points() noexcept nogil:
+    cdef Family search = Family("", 0, plan_search, run_search)
+    cdef Family ball = Family("ball", sizeof(gradops_ball_desc), plan_ball_query, run_search)
+    cdef Family gather = Family("", 0, plan_interpolate, run_interpolate)
+    cdef Family scatter = Family("", 0, plan_scatter, run_scatter)
+    cdef Argument target = read("target", 0, REAL_FLOATS), source = read("source", 1, REAL_FLOATS)
+    cdef Argument found = written("idx", 2, INDICES), distance = written("distance", 3, REAL_FLOATS)
+    cdef Argument gradient = read("grad_output", VALUES), idx = read("idx", INDEX, INDICES)
+    cdef Argument features = read("features", PLANES), weight = read("weight", WEIGHTS, REAL_FLOATS)
+    cdef Argument sums = summed("grad_features", PLANES), end = read(NULL, 0)
+    add_row("farthest_point_sample_from", FORWARD, Family("", 0, plan_sampling, run_sampling), [
+        read("points", 0, REAL_FLOATS), optional(read("start", 1, INDICES)), found, end,
+    ])
+    add_row("three_nn", FORWARD, search, [target, source, distance, found, end], 3)
+    add_row("knn", FORWARD, search, [target, source, distance, found, end])
+    add_row("ball_query", FORWARD, ball, [target, source, found, end])
+    add_row("group_points", FORWARD, Family("", 0, plan_group, run_lookup), [
+        read("features", PLANES, ANY_DTYPE), idx, written("output", VALUES, ANY_DTYPE), end,
+    ])
+    add_row("group_points_backward", BACKWARD, scatter, [gradient, idx, sums, end])
+    add_row("three_interpolate", FORWARD, gather, [
+        features, idx, weight, written("output", VALUES), end,
+    ])
+    add_row("three_interpolate_backward", BACKWARD, scatter, [gradient, idx, weight, sums, end])
+    add_row("three_interpolate_backward_weight", BACKWARD_WEIGHTS, gather, [
+        gradient, features, idx, summed("grad_weight", WEIGHTS, REAL_FLOATS), end,
+    ])
 
 
 cdef void list_norms() noexcept nogil:
-    cdef Parameters norm = Parameters("norm", sizeof(gradops_norm_desc))
-    cdef Parameters torch = Parameters("torch_norm", sizeof(NormParameters))
-    cdef Argument input = read("input", REAL_FLOATS), output = written("output", REAL_FLOATS)
-    cdef Argument weight = optional(read("weight", REAL_FLOATS)), end = read(NULL)
-    cdef Argument bias = optional(read("bias", REAL_FLOATS))
-    cdef Argument mean = read("mean", REAL_FLOATS), new_mean = written("mean", REAL_FLOATS)
-    cdef Argument var = read("var", REAL_FLOATS), new_var = written("var", REAL_FLOATS)
-    cdef Argument gradient = read("grad_output", REAL_FLOATS)
+    cdef Family norms = Family("norm", sizeof(gradops_norm_desc), plan_norm, run_norm)
+    cdef Family torch = Family("torch_norm", sizeof(NormParameters), plan_norm, run_norm)
+    cdef Argument input = read("input", norm.INPUT, REAL_FLOATS), end = read(NULL, 0)
+    cdef Argument output = written("output", norm.RESULT, REAL_FLOATS)
+    cdef Argument weight = optional(read("weight", norm.WEIGHT, REAL_FLOATS))
+    cdef Argument bias = optional(read("bias", norm.BIAS, REAL_FLOATS))
+    cdef Argument mean = read("mean", norm.MEAN, REAL_FLOATS)
+    cdef Argument var = read("var", norm.VAR, REAL_FLOATS)
+    cdef Argument new_mean = written("mean", norm.MEAN, REAL_FLOATS)
+    cdef Argument new_var = written("var", norm.VAR, REAL_FLOATS)
+    cdef Argument gradient = read("grad_output", norm.GRADIENT, REAL_FLOATS)
     cdef Argument forward[7]
     cdef Argument backward[9]
     forward[:] = [input, weight, bias, output, new_mean, new_var, end]
     backward[:] = [
-        gradient, input, mean, var, weight, optional(summed("grad_input", REAL_FLOATS)),
-        optional(summed("grad_weight", REAL_FLOATS)), optional(summed("grad_bias", REAL_FLOATS)),
-        end,
+        gradient, input, mean, var, weight,
+        optional(summed("grad_input", norm.RESULT, REAL_FLOATS)),
+        optional(summed("grad_weight", norm.GRAD_WEIGHT, REAL_FLOATS)),
+        optional(summed("grad_bias", norm.GRAD_BIAS, REAL_FLOATS)), end,
     ]
-    add_row("batch_norm", FORWARD, norm, plan_batch_norm, run_norm, forward)
-    add_row("batch_norm_inference", INFERENCE, norm, plan_batch_norm, run_norm, [
-        input, weight, bias, mean, var, output, end,
-    ])
-    add_row("batch_norm_backward", BACKWARD, norm, plan_batch_norm, run_norm, backward)
-    add_row("group_norm", FORWARD, norm, plan_group_norm, run_norm, forward)
-    add_row("group_norm_backward", BACKWARD, norm, plan_group_norm, run_norm, backward)
-
+    add_row("batch_norm", FORWARD, norms, forward)
+    add_row("batch_norm_inference", FORWARD, norms, [input, weight, bias, mean, var, output, end])
+    add_row("batch_norm_backward", BACKWARD, norms, backward)
+    add_row("group_norm", FORWARD, norms, forward, norm.GROUPS)
+    add_row("group_norm_backward", BACKWARD, norms, backward, norm.GROUPS)
     # These serve gradops.torch, and are not in gradops.h.
-    add_row("torch_norm", TRACKING, torch, plan_torch_norm, run_norm, [
-        input, weight, bias, optional(written("running_mean", REAL_FLOATS)),
-        optional(written("running_var", REAL_FLOATS)), output, new_mean, new_var, end,
-    ])
-    add_row("torch_norm_backward", BACKWARD, torch, plan_torch_norm, run_norm, backward)
-    add_row("prelu_backward", BACKWARD_PRELU, torch, plan_torch_norm, run_norm, [
-        gradient, input, read("weight", REAL_FLOATS), written("grad_input", REAL_FLOATS),
-        written("terms", REAL_FLOATS), end,
-    ])
-
-
-cdef void list_resamplings() noexcept nogil:
-    cdef Parameters resize = Parameters("resize", sizeof(gradops_resize_desc))
-    cdef Parameters torch = Parameters("torch_resize", sizeof(ResizeParameters))
-    cdef Parameters avg = Parameters("avg_pool", sizeof(gradops_avg_pool_desc))
-    cdef Parameters grid = Parameters("grid", sizeof(gradops_grid_desc))
-    cdef Argument points = read("grid", REAL_FLOATS), end = read(NULL)
-    cdef Argument forward[3]
-    cdef Argument backward[3]
-    forward[:] = [read("input"), written("output"), end]
-    backward[:] = [read("grad_output"), summed("grad_input"), end]
-    add_row("resize", FORWARD, resize, plan_resize, run_resampler, forward)
-    add_row("resize_backward", BACKWARD, resize, plan_resize, run_resampler, backward)
-    add_row("avg_pool", FORWARD, avg, plan_avg_pool, run_resampler, forward)
-    add_row("avg_pool_backward", BACKWARD, avg, plan_avg_pool, run_resampler, backward)
-    add_row("grid_sample", FORWARD, grid, plan_grid, run_grid, [
-        read("input"), points, written("output"), end,
-    ])
-    add_row("grid_sample_backward", BACKWARD, grid, plan_grid, run_grid, [
-        read("grad_output"), read("input"), points, optional(summed("grad_input")),
-        optional(summed("grad_grid", REAL_FLOATS)), end,
+    add_row("torch_norm", FORWARD, torch, [
+        input, weight, bias, optional(written("running_mean", norm.RUNNING_MEAN, REAL_FLOATS)),
+        optional(written("running_var", norm.RUNNING_VAR, REAL_FLOATS)), output, new_mean, new_var,
+        end,
+    ], norm.ANY_GROUPS)
+    add_row("torch_norm_backward", BACKWARD, torch, backward, norm.ANY_GROUPS)
+    add_row("prelu_backward", BACKWARD_PRELU, torch, [
+        gradient, input, read("weight", norm.WEIGHT, REAL_FLOATS),
+        written("grad_input", norm.RESULT, REAL_FLOATS), written("terms", norm.TERMS, REAL_FLOATS),
+        end,
     ])
 
-    # These serve gradops.torch, and are not in gradops.h.
-    add_row("torch_resize", FORWARD, torch, plan_torch_resize, run_resampler, forward)
-    add_row("torch_resize_backward", BACKWARD, torch, plan_torch_resize, run_resampler, backward)
+
+cdef void list_warps() noexcept nogil:
+    cdef Family warps = Family("grid", sizeof(gradops_grid_desc), plan_grid, run_grid)
+    cdef Argument input = read("input", grid.INPUT), points = read("grid", grid.GRID, REAL_FLOATS)
+    add_row("grid_sample", FORWARD, warps, [
+        input, points, written("output", grid.VALUES), read(NULL, 0),
+    ])
+    add_row("grid_sample_backward", BACKWARD, warps, [
+        read("grad_output", grid.VALUES), input, points,
+        optional(summed("grad_input", grid.GRAD_INPUT)),
+        optional(summed("grad_grid", grid.GRAD_GRID, REAL_FLOATS)), read(NULL, 0),
+    ])
 
 
-cdef inline Argument read(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
-    return Argument(name, READ, dtypes)
+cdef inline Argument read(const char *name, int place, Dtypes dtypes=FLOATS) noexcept nogil:
+    return Argument(name, READ, dtypes, place)
 
 
-cdef inline Argument written(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
-    return Argument(name, WRITTEN, dtypes)
+cdef inline Argument written(const char *name, int place, Dtypes dtypes=FLOATS) noexcept nogil:
+    return Argument(name, WRITTEN, dtypes, place)
 
 
-cdef inline Argument summed(const char *name, Dtypes dtypes=FLOATS) noexcept nogil:
-    return Argument(name, WRITTEN | ACCUMULATED, dtypes)
+cdef inline Argument summed(const char *name, int place, Dtypes dtypes=FLOATS) noexcept nogil:
+    return Argument(name, WRITTEN | ACCUMULATED, dtypes, place)
 
 
 cdef inline Argument optional(Argument argument) noexcept nogil:
-    return Argument(argument.name, argument.role | OPTIONAL, argument.dtypes)
+    return Argument(argument.name, argument.role | OPTIONAL, argument.dtypes, argument.place)
 
 
 cdef void add_row(
-    const char *name, Kind kind, Parameters parameters, MakePlan *make_plan, RunPlan *run_plan,
-    const Argument *arguments,
+    const char *name, Kind kind, Family family, const Argument *arguments, int variant=0
 ) noexcept nogil:
     """A row with too many tensors keeps too few, and then refuses every call by their count."""
     cdef Operator *row = operators
     while row.name:
         row += 1
-    row.name, row.kind, row.parameters = name, kind, parameters
-    row.make_plan, row.run_plan = make_plan, run_plan
+    row.name, row.kind, row.variant, row.family = name, kind, variant, family
     while row.count < MOST_TENSORS and arguments[row.count].name:
         row.arguments[row.count] = arguments[row.count]
         row.count += 1
@@ -237,19 +235,22 @@ cdef const Operator *find_operator(const char *name) noexcept nogil:
 
 
 cdef public void start_engine() noexcept nogil:
-    cdef KeptPlan kept
-    room_for(kept.key.parameters, sizeof(Descriptor))
+    cdef int64_t parameters[PARAMETER_WORDS]
+    room_for(parameters, sizeof(Descriptor))
     choose_instruction_set()
     count_cpus()
     list_methods()
-    list_operators()
+    list_convolutions()
+    list_maps()
+    list_pools()
+    list_points()
     list_norms()
-    list_resamplings()
+    list_warps()
 
 
-cdef public gradops_status gradops_private_call(const Request *request, void *kept) noexcept nogil:
-    cdef const Operator *row = find_operator(request.operator_name)
-    return <gradops_status>call_operator(row, request, <KeptPlan *>kept)
+cdef public gradops_status gradops_private_call(const Request *asked, void *summary) noexcept nogil:
+    cdef const Operator *row = find_operator(asked.operator_name)
+    return <gradops_status>call_operator(row, asked, <Summary *>summary)
 
 
 cdef public const char *gradops_version() noexcept nogil:
@@ -267,7 +268,7 @@ cdef gradops_status describe(
     cdef int status = (
         check_instruction_set()
         or check_struct(info, sizeof(filled), "info")
-        or read_tensor(&tensor, input, read("input"), False)
+        or read_tensor(&tensor, input, read("input", 0), False)
         or read_struct(&whole, sizeof(whole), desc, "desc")
         or describe_conv(&whole, &tensor, out_channels, transposed, &filled)
     )
@@ -302,7 +303,7 @@ cdef public gradops_status gradops_max_pool_shape(
         return <gradops_status>fail(GRADOPS_ERROR_VALUE, "output_shape is NULL")
     return <gradops_status>(
         check_instruction_set()
-        or read_tensor(&tensor, input, read("input", ORDERED), False)
+        or read_tensor(&tensor, input, read("input", 0, ORDERED), False)
         or read_struct(&whole, sizeof(whole), desc, "desc")
         or read_axes(axes, output_shape, &whole, &tensor)
     )

@@ -1,5 +1,6 @@
 # A prepared layer as C holds it. Its two phases are those of the operator "conv_layer".
 
+from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 
 from gradops.capi cimport (
@@ -8,8 +9,12 @@ from gradops.capi cimport (
 )
 from pyx.base.isa cimport check_instruction_set
 from pyx.base.tensor cimport FLOATS, OPTIONAL, READ, Argument, Tensor, read_struct, read_tensor
-from pyx.conv.prepared cimport Prepared, prepare
+from pyx.base.threads cimport add_atomically
+from pyx.conv.prepared cimport Prepared, PreparedParameters, prepare
 from pyx.headers cimport fail
+
+
+cdef int64_t layers_made
 
 
 cdef public gradops_status gradops_conv_layer_create(
@@ -21,13 +26,16 @@ cdef public gradops_status gradops_conv_layer_create(
     cdef Prepared *made = <Prepared *>calloc(1, sizeof(Prepared))
     if not made:
         return <gradops_status>fail(GRADOPS_ERROR_MEMORY, "cannot allocate a layer")
+    made.parameters = PreparedParameters(
+        sizeof(PreparedParameters), <uintptr_t>made, add_atomically(&layers_made, 1)
+    )
     cdef gradops_conv_desc whole
     cdef Tensor weights, biases
     cdef int status = (
         check_instruction_set()
-        or read_tensor(&made.input, input, Argument("input", READ, FLOATS), False)
-        or read_tensor(&weights, weight, Argument("weight", READ, FLOATS), True)
-        or read_tensor(&biases, bias, Argument("bias", OPTIONAL, FLOATS), True)
+        or read_tensor(&made.input, input, Argument("input", READ, FLOATS, 0), False)
+        or read_tensor(&weights, weight, Argument("weight", READ, FLOATS, 0), True)
+        or read_tensor(&biases, bias, Argument("bias", OPTIONAL, FLOATS, 0), True)
         or read_struct(&whole, sizeof(whole), desc, "desc")
         or prepare(made, &whole, &weights, &biases, clip)
     )

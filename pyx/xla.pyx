@@ -7,6 +7,7 @@ from libc.string cimport memcpy
 from gradops.capi cimport (
     GRADOPS_ERROR_VALUE, gradops_last_error, gradops_make_tensor, gradops_options, gradops_tensor,
 )
+from pyx.base.threads cimport add_atomically, peek
 from pyx.headers cimport (
     XLA_INVALID_ARGUMENT, XLA_MAJOR, XLA_METADATA, XLA_MINOR, XLA_STRING, Request, XlaBuffer,
     XlaError, XlaFrame, XlaVersion, fail, gradops_private_call,
@@ -22,9 +23,6 @@ cdef extern from "<fenv.h>" nogil:
 
 cdef extern from "<omp.h>" nogil:
     double omp_get_wtime()
-
-cdef extern from * nogil:
-    int64_t add_atomically "__sync_fetch_and_add"(int64_t *total, int64_t more)
 
 cdef int64_t tally[COUNTERS + 1]
 
@@ -88,4 +86,4 @@ cdef public void *gradops_private_xla_handler(void *call_frame) noexcept nogil:
 
 
 cdef public int64_t gradops_private_xla_tally(int index) noexcept nogil:
-    return add_atomically(&tally[index], 0)
+    return peek(&tally[index])

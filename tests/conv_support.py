@@ -12,7 +12,6 @@ from support import channels_last, small_integers
 
 import gradops
 from gradops import ConvPlan, _core
-from gradops._conv.passes import _recall
 
 SAME_3X3 = {"kernel": (3, 3), "padding": ((1, 1), (1, 1))}
 
@@ -98,12 +97,10 @@ def definitions(layer, g, x, w):
 @contextlib.contextmanager
 def forced(method):
     _core.force_method(method)
-    _recall.cache_clear()
     try:
         yield
     finally:
         _core.force_method(None)
-        _recall.cache_clear()
 
 
 @contextlib.contextmanager

@@ -70,7 +70,7 @@ def parameters_struct(function: str, leading: list[str]) -> str:
     if len(leading) == 1 and leading[0].endswith(" *desc"):
         return "desc"
     if leading == LAYER:
-        return "(int64_t[]){16, (intptr_t)layer}"
+        return "layer"  # it starts with its own parameters
     if not all(re.fullmatch(r"int(32|64)_t \w+", parameter) for parameter in leading):
         raise ValueError(f"{function} starts with {leading}, expected a `desc` or only integers")
     # Plain integers travel as a struct that starts with its size.
@@ -89,12 +89,11 @@ def entry_points() -> str:
         operator = re.sub("^gradops_|_(workspace_size|run)$", "", function)
         phase = "1, workspace, &size" if "void *workspace" in parameters else "0, NULL, size"
         request = f'"{operator}", {parameters_struct(function, leading)}, tensors, {len(tensors)}'
-        kept = "(void *)layer" if leading == LAYER else "NULL"
         lines.append(
             f"gradops_status {function}({', '.join(parameters)}) {{\n"
             f"    const gradops_tensor *tensors[] = {{{', '.join(tensors)}}};\n"
             f"    Request request = {{{request}, options, {phase}}};\n"
-            f"    return gradops_private_call(&request, {kept});\n}}"
+            "    return gradops_private_call(&request, NULL);\n}"
         )
     return "\n".join(lines) + "\n"
 

@@ -26,8 +26,8 @@ typedef struct {
     size_t *size;
 } Request;
 
-/* `kept` is the caller's own KeptPlan, or NULL for one that all callers share. */
-gradops_status gradops_private_call(const Request *request, void *kept);
+/* `summary` is NULL, or gets the Summary of the call's plan. */
+gradops_status gradops_private_call(const Request *request, void *summary);
 
 /* The convolution's methods from index 0 up, then NULL. */
 const char *gradops_private_method(int index);

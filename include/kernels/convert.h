@@ -139,6 +139,32 @@ typedef __m256i Halves;
 typedef __m128i Halves;
 #endif
 
+#if REAL_BYTES == 8 && VECTOR_BYTES > 16
+/* Doubles go to and from the half types by way of floats, four at a time. */
+#define FOURS
+typedef double four_doubles __attribute__((vector_size(32)));
+
+INLINE four_doubles load_four(const char *from, int format) {
+    __m128i halves = _mm_loadl_epi64((const __m128i *)from);
+    return _mm256_cvtps_pd(format == GRADOPS_FLOAT16
+                               ? _mm_cvtph_ps(halves)
+                               : (__m128)_mm_unpacklo_epi16(_mm_setzero_si128(), halves));
+}
+
+/* The bits that a float lacks are folded into its last one, so only the second step rounds. */
+INLINE void store_four(char *to, int format, four_doubles value) {
+    typedef uint64_t four_longs __attribute__((vector_size(32)));
+    four_longs wide = (four_longs)value;
+    uint64_t lost = (1 << 29) - 1;
+    __m128 narrow = _mm256_cvtpd_ps((four_doubles)((wide | ((wide & lost) + lost)) & ~lost));
+    four_words bits = (four_words)narrow, nan = (four_words)(narrow != narrow);
+    bits = ((nan & bits) | (~nan & (bits + 0x7fff + (bits >> 16 & 1)))) >> 16;
+    _mm_storel_epi64((__m128i *)to, format == GRADOPS_FLOAT16
+                                        ? _mm_cvtps_ph(narrow, _MM_FROUND_TO_NEAREST_INT)
+                                        : _mm_packus_epi32((__m128i)bits, (__m128i)bits));
+}
+#endif
+
 INLINE vec load_as(const char *from, int format) {
     if (format == REAL_DTYPE)
         return load(from);
@@ -151,6 +177,15 @@ INLINE vec load_as(const char *from, int format) {
         return WIDE(cvtph_ps)((Halves) * (const unaligned_halves *)from);
 #endif
     piece parts[PIECES];
+#ifdef FOURS
+    if (step_of(format) == 2) {
+        FOR_UNROLLED (i, LANES / 4) {
+            four_doubles four = load_four(from + 8 * i, format);
+            memcpy(parts + 2 * i, &four, sizeof four);
+        }
+        return join_pieces(parts);
+    }
+#endif
     FOR_UNROLLED (i, PIECES)
         parts[i] = load_piece(from + i * PIECE * step_of(format), format);
     return join_pieces(parts);
@@ -172,6 +207,11 @@ INLINE void store_as(char *to, int format, vec value) {
         format == GRADOPS_BFLOAT16
             ? __builtin_convertvector(bits, unaligned_halves)
             : (unaligned_halves)WIDE(cvtps_ph)(value, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(FOURS)
+    FOR_UNROLLED (i, LANES / 4)
+        store_four(
+            to + 8 * i, format,
+            (four_doubles){value[4 * i], value[4 * i + 1], value[4 * i + 2], value[4 * i + 3]});
 #else
     FOR_UNROLLED (i, PIECES)
         store_piece(to + i * PIECE * step_of(format), format, piece_of(value, i));

@@ -184,18 +184,14 @@ INLINE int move_loading(const Move *m, int format) {
 NO_INLINE int move_reals(const Move *m) {
     return move_loading(m, REAL_DTYPE) || move_vectors(m, REAL_DTYPE, REPEATED);
 }
-#if REAL_BYTES == 4
-NO_INLINE int move_narrow(const Move *m) {
-    return move_loading(m, GRADOPS_BFLOAT16) || move_vectors(m, GRADOPS_BFLOAT16, REAL_DTYPE) ||
-           move_loading(m, GRADOPS_FLOAT16) || move_vectors(m, GRADOPS_FLOAT16, REAL_DTYPE) ||
-           move_loading(m, BFLOAT16_PAIR);
+INLINE int move_either_way(const Move *m, int dtype) {
+    return (REAL_BYTES == 4 ? move_loading(m, dtype) : move_vectors(m, REAL_DTYPE, dtype)) ||
+           move_vectors(m, dtype, REAL_DTYPE);
 }
-#else
 NO_INLINE int move_narrow(const Move *m) {
-    return move_vectors(m, REAL_DTYPE, GRADOPS_FLOAT32) ||
-           move_vectors(m, GRADOPS_FLOAT32, REAL_DTYPE);
+    return move_either_way(m, GRADOPS_BFLOAT16) || move_either_way(m, GRADOPS_FLOAT16) ||
+           (REAL_BYTES == 4 ? move_loading(m, BFLOAT16_PAIR) : move_either_way(m, GRADOPS_FLOAT32));
 }
-#endif
 
 static void move(const Move *m) {
     if (move_reals(m) || move_narrow(m))

@@ -87,15 +87,3 @@ cdef inline int64_t pack_box(
         stride *= sizes[axis]
     view.strides[channel_axis] = stride
     return stride * sizes[channel_axis]
-
-
-cdef inline View box_from(const View *view, int64_t first, int64_t most) noexcept nogil:
-    """The largest box of the spatial axes that is the cells from `first` on, in C order."""
-    cdef View box = view[0]
-    cdef int64_t at
-    cdef int axis
-    for axis in range(X, Z - 1, -1):
-        at, first = first % view.shape[axis], first // view.shape[axis]
-        crop(&box, axis, at, min(most, view.shape[axis] - at))
-        most = 1 if at else max(most // view.shape[axis], 1)
-    return box

@@ -15,6 +15,7 @@ cdef extern from * nogil:
 
 cdef enum:
     MOST_TENSORS = 8  # as the gradient of a normalisation has
+    PLACES = 12  # as the normalisations have between them
     PLAN_WORDS = 2048
 
 # Which of a family's operators a call is.
@@ -23,15 +24,14 @@ cdef enum Kind:
     BACKWARD  # the gradient of the input, and of anything else that comes with it
     BACKWARD_WEIGHTS
     BACKWARD_BIAS
-    INFERENCE  # a norm with given statistics
-    TRACKING  # a norm that also updates running statistics
     BACKWARD_PRELU
 
 cdef public struct Call:
     Kind kind
-    const void *parameters  # the operator's descriptor, whole
-    Tensor tensors[MOST_TENSORS]  # in the order of gradops.h
-    int count, threads
+    int variant  # from the operator's row, with a meaning that its family gives
+    const void *parameters  # the operator's descriptor, with zeros after it
+    Tensor tensors[PLACES]  # where the operator's row puts them
+    int threads
     bint accumulate, disposable_output
     bint reusable  # the workspace is the caller's, and must do for other strides and fewer threads
     char *workspace  # when it runs; starts a cache line
@@ -57,10 +57,3 @@ cdef public struct Plan:
 
 ctypedef int MakePlan(const Call *call, Plan *plan) noexcept nogil
 ctypedef int RunPlan(const Call *call, const Plan *plan) noexcept nogil
-
-
-cdef inline const Tensor *given_tensor(const Call *call, int at) noexcept nogil:
-    """Returns NULL for an optional tensor that is absent."""
-    if at < call.count and call.tensors[at].dtype != 0:
-        return &call.tensors[at]
-    return NULL

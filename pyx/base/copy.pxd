@@ -24,6 +24,8 @@ cdef struct Walk:
 cdef struct Order:
     int planes, rows, columns
 
+ctypedef void (*MoveKernel)(const Move *) noexcept nogil
+
 
 cdef extern void nest_loops(Loops *, const View *lead, const View *other) noexcept nogil
 cdef extern void nest_in_rows(Loops *, const Kernels *, const View *) noexcept nogil
@@ -34,7 +36,7 @@ cdef extern void store_sums(
 ) noexcept nogil
 cdef extern double largest_in(const Kernels *, const View *view) noexcept nogil
 cdef extern void clear_view(const View *view) noexcept nogil
-cdef extern void clear_in_parallel(const View *view, const Call *) noexcept nogil
+cdef extern void copy_in_parallel(const View *target, const View *, const Call *) noexcept nogil
 
 
 cdef inline Walk start_walk() noexcept nogil:
@@ -99,3 +101,14 @@ cdef inline Move inner_move(const Loops *loops, int lead_dtype, int other_dtype)
         move.to.strides[axis] = loops.lead[loops.count - 3 + axis]
         move.from_.strides[axis] = loops.other[loops.count - 3 + axis]
     return move
+
+
+cdef inline void run_moves(
+    MoveKernel kernel, const Loops *loops, const View *target, const View *source
+) noexcept nogil:
+    cdef Move move = inner_move(loops, target.dtype, source.dtype)
+    move.from_.partner = source.partner
+    cdef Walk walk = start_walk()
+    while step_walk(&walk, loops, loops.count - 3):
+        move.to.data, move.from_.data = target.data + walk.lead, source.data + walk.other
+        kernel(&move)

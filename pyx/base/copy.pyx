@@ -5,14 +5,15 @@
 from libc.stdint cimport uint8_t
 
 from pyx.base.dtypes cimport itemsize_of
-from pyx.base.isa cimport piece_lanes
+from pyx.base.isa cimport kernels_for, piece_lanes
 from pyx.base.numbers cimport magnitude, part_start
 from pyx.base.threads cimport Tasks, run_tasks, threads_for
 from pyx.base.view cimport count_of, crop, sort_axes, subsample
 
 
-cdef struct Clearing:
-    const View *view
+cdef struct Copying:
+    const View *target
+    const View *source
     int axis, parts
 
 
@@ -75,12 +76,7 @@ cdef void run_copy(
     if magnitude(loops.other[last]) > 2 * itemsize_of(source.dtype):
         make_innermost(loops, densest_loop(loops, loops.other, last), last - 1)
 
-    cdef Move move = inner_move(loops, target.dtype, source.dtype)
-    move.from_.partner = source.partner
-    cdef Walk walk = start_walk()
-    while step_walk(&walk, loops, loops.count - 3):
-        move.to.data, move.from_.data = target.data + walk.lead, source.data + walk.other
-        kernels.move(&move)
+    run_moves(kernels.move, loops, target, source)
 
 
 cdef void load_view(const Kernels *kernels, const View *scratch, const View *array) noexcept nogil:
@@ -147,22 +143,24 @@ cdef void clear_view(const View *view) noexcept nogil:
         memset(view.data + walk.lead, 0, run)
 
 
-cdef int clear_part(
-    const Call *call, const void *work, int64_t part, uint8_t[::1] _
-) noexcept nogil:
-    cdef const Clearing *c = <const Clearing *>work
-    cdef View piece = c.view[0]
-    cdef int64_t size = piece.shape[c.axis], start = part_start(size, c.parts, part)
-    crop(&piece, c.axis, start, part_start(size, c.parts, part + 1) - start)
-    clear_view(&piece)
+cdef int copy_part(const Call *call, const void *work, int64_t part, uint8_t[::1] _) noexcept nogil:
+    cdef const Copying *c = <const Copying *>work
+    cdef View target = c.target[0], source = (c.source if c.source else c.target)[0]
+    cdef int64_t size = target.shape[c.axis], start = part_start(size, c.parts, part)
+    crop(&target, c.axis, start, part_start(size, c.parts, part + 1) - start)
+    crop(&source, c.axis, start, target.shape[c.axis])
+    if not c.source:
+        clear_view(&target)
+    elif count_of(&target):
+        store_view(kernels_for(target.dtype), &target, &source)
     return 0
 
 
-cdef void clear_in_parallel(const View *view, const Call *call) noexcept nogil:
-    """Cuts the outermost axis that has a part for each thread, or else the innermost."""
+cdef void copy_in_parallel(const View *target, const View *source, const Call *call) noexcept nogil:
+    """Without a source it clears. It cuts the outermost axis that has a part for each thread."""
     cdef int axes[AXES]
-    cdef Clearing c = Clearing(view, 0, threads_for(call.threads, count_of(view)))
+    cdef Copying c = Copying(target, source, 0, threads_for(call.threads, count_of(target)))
     cdef int at
-    for at in range(sort_axes(axes, view.shape, view.strides, AXES)):
-        c.axis = axes[at] if at == 0 or view.shape[axes[at]] >= c.parts else c.axis
-    run_tasks(clear_part, call, &c, Tasks(c.parts, c.parts, 0, 0))
+    for at in range(sort_axes(axes, target.shape, target.strides, AXES)):
+        c.axis = axes[at] if at == 0 or target.shape[axes[at]] >= c.parts else c.axis
+    run_tasks(copy_part, call, &c, Tasks(c.parts, c.parts, 0, 0))

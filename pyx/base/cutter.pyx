@@ -96,6 +96,6 @@ cdef int64_t cut_range(
 ) noexcept nogil:
     """Returns the step for so many ranges of this size, whose parts repeat no work."""
     cdef Range r = Range(size, repeats, 1, cycles)
-    cdef Sides sides = Sides(most, 1, 1, 1)
+    cdef Sides sides = Sides(max(most, 1), 1, 1, 1)
     cut_work(try_step, &r, &sides, Sides(unit, 1, 1, 1), threads)
     return r.step

@@ -1,6 +1,6 @@
 # Element types: their codes, and the fused types that loops over caller's arrays are written for.
 
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32
 
@@ -43,14 +43,6 @@ ctypedef fused stored:
     float
     double
 
-# What an operator that only moves elements sees of them.
-ctypedef fused bits:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-    Bits128
-
 ctypedef fused index:
     int32_t
     int64_t
@@ -75,17 +67,6 @@ cdef inline int part_dtype(int dtype) noexcept nogil:
 
 cdef inline int sum_dtype(int dtype) noexcept nogil:
     return GRADOPS_FLOAT32 if is_half(dtype) else part_dtype(dtype)
-
-
-cdef inline double real_at(const void *reals, int64_t at, int itemsize) noexcept nogil:
-    return (<const float *>reals)[at] if itemsize == 4 else (<const double *>reals)[at]
-
-
-cdef inline void set_real(void *reals, int64_t at, int itemsize, double value) noexcept nogil:
-    if itemsize == 4:
-        (<float *>reals)[at] = <float>value
-    else:
-        (<double *>reals)[at] = value
 
 
 cdef inline double widen(stored value) noexcept nogil:
@@ -114,3 +95,15 @@ cdef inline void narrow(stored *target, real value) noexcept nogil:
         target.bits = narrow_bfloat16(value if real is float else narrow_to_odd(value))
     else:
         target[0] = <stored>value
+
+
+cdef inline void store_value(char *cells, int64_t at, int dtype, double value) noexcept nogil:
+    """Writes an element of any real float dtype."""
+    if dtype == GRADOPS_FLOAT32:
+        narrow(<float *>cells + at, value)
+    elif dtype == GRADOPS_BFLOAT16:
+        narrow(<Bfloat *>cells + at, value)
+    elif dtype == GRADOPS_FLOAT16:
+        narrow(<Half *>cells + at, value)
+    else:
+        narrow(<double *>cells + at, value)

@@ -1,6 +1,5 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from gradops.capi cimport GRADOPS_OK
 from pyx.base.call cimport Call
 from pyx.base.dtypes cimport index
 from pyx.base.tensor cimport Tensor
@@ -28,13 +27,6 @@ cdef inline int64_t cell_offset(const Cells *cells, int64_t cell) noexcept nogil
         + cell % cells.area // cells.width * cells.strides[1]
         + cell % cells.width * cells.strides[2]
     )
-
-
-cdef inline int check_early(const Call *call, const Tensor *indices, int64_t bound) noexcept nogil:
-    """For loops that report a bad index themselves, but only after they have written."""
-    if bound and call.disposable_output:
-        return GRADOPS_OK
-    return check_indices(call, indices, bound)
 
 
 cdef inline uint64_t sign_if_outside(index value, uint64_t last) noexcept nogil:

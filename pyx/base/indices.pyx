@@ -2,14 +2,14 @@
 
 from libc.stdint cimport INT32_MAX, int32_t, uint32_t, uint8_t
 
-from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS
+from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS, GRADOPS_OK
 from pyx.base.borrow cimport borrow_grid
 from pyx.base.boxes cimport Box, crop_to_box
 from pyx.base.numbers cimport KIB
-from pyx.base.planes cimport Planes, cut_planes, order_for_loops, read_planes, take_task
+from pyx.base.planes cimport Planes, cut_planes, read_planes, take_task
 from pyx.base.tensor cimport tuple_text
 from pyx.base.threads cimport run_tasks
-from pyx.base.view cimport CHANNEL, X, Y, Z, cells_of
+from pyx.base.view cimport CHANNEL, X, Y, Z, cells_of, join_axes, swap_axes
 from pyx.headers cimport fail
 
 
@@ -21,14 +21,11 @@ cdef struct Check:
 
 cdef Cells cells_in(const View *view) noexcept nogil:
     cdef View merged = view[0]
-    order_for_loops(&merged, 1, True)
     cdef Cells cells
     cells.count, cells.width = cells_of(view), view.shape[X]
     cells.area = view.shape[Y] * view.shape[X]
-    cells.flat = merged.shape[X] == cells.count
-    cells.strides[:] = [
-        view.strides[Z], view.strides[Y], merged.strides[X] if cells.flat else view.strides[X]
-    ]
+    cells.flat = join_axes(&merged, Z)
+    cells.strides[:] = [view.strides[Z], view.strides[Y], merged.strides[X]]
     return cells
 
 
@@ -60,7 +57,9 @@ cdef int box_is_bad(
     cdef View view
     cdef Box box = take_task(&view, &check.planes, check.indices, task)
     crop_to_box(&view, &box, CHANNEL, X)
-    order_for_loops(&view, 1, check.planes.channels_first)
+    join_axes(&view, Z)
+    if view.shape[X] == 1 or not check.planes.channels_first:
+        swap_axes(&view, CHANNEL, X)
     if view.dtype == GRADOPS_INT32:
         return any_outside(borrow_grid(<int32_t *>NULL, &view), check.bound)
     return any_outside(borrow_grid(<int64_t *>NULL, &view), check.bound)

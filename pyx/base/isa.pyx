@@ -7,6 +7,7 @@ from libc.string cimport strcmp
 
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_OK
 from pyx.base.dtypes cimport part_dtype
+from pyx.base.operator cimport forget_plans
 from pyx.headers cimport (
     InstructionSet, amd_family, count_usable_sets, fail, instruction_sets, records,
 )
@@ -65,6 +66,7 @@ cdef void choose_instruction_set() noexcept nogil:
 
 cdef public const char *plan_for "gradops_private_plan_for"(int index) noexcept nogil:
     global chosen, record
+    forget_plans()
     if records[index].name:
         chosen, record = &instruction_sets[0], &records[index]
         while not is_made_for(record, chosen):

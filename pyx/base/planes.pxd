@@ -28,8 +28,7 @@ cdef struct Planes:
 cdef extern int expect_planes(const Tensor *, int64_t spatial_dims) noexcept nogil
 cdef extern View batch_view(const Tensor *, bint channels_last) noexcept nogil
 cdef extern void read_planes(Planes *, int, const Tensor *, int count, int lead) noexcept nogil
-cdef extern bint move_batches_to_depth(Planes *) noexcept nogil
+cdef extern bint move_batches_to(Planes *, int axis) noexcept nogil
 cdef extern void cut_planes(Planes *, int operand, int64_t most, int, double cycles) noexcept nogil
 cdef extern void take_batch(View *views, const Planes *, const Tensor *, int64_t) noexcept nogil
 cdef extern Box take_task(View *views, const Planes *, const Tensor *, int64_t task) noexcept nogil
-cdef extern void order_for_loops(View *views, int count, bint channels_first) noexcept nogil

@@ -1,16 +1,9 @@
-from pyx.base.boxes cimport box_at, count_boxes, fit_axis, fit_boxes, tiling_of, volume
-from pyx.base.cutter cimport Cut, Sides, cut_work
+from pyx.base.boxes cimport box_at, count_boxes, fit_axis, fit_boxes, tiling_of
+from pyx.base.cutter cimport cut_range
 from pyx.base.numbers cimport magnitude
 from pyx.base.tensor cimport check_spatial_dims, expect_axes
 from pyx.base.threads cimport threads_for
-from pyx.base.view cimport (
-    CHANNEL, SAMPLE, X, Z, count_of, scalar_view, set_axis, sort_axes, swap_axes,
-)
-
-
-cdef struct Cutting:
-    Planes *planes
-    double cycles
+from pyx.base.view cimport CHANNEL, SAMPLE, X, Z, count_of, scalar_view, set_axis, sort_axes
 
 
 cdef int expect_planes(const Tensor *tensor, int64_t spatial_dims) noexcept nogil:
@@ -85,37 +78,30 @@ cdef void read_planes(
             planes.channels_first = True
 
 
-cdef bint move_batches_to_depth(Planes *planes) noexcept nogil:
-    """Lets a task take several small channels-last planes, if it can. Z has to be unused."""
+cdef bint move_batches_to(Planes *planes, int axis) noexcept nogil:
+    """Makes the batches an axis of the views, if it can. A task can then take several."""
     cdef int operand
-    if planes.axes != 2 or planes.channels_first:
+    if planes.axes != 2 or axis == Z and planes.channels_first:
         return False
     for operand in range(planes.operands):
-        set_axis(&planes.views[operand], Z, planes.batches, planes.strides[operand][1])
+        set_axis(&planes.views[operand], axis, planes.batches, planes.strides[operand][1])
     planes.axes = planes.batches = 1
     return True
-
-
-cdef Cut try_boxes(void *work, Sides *size, int threads) noexcept nogil:
-    cdef Planes *planes = (<Cutting *>work).planes
-    if planes.channels_first:
-        fit_boxes(&planes.boxes, CHANNEL, size.rows)
-    else:
-        fit_boxes(&planes.boxes, Z, fit_axis(&planes.boxes, CHANNEL, size.rows))
-    size.rows = volume(planes.boxes.step, CHANNEL)
-    planes.tasks = Tasks(planes.batches * count_boxes(&planes.boxes, CHANNEL), threads, 0, 0)
-    return Cut(planes.tasks.count, threads, (<Cutting *>work).cycles, 0)
 
 
 cdef void cut_planes(
     Planes *planes, int operand, int64_t most, int threads, double cycles
 ) noexcept nogil:
     """Cuts an operand into boxes of at most `most` cells, which are compact in memory."""
-    cdef Cutting cutting = Cutting(planes, cycles)
-    cdef Sides size = Sides(most, 1, 1, 1)
-    planes.boxes, planes.tasks = tiling_of(&planes.views[operand], CHANNEL), Tasks(0, 1, 0, 0)
-    if planes.batches and count_of(&planes.views[operand]):
-        cut_work(try_boxes, &cutting, &size, Sides(1, 1, 1, 1), threads_for(threads, cycles))
+    cdef int64_t cells = count_of(&planes.views[operand])
+    threads = threads_for(threads, cycles)
+    most = cut_range(cells, planes.batches, most, 1, threads, cycles)
+    planes.boxes = tiling_of(&planes.views[operand], CHANNEL)
+    if planes.channels_first:
+        fit_boxes(&planes.boxes, CHANNEL, most)
+    else:
+        fit_boxes(&planes.boxes, Z, fit_axis(&planes.boxes, CHANNEL, most))
+    planes.tasks = Tasks(planes.batches * count_boxes(&planes.boxes, CHANNEL), threads, 0, 0)
 
 
 cdef void take_batch(
@@ -137,30 +123,3 @@ cdef Box take_task(
     """Fills in the views of a task's whole batch, and returns its box."""
     take_batch(views, planes, tensors, task // count_boxes(&planes.boxes, CHANNEL))
     return box_at(&planes.boxes, task)
-
-
-cdef void order_for_loops(View *views, int count, bint channels_first) noexcept nogil:
-    """Merges the spatial axes of views of one shape where it can, and puts the densest axis last.
-
-    The cells of each channel still come in C order.
-    """
-    cdef int axis, at
-    cdef bint merges
-    for axis in range(X - 1, Z - 1, -1):
-        merges = True
-        for at in range(count):
-            if views[at].shape[X] == 1:
-                swap_axes(&views[at], axis, X)
-            merges = merges and (
-                views[at].shape[axis] == 1
-                or views[at].strides[axis] == views[at].strides[X] * views[at].shape[X]
-            )
-        if not merges:
-            break
-        for at in range(count):
-            views[at].shape[X] *= views[at].shape[axis]
-            views[at].shape[axis] = 1
-    if not channels_first:
-        for at in range(count):
-            for axis in range(CHANNEL, X):
-                swap_axes(&views[at], axis, axis + 1)

@@ -6,7 +6,7 @@ from libc.string cimport memset
 from pyx.base.borrow cimport borrow_scratch
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, log2_of
-from pyx.base.threads cimport count_up, run_tasks
+from pyx.base.threads cimport add_atomically, run_tasks
 
 
 cdef enum:
@@ -101,7 +101,7 @@ cdef int sum_part(
         s.reducer.store(s.reducer.work, block, 0, sums, scratch)
         return 0
     sum_branch(s, block, part * slabs, slabs, sums_at(r, s.part_sums, row), stack, scratch)
-    while width < r.parts and count_up(&s.counters[row // width * width | width]):
+    while width < r.parts and add_atomically(&s.counters[row // width * width | width], 1):
         row -= row % (2 * width)
         join(&s.reducer, sums_at(r, s.part_sums, row), sums_at(r, s.part_sums, row + width))
         width *= 2

@@ -23,6 +23,7 @@ cdef struct Argument:
     const char *name
     int role
     Dtypes dtypes
+    int place  # among a Call's tensors
 
 cdef struct Tensor:
     const char *name
@@ -52,3 +53,21 @@ cdef extern int expect_like(const Tensor *, const Tensor *like) noexcept nogil
 cdef extern int expect_axes(const Tensor *, int fewest, int most, const char *axes) noexcept nogil
 cdef extern int expect_dtype(const Tensor *, int dtype) noexcept nogil
 cdef extern Text tuple_text(int count, const int64_t *values) noexcept nogil
+
+
+cdef inline void make_absent(Tensor *t) noexcept nogil:
+    t.data, t.dtype, t.ndim, t.count, t.start, t.end, t.is_written = NULL, 0, 0, 0, 0, 0, False
+
+
+cdef inline void move_axis(Tensor *t, int axis, int to) noexcept nogil:
+    cdef int at, step = 1 if to > axis else -1
+    while axis != to:
+        at, axis = axis, axis + step
+        t.shape[at], t.shape[axis] = t.shape[axis], t.shape[at]
+        t.strides[at], t.strides[axis] = t.strides[axis], t.strides[at]
+
+
+cdef inline void insert_axis(Tensor *t, int axis, int64_t size) noexcept nogil:
+    """The tensor repeats along it."""
+    t.shape[t.ndim], t.strides[t.ndim], t.ndim = size, 0, t.ndim + 1
+    move_axis(t, t.ndim - 1, axis)

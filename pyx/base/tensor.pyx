@@ -127,8 +127,8 @@ cdef int expect_shape(const Tensor *tensor, int ndim, const int64_t *shape) noex
 
 
 cdef int expect_like(const Tensor *tensor, const Tensor *like) noexcept nogil:
-    """Checks the shape and the dtype, unless the tensor is NULL."""
-    if not tensor:
+    """Checks the shape and the dtype, unless the tensor is absent."""
+    if not tensor.dtype:
         return GRADOPS_OK
     return expect_shape(tensor, like.ndim, like.shape) or expect_dtype(tensor, like.dtype)
 
@@ -235,8 +235,8 @@ cdef int read_tensor(
 ) noexcept nogil:
     cdef gradops_tensor given
     cdef const char *name = argument.name
-    tensor.name, tensor.data, tensor.dtype, tensor.ndim, tensor.count = name, NULL, 0, 0, 0
-    tensor.start, tensor.end, tensor.is_written = 0, 0, argument.role & WRITTEN
+    make_absent(tensor)
+    tensor.name, tensor.is_written = name, argument.role & WRITTEN
     if not callers and argument.role & OPTIONAL:
         return GRADOPS_OK
     if read_struct(&given, sizeof(given), callers, name):
@@ -269,7 +269,7 @@ cdef int check_overlap(const Tensor *tensor, const Tensor *others, int count) no
     cdef int at
     for at in range(count):
         if max(tensor.start, others[at].start) < min(tensor.end, others[at].end):
-            if tensor.is_written or others[at].is_written:
+            if tensor != &others[at] and (tensor.is_written or others[at].is_written):
                 return fail(GRADOPS_ERROR_OVERLAP, "%s overlaps %s", tensor.name, others[at].name)
     return GRADOPS_OK
 

@@ -23,8 +23,8 @@ cdef extern int threads_for(int threads, double cycles) noexcept nogil
 
 cdef extern from * nogil:
     """
-    #define COUNT_UP(counter) __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL)
+    #define ADD(counter, more) __atomic_fetch_add(counter, more, __ATOMIC_ACQ_REL)
     #define PEEK(counter) __atomic_load_n(counter, __ATOMIC_RELAXED)
     """
-    int64_t count_up "COUNT_UP"(int64_t *counter)  # returns the old value
+    int64_t add_atomically "ADD"(int64_t *counter, int64_t more)  # returns the old value
     int64_t peek "PEEK"(const int64_t *counter)

@@ -74,7 +74,7 @@ cdef int run_thread(
     for turn in range(tasks.threads):
         left = &runs[(thread + turn) % tasks.threads]
         while peek(&left.next) < left.end:
-            task = count_up(&left.next)
+            task = add_atomically(&left.next, 1)
             flags |= run(call, work, task, scratch) if task < left.end else 0
     return flags
 
@@ -99,8 +99,8 @@ cdef int run_tasks(RunTask *run, const Call *call, const void *work, Tasks tasks
     """Returns the flags of all the tasks. Inside a host's region that cannot nest, they all run on
     the calling thread."""
     tasks.threads = <int>min(tasks.threads, tasks.count)
-    # A call without tensors is a part of another call's task, which is being watched already.
-    cdef bint is_watched = watcher != NULL and call.count > 0
+    # A call without parameters is a part of another call's task, which is being watched already.
+    cdef bint is_watched = watcher != NULL and call.parameters != NULL
     if tasks.threads > 1 and not is_watched and can_open_a_team():
         return run_on_team(run, call, work, tasks)
     cdef uint8_t[::1] scratch = borrow_scratch(<uint8_t *>call.workspace, 1, tasks.scratch_bytes)[0]

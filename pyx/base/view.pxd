@@ -84,6 +84,33 @@ cdef inline void split_axis(View *view, int axis, int inner, int64_t outer_size)
     set_axis(view, axis, outer_size, view.strides[inner] * view.shape[inner])
 
 
+cdef inline bint join_axes(View *view, int first) noexcept nogil:
+    """Makes the axes from `first` on one axis X. Returns False instead if they lie unevenly."""
+    cdef View run = view[0]
+    cdef int axis
+    for axis in range(X - 1, first - 1, -1):
+        if run.shape[X] == 1:
+            swap_axes(&run, axis, X)
+        if run.shape[axis] != 1 and run.strides[axis] != run.shape[X] * run.strides[X]:
+            return False
+        run.shape[X] *= run.shape[axis]
+        set_axis(&run, axis, 1, 0)
+    view[0] = run
+    return True
+
+
+cdef inline void join_cells(View *views, int count) noexcept nogil:
+    """Joins the spatial axes of all these views, or else of none."""
+    cdef View trial
+    cdef int at
+    for at in range(count):
+        trial = views[at]
+        if not join_axes(&trial, Z):
+            return
+    for at in range(count):
+        join_axes(&views[at], Z)
+
+
 cdef inline int sort_axes(
     int *order, const int64_t *shape, const int64_t *strides, int axes
 ) noexcept nogil:
@@ -105,6 +132,14 @@ cdef inline View part_of(const View *view, int part) noexcept nogil:
     if part:
         result.data += itemsize_of(result.dtype)
     return result
+
+
+cdef inline View as_reals(View view) noexcept nogil:
+    """The parts of complex numbers become the axis SPARE."""
+    cdef View reals = part_of(&view, 0)
+    if reals.dtype != view.dtype:
+        set_axis(&reals, SPARE, 2, itemsize_of(reals.dtype))
+    return reals
 
 
 cdef inline Nesting c_order(int innermost) noexcept nogil:

@@ -76,4 +76,5 @@ def swap_costs(costs=None):
     old = <dict>gradops_private_tuning().cycles
     if costs is not None:
         gradops_private_tuning().cycles = costs
+        gradops_private_force_method(-1)  # which drops the plans
     return old

@@ -41,13 +41,13 @@ cdef class PreparedOperation(Operation):
     """The operator "conv_layer", which owns its layer."""
 
     def __dealloc__(self):
-        capi.gradops_conv_layer_destroy(<capi.gradops_conv_layer *>self.descriptor.prepared.layer)
+        capi.gradops_conv_layer_destroy(<capi.gradops_conv_layer *>self.descriptor.layer.layer)
 
 
 def prepare_conv(Operation conv, tuple input, weight, bias, tuple clip):
     """Returns the operation that runs this convolution with these weights."""
     cdef Arguments arguments
-    cdef Operation prepared = PreparedOperation("conv_layer", layer=0)
+    cdef Operation prepared = PreparedOperation("conv_layer", layer=0, serial=0)
     cdef capi.gradops_conv_layer *layer
     cdef double ends[2]
     cdef const double *bounds = NULL
@@ -64,5 +64,5 @@ def prepare_conv(Operation conv, tuple input, weight, bias, tuple clip):
         check(status)
     finally:
         release_all(&arguments)
-    prepared.descriptor.prepared.layer = <uintptr_t>layer
+    memcpy(&prepared.descriptor.layer, layer, sizeof(prepared.descriptor.layer))
     return prepared

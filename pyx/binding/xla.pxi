@@ -23,7 +23,7 @@ def xla_order(Operation operation not None, tensors, int threads, int counter):
     cdef Seen *seen
     memset(&order, 0, sizeof(order))  # every byte goes into the key of JAX's compilation cache
     strcpy(order.operator_name, operation.row.name)
-    memcpy(&order.parameters, &operation.descriptor, operation.row.parameters.size)
+    memcpy(&order.parameters, &operation.descriptor, operation.row.family.parameters_size)
     order.threads, order.counter, order.count = threads, counter, len(tensors)
     for at, tensor in enumerate(tensors):
         if tensor:

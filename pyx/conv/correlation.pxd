@@ -18,7 +18,7 @@
 from libc.stdint cimport int64_t
 
 from pyx.base.boxes cimport Box
-from pyx.base.view cimport AXES, View
+from pyx.base.view cimport AXES, View, subsample
 from pyx.conv.panels cimport PackedFilter
 from pyx.headers cimport Kernels
 
@@ -72,3 +72,9 @@ cdef inline WindowAxis axis_of(const Correlation *c, int axis) noexcept nogil:
     if c.results_are_taps:
         return WindowAxis(results, c.result_step[axis], filters, c.filter_step[axis])
     return WindowAxis(filters, c.filter_step[axis], results, c.result_step[axis])
+
+
+cdef inline void keep_cells_met(Correlation *c, int axis) noexcept nogil:
+    """Leaves the source one cell for each of the filter's, those that the first result meets."""
+    subsample(&c.source, axis, c.origin[axis], c.filter.shape[axis], c.filter_step[axis])
+    c.origin[axis], c.filter_step[axis] = 0, 1

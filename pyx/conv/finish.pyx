@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, fit_boxes, tiling_of
-from pyx.base.copy cimport Order, clear_in_parallel, load_view, outer_boxes, side_at, store_view
+from pyx.base.copy cimport Order, copy_in_parallel, load_view, outer_boxes, side_at, store_view
 from pyx.base.dtypes cimport is_complex
 from pyx.base.view cimport AXES, SAMPLE, SPARE, X, Z, c_order, count_of, crop, packed, sort_axes
 from pyx.conv.correlation cimport crop_results, take_real_product, trim_results
@@ -137,7 +137,7 @@ cdef void finish_gaps(const Correlation *whole, bint is_all, const Call *call) n
     cdef bint fills_all = not whole.accumulates and not whole.bounds
     cdef int part
     if fills_all and not whole.adds:
-        clear_in_parallel(&whole.result, call)
+        copy_in_parallel(&whole.result, NULL, call)
         return
     for part in range(1 + is_complex(whole.result.dtype)):
         real = whole[0]
@@ -147,4 +147,4 @@ cdef void finish_gaps(const Correlation *whole, bint is_all, const Call *call) n
         elif not fills_all:
             finish_border(real)
         elif real.addend.data != real.result.data:
-            store_view(real.kernels, &real.result, &real.addend)
+            copy_in_parallel(&real.result, &real.addend, call)

@@ -5,7 +5,9 @@ from gradops.capi cimport (
     GRADOPS_OK,
 )
 from pyx.base.numbers cimport add_overflows, ceil_div, multiply_overflows
-from pyx.base.tensor cimport check_positive, check_size, check_spatial_dims, expect_axes
+from pyx.base.tensor cimport (
+    check_positive, check_size, check_spatial_dims, expect_axes, insert_axis,
+)
 from pyx.base.view cimport CHANNEL, GROUP, SAMPLE, X, Z, scalar_view, set_axis, split_axis
 from pyx.headers cimport GRADOPS_PRIVATE_AUTO_AS_NAMED, GRADOPS_PRIVATE_DATA_CAREFUL, fail
 
@@ -185,11 +187,6 @@ cdef int read_geometry(
     )
 
 
-cdef inline void append(Tensor *tensor, int64_t size) noexcept nogil:
-    tensor.shape[tensor.ndim], tensor.strides[tensor.ndim] = size, 0
-    tensor.ndim += 1
-
-
 cdef Tensor expected_tensor(
     const Geometry *g, int dtype, bint has_samples, const int64_t *channels, int count,
     const int64_t *sizes,
@@ -199,16 +196,16 @@ cdef Tensor expected_tensor(
     cdef int axis
     tensor.data, tensor.dtype, tensor.ndim, tensor.is_written = NULL, dtype, 0, False
     if has_samples:
-        append(&tensor, g.samples)
+        insert_axis(&tensor, tensor.ndim, g.samples)
     if not g.channels_last:
         for axis in range(count):
-            append(&tensor, channels[axis])
+            insert_axis(&tensor, tensor.ndim, channels[axis])
     if sizes:
         for axis in range(X + 1 - g.spatial_dims, X + 1):
-            append(&tensor, sizes[axis])
+            insert_axis(&tensor, tensor.ndim, sizes[axis])
     if g.channels_last:
         for axis in reversed(range(count)):
-            append(&tensor, channels[axis])
+            insert_axis(&tensor, tensor.ndim, channels[axis])
     return tensor
 
 

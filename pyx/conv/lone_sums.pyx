@@ -4,7 +4,7 @@
 # together, a chunk at a time. The chunks follow from the filter's shape alone, and so do the bits.
 
 from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, fit_boxes, tiling_of
-from pyx.base.dtypes cimport itemsize_of, set_real
+from pyx.base.dtypes cimport itemsize_of, store_value
 from pyx.base.numbers cimport ceil_div
 from pyx.base.view cimport COLUMN, ROW, TERM, X, Z
 from pyx.headers cimport Move
@@ -112,5 +112,5 @@ cdef void redo_lone_sums(LoneSums *lone) noexcept nogil:
         for at in range(lone.count):
             add_chunk(&lone.sums[at], c, &steps, &chunk, &move)
     for at in range(lone.count):
-        set_real(lone.sums[at].target, 0, c.kernels.itemsize, lone.sums[at].total)
+        store_value(lone.sums[at].target, 0, c.kernels.dtype, lone.sums[at].total)
     lone.count = 0

@@ -14,14 +14,14 @@ from libc.string cimport memset
 
 from pyx.base.boxes cimport crop_to_box, volume
 from pyx.base.call cimport Call
-from pyx.base.copy cimport Loops, Walk, inner_move, nest_in_rows, start_walk, step_walk
+from pyx.base.copy cimport Loops, nest_in_rows, run_moves
 from pyx.base.numbers cimport ceil_div, part_start, trailing_zeros
 from pyx.base.view cimport AXES, COLUMN, SAMPLE, X, Y
 from pyx.conv.combs cimport Comb, count_tiles, period_of
 from pyx.conv.correlation cimport crop_results, take_second_turn
 from pyx.conv.lone_sums cimport LoneSums, add_lone_sum, redo_lone_sums
 from pyx.conv.tasks cimport run_job
-from pyx.headers cimport Doubts, Move
+from pyx.headers cimport Doubts
 
 
 cdef enum:
@@ -63,7 +63,7 @@ cdef void redo_crowd(Mending *m) noexcept nogil:
     cdef View sums = m.sums[0]
     cdef Job again
     cdef Call call
-    call.count, call.threads, call.workspace = 0, 1, m.scratch
+    call.parameters, call.threads, call.workspace = NULL, 1, m.scratch
     again.method, again.layout = m.job.fallback.method, m.job.fallback.layout
     again.whole, again.fallback = m.part[0], NULL
     crop_results(&again.whole, &m.crowd)
@@ -83,11 +83,7 @@ cdef void redo_crowd(Mending *m) noexcept nogil:
 
     cdef Loops loops
     nest_in_rows(&loops, m.part.kernels, &sums)
-    cdef Move move = inner_move(&loops, sums.dtype, sums.dtype)
-    cdef Walk walk = start_walk()
-    while step_walk(&walk, &loops, loops.count - 3):
-        move.to.data, move.from_.data = sums.data + walk.lead, again.whole.result.data + walk.lead
-        m.part.kernels.replace_nans(&move)
+    run_moves(m.part.kernels.replace_nans, &loops, &sums, &again.whole.result)
     m.crowded = 0
 
 

@@ -9,8 +9,14 @@ from pyx.conv.methods.table cimport MethodSet
 from pyx.conv.passes cimport Conv
 
 
+cdef enum:  # the tensors, or their gradients
+    CONV_INPUT
+    CONV_OUTPUT
+    CONV_WEIGHT
+    CONV_BIAS
+    TRANSPOSED = 1  # a variant
+
 cdef extern int plan_conv(const Call *, Plan *) noexcept nogil
-cdef extern int plan_transposed(const Call *, Plan *) noexcept nogil
 cdef extern int run_conv(const Call *, const Plan *) noexcept nogil
 cdef extern int describe_conv(
     const gradops_conv_desc *, const Tensor *input, int64_t out_channels, bint transposed,

@@ -6,7 +6,7 @@ from gradops.capi cimport (
     GRADOPS_AUTO, GRADOPS_DATA_AUTO, GRADOPS_DATA_DIRECT, GRADOPS_DIRECT, GRADOPS_ERROR_VALUE,
     GRADOPS_FLOAT32, GRADOPS_OK, GRADOPS_WINOGRAD,
 )
-from pyx.base.call cimport BACKWARD, BACKWARD_WEIGHTS, FORWARD, given_tensor, room_for
+from pyx.base.call cimport BACKWARD_WEIGHTS, room_for
 from pyx.base.dtypes cimport is_half
 from pyx.base.numbers cimport multiply_overflows, trailing_zeros
 from pyx.base.tensor cimport expect_axes, expect_like
@@ -28,15 +28,8 @@ cdef struct ConvPlan:
 
 
 cdef Conv conv_of(const Call *call, const Geometry *g) noexcept nogil:
-    """Finds the input, the weight, the bias and the output, or else their gradients."""
     cdef const Tensor *given = &call.tensors[0]
-    if call.kind == FORWARD:
-        return Conv(g, &given[0], &given[1], given_tensor(call, 2), &given[3])
-    if call.kind == BACKWARD:
-        return Conv(g, &given[2], &given[1], NULL, &given[0])
-    if call.kind == BACKWARD_WEIGHTS:
-        return Conv(g, &given[1], &given[2], given_tensor(call, 3), &given[0])
-    return Conv(g, NULL, NULL, &given[1], &given[0])
+    return Conv(g, &given[CONV_INPUT], &given[CONV_WEIGHT], &given[CONV_BIAS], &given[CONV_OUTPUT])
 
 
 cdef Correlation pass_of(const Conv *conv) noexcept nogil:
@@ -121,15 +114,15 @@ cdef int plan_main_pass(const Call *call, ConvPlan *own, const Conv *conv) noexc
     return plan_choice(&own.main, &c, wish, call)
 
 
-cdef int plan_passes(const Call *call, Plan *plan, bint transposed) noexcept nogil:
+cdef int plan_conv(const Call *call, Plan *plan) noexcept nogil:
     cdef const gradops_conv_desc *desc = <const gradops_conv_desc *>call.parameters
     cdef ConvPlan *own = <ConvPlan *>room_for(plan.room, sizeof(ConvPlan))
     cdef Geometry *g = &own.geometry
     cdef Conv conv = conv_of(call, g)
     cdef int status
     own.main.workspace_bytes = own.bias.workspace_bytes = 0
-    if conv.input:
-        status = check_conv(g, &conv, desc, transposed) or plan_main_pass(call, own, &conv)
+    if conv.input.dtype:
+        status = check_conv(g, &conv, desc, call.variant) or plan_main_pass(call, own, &conv)
     else:  # the bias's gradient alone
         status = read_layout(g, desc, conv.output) or (
             expect(conv.bias, expected_bias(g, gradient_dtype(conv.bias, conv.output.dtype)))
@@ -137,31 +130,23 @@ cdef int plan_passes(const Call *call, Plan *plan, bint transposed) noexcept nog
     if status:
         return status
     cdef Correlation c
-    if conv.bias and conv.bias.is_written:
+    if conv.bias.dtype != 0 and conv.bias.is_written:
         c = bias_pass(&conv)
         make_schedule(&own.bias, &c, methods_of(GRADOPS_DIRECT), call)
     plan.workspace_bytes = max(own.main.workspace_bytes, own.bias.workspace_bytes)
-    summarize(&plan.summary, &own.main.asked if conv.input else &own.bias)
+    summarize(&plan.summary, &own.main.asked if conv.input.dtype else &own.bias)
     return GRADOPS_OK
-
-
-cdef int plan_conv(const Call *call, Plan *plan) noexcept nogil:
-    return plan_passes(call, plan, False)
-
-
-cdef int plan_transposed(const Call *call, Plan *plan) noexcept nogil:
-    return plan_passes(call, plan, True)
 
 
 cdef int run_conv(const Call *call, const Plan *plan) noexcept nogil:
     cdef const ConvPlan *own = <const ConvPlan *>plan.room
     cdef Conv conv = conv_of(call, &own.geometry)
     cdef Correlation c
-    if conv.input:
+    if conv.input.dtype:
         c = pass_of(&conv)
         c.adds |= call.accumulate
         correlate(choose(&own.main, &c), &c, call)
-    if conv.bias and conv.bias.is_written:
+    if conv.bias.dtype != 0 and conv.bias.is_written:
         c = bias_pass(&conv)
         c.adds = call.accumulate
         correlate(&own.bias, &c, call)

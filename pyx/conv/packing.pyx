@@ -5,7 +5,7 @@ from libc.string cimport memcmp, memcpy, memset
 
 from pyx.base.boxes cimport count_boxes
 from pyx.base.numbers cimport KIB, ceil_div
-from pyx.base.reduction cimport reduction_bytes, tasks_of
+from pyx.base.reduction cimport tasks_of
 from pyx.base.threads cimport Tasks, run_tasks
 from pyx.base.view cimport COLUMN, GROUP, ROW, SAMPLE, TERM
 from pyx.conv.method cimport chunk_of, reserve, take_block
@@ -77,28 +77,26 @@ cdef double count_packings(const Layout *layout, const Correlation *c) noexcept 
     return fetches if c.prepared else users
 
 
-cdef int pack_shared(
+cdef int pack_chunk(
     const Call *call, const void *work, int64_t task, uint8_t[::1] scratch
 ) noexcept nogil:
     cdef const Job *job = <const Job *>work
     cdef int64_t chunks = job.layout.reduction.chunks
-    cdef char *panels = job.shared_filter + task * job.layout.filter.chunk_stride
     cdef Block block
     take_block(&block, job, task // chunks * count_boxes(&job.layout.blocks, ROW))
+    cdef char *panels = packed_panels(job, &block, task % chunks, NULL)
     cdef Correlation part = chunk_of(job, &block, task % chunks)
-    if job.layout.filter.has_spare_lanes:
+    if job.layout.filter.has_spare_lanes and job.layout.filter.lifetime == SHARED:
         memset(panels, 0, job.layout.filter.chunk_stride)
     job.method.pack(job, &part, panels, <char *>&scratch[0])
     return 0
 
 
-cdef void share_filter(Job *job, const Call *call) noexcept nogil:
-    """Packs the whole filter after the rest of the workspace, if the layout says so."""
+cdef void pack_whole_filter(const Job *job, const Call *call) noexcept nogil:
+    """Packs a prepared filter, or a shared one."""
     cdef Tasks tasks = tasks_of(&job.layout.reduction)
-    tasks.count, job.shared_filter = count_filters(&job.layout) * job.layout.reduction.chunks, NULL
-    if job.layout.filter.lifetime == SHARED:
-        job.shared_filter = call.workspace + <int64_t>reduction_bytes(&job.layout.reduction)
-        run_tasks(pack_shared, call, job, tasks)
+    tasks.count = count_filters(&job.layout) * job.layout.reduction.chunks
+    run_tasks(pack_chunk, call, job, tasks)
 
 
 cdef char *packed_panels(

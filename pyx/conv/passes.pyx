@@ -53,7 +53,7 @@ cdef Correlation forward_pass(const Conv *conv) noexcept nogil:
     cdef Correlation c = (spreading if conv.geometry.transposed else gathering)(
         conv, conv.input, conv.output
     )
-    if conv.bias:
+    if conv.bias.dtype:
         c.adds, c.addend.data = True, conv.bias.data
         memset(c.addend.strides, 0, sizeof(c.addend.strides))
         c.addend.strides[COLUMN] = conv.bias.strides[0]

@@ -1,8 +1,7 @@
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
 from gradops.capi cimport gradops_conv_desc
 from pyx.base.call cimport Call, Plan
-from pyx.base.operator cimport KeptPlan
 from pyx.base.tensor cimport Tensor
 from pyx.base.view cimport View
 from pyx.conv.geometry cimport Geometry
@@ -10,8 +9,14 @@ from pyx.conv.methods.table cimport MethodSet
 from pyx.conv.panels cimport PackedFilter
 
 
+# The parameters of the operator "conv_layer", which runs a prepared layer.
+cdef struct PreparedParameters:
+    size_t struct_size
+    uintptr_t layer
+    int64_t serial  # tells it from an earlier layer at the same address, whose plans may be kept
+
 cdef struct Prepared:
-    KeptPlan kept  # comes first, so that the entry points can pass a layer as its own kept plan
+    PreparedParameters parameters  # they come first, so that a layer can be passed for them
     Geometry geometry
     Tensor weight, bias  # the weight has only its shape, and the bias is a copy
     Tensor input, output  # their shapes and dtype
@@ -21,12 +26,6 @@ cdef struct Prepared:
     double bounds[2]  # room for two reals
     MethodSet asked, methods  # the second are of the algorithm that the filter is packed for
     void *owners[3]  # of the bias, the filter and the packed filter
-
-# The parameters of the operator "conv_layer", which runs a prepared layer.
-cdef struct PreparedParameters:
-    size_t struct_size
-    uintptr_t layer
-
 
 cdef extern int prepare(
     Prepared *, const gradops_conv_desc *, const Tensor *weight, const Tensor *bias,

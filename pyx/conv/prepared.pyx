@@ -3,44 +3,39 @@
 # A run is planned like any other call, for its own strides and threads. The method that has packed
 # the filter reads that. Any other, and sums that are redone directly, read a plain copy.
 
-from libc.stdint cimport int64_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from gradops.capi cimport (
     GRADOPS_DIRECT, GRADOPS_ERROR_MEMORY, GRADOPS_ERROR_TYPE, GRADOPS_ERROR_VALUE, GRADOPS_OK,
 )
-from pyx.base.boxes cimport count_boxes
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport load_view
-from pyx.base.dtypes cimport is_complex, itemsize_of
+from pyx.base.dtypes cimport is_complex, itemsize_of, store_value, sum_dtype
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up
 from pyx.base.tensor cimport expect_like
 from pyx.base.view cimport (
-    COLUMN, GROUP, ROW, SAMPLE, SPARE, TERM, Nesting, X, Y, Z, c_order, count_of, crop, packed,
-    part_of, scalar_view, set_axis,
+    COLUMN, GROUP, ROW, SAMPLE, SPARE, TERM, X, Y, Z, Nesting, c_order, count_of, packed, part_of,
+    scalar_view, set_axis,
 )
 from pyx.conv.choice cimport Choice, Wish, choose, plan_choice
-from pyx.conv.correlation cimport Correlation, trim
+from pyx.conv.correlation cimport Correlation, take_real_product, trim
 from pyx.conv.geometry cimport expected_output, expected_weight, weight_view
-from pyx.conv.method cimport Block, Job, chunk_of
+from pyx.conv.method cimport Job
 from pyx.conv.methods.table cimport forced_methods, methods_of
 from pyx.conv.operators cimport check_conv, data_methods
+from pyx.conv.packing cimport pack_whole_filter
 from pyx.conv.passes cimport Conv, forward_pass
 from pyx.conv.schedule cimport Schedule, correlate, make_schedule, summarize
 from pyx.conv.survey cimport has_learned_shape
 from pyx.headers cimport allocate_workspace, fail
 
 
-cdef inline const Tensor *given_bias(const Tensor *bias) noexcept nogil:
-    return bias if bias.dtype else NULL
-
-
 cdef Correlation correlation_for(
     const Prepared *layer, const Tensor *input, const Tensor *output
 ) noexcept nogil:
-    cdef Conv conv = Conv(&layer.geometry, input, &layer.weight, given_bias(&layer.bias), output)
+    cdef Conv conv = Conv(&layer.geometry, input, &layer.weight, &layer.bias, output)
     cdef Correlation c = forward_pass(&conv)
     c.filter = layer.filter
     c.prepared = &layer.packed if layer.is_packed else NULL
@@ -109,35 +104,22 @@ cdef bint finds_packing_method(
 
 cdef int pack_weights(Prepared *layer, const Schedule *schedule) noexcept nogil:
     cdef Job job
-    job.method, job.layout = schedule.method, schedule.layout
-    cdef const PackedFilter *f = &job.layout.filter
-    cdef int part, parts = 1 + is_complex(layer.filter.dtype)
+    cdef Call call
     cdef void *owner = NULL
-    cdef char *data = allocate(<double>parts * f.part_stride, &layer.owners[2])
-    cdef char *scratch = allocate(job.layout.reduction.scratch_bytes, &owner) if data else NULL
-    if not scratch:
-        return GRADOPS_ERROR_MEMORY
-    job.whole = correlation_for(layer, &layer.input, &layer.output)
-    trim(&job.whole)
-    if job.method.restate:
-        job.method.restate(&job.whole)
-    cdef Block group
-    cdef Correlation chunk
-    cdef int64_t at, number
-    for part in range(parts):
-        for at in range(layer.filter.shape[GROUP]):
-            group.part = job.whole
-            group.part.filter = part_of(&job.whole.filter, part)
-            crop(&group.part.filter, GROUP, at, 1)
-            for number in range(count_boxes(&job.layout.chunks, TERM)):
-                chunk = chunk_of(&job, &group, number)
-                job.method.pack(&job, &chunk, (
-                    data + part * f.part_stride + at * f.group_stride + number * f.chunk_stride
-                ), scratch)
+    cdef PackedFilter *f = &layer.packed
+    cdef int part, parts = 1 + is_complex(layer.filter.dtype)
+    job.method, job.layout, f[0] = schedule.method, schedule.layout, schedule.layout.filter
+    f.method, f.data = job.method, allocate(<double>parts * f.part_stride, &layer.owners[2])
+    call.parameters, call.workspace = NULL, allocate(job.layout.reduction.scratch_bytes, &owner)
+    for part in range(parts if f.data and call.workspace else 0):
+        job.whole = correlation_for(layer, &layer.input, &layer.output)
+        take_real_product(&job.whole, part, 0)
+        trim(&job.whole)
+        if job.method.restate:
+            job.method.restate(&job.whole)
+        pack_whole_filter(&job, &call)
     free(owner)
-    layer.packed = f[0]
-    layer.packed.data, layer.packed.method = data, job.method
-    return GRADOPS_OK
+    return GRADOPS_OK if f.data and call.workspace else GRADOPS_ERROR_MEMORY
 
 
 cdef int read_bounds(Prepared *layer, const double *bounds) noexcept nogil:
@@ -149,12 +131,8 @@ cdef int read_bounds(Prepared *layer, const double *bounds) noexcept nogil:
         return fail(
             GRADOPS_ERROR_VALUE, "clip is (%g, %g), expected low <= high", bounds[0], bounds[1]
         )
-    cdef float singles[2]
-    singles[:] = [<float>bounds[0], <float>bounds[1]]
-    if kernels_for(layer.input.dtype).itemsize == 4:
-        memcpy(layer.bounds, singles, sizeof(singles))
-    else:
-        memcpy(layer.bounds, bounds, sizeof(layer.bounds))
+    store_value(<char *>layer.bounds, 0, sum_dtype(layer.input.dtype), bounds[0])
+    store_value(<char *>layer.bounds, 1, sum_dtype(layer.input.dtype), bounds[1])
     layer.clips = True
     return GRADOPS_OK
 
@@ -165,7 +143,7 @@ cdef int prepare(
 ) noexcept nogil:
     """Fills in a zeroed layer that has its `input`. The caller frees the owners, on failure too."""
     cdef Geometry *g = &layer.geometry
-    cdef Conv given = Conv(g, &layer.input, weight, given_bias(bias), NULL)
+    cdef Conv given = Conv(g, &layer.input, weight, bias, &layer.output)
     cdef int status = (
         check_conv(g, &given, desc, False) or read_bounds(layer, bounds)
         or copy_weights(layer, weight, bias)
@@ -196,8 +174,6 @@ cdef inline const Prepared *layer_in(const Call *call) noexcept nogil:
 
 cdef int plan_prepared(const Call *call, Plan *plan) noexcept nogil:
     cdef const Prepared *layer = layer_in(call)
-    if not layer:
-        return fail(GRADOPS_ERROR_VALUE, "layer is NULL")
     cdef Choice *choice = <Choice *>room_for(plan.room, sizeof(Choice))
     cdef int status = (
         expect_like(&call.tensors[0], &layer.input) or expect_like(&call.tensors[1], &layer.output)

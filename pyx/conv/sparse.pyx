@@ -9,10 +9,10 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from pyx.base.boxes cimport volume
 from pyx.base.copy cimport largest_in
-from pyx.base.dtypes cimport real_at
+from pyx.base.dtypes cimport value_of
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, odd_lines, part_start, round_up
-from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, count_of, scalar_view, set_axis
+from pyx.base.view cimport COLUMN, ROW, TERM, X, Z, View, count_of, scalar_view, set_axis
 from pyx.conv.product cimport copy_matrix, pace_lookahead, repeat_evenly, skip_rows, take_lines
 from pyx.headers cimport SPARSE_TERMS, SPARSE_VECTORS, Costs, SparsePass
 
@@ -60,16 +60,14 @@ cdef int64_t sparse_scratch_bytes(
     )
 
 
-cdef double share_of_zeros(const Strip *product, int64_t itemsize) noexcept nogil:
+cdef double share_of_zeros(const Strip *product, int dtype) noexcept nogil:
     """Judges from a sample. Steps that are irrational fractions spread it over any shape."""
     cdef uint64_t at, row, term
-    cdef const char *cell
     cdef int zeros = 0
     for at in range(SAMPLES):
         row = <uint32_t>(at * 0xc13fa9a9U) * <uint64_t>product.row_count >> 32
         term = <uint32_t>(at * 0x91e10da5U) * <uint64_t>product.term_count >> 32
-        cell = product.source + product.rows[row] + product.terms[term]
-        zeros += real_at(cell, 0, itemsize) == 0
+        zeros += value_of(product.source + product.rows[row] + product.terms[term], dtype) == 0
         if at == SAMPLES // 4 and not zeros:
             break
     return <double>zeros / SAMPLES
@@ -136,7 +134,7 @@ cdef bint multiply_sparse(
         2 * product.vectors < SPARSE_VECTORS
     ):
         return False
-    cdef double zeros = share_of_zeros(product, kernels.itemsize)
+    cdef double zeros = share_of_zeros(product, kernels.dtype)
     cdef int64_t run = count_adjacent(product, kernels.itemsize) if zeros else 0
     cdef int64_t tiles = ceil_div(product.vectors, SPARSE_VECTORS)
     # The cycles for one term of one row. Each tile loads a nonzero's value anew, and each pass

@@ -7,14 +7,15 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from pyx.base.boxes cimport Box, count_boxes, crop_to_box
-from pyx.base.reduction cimport Reducer, Reduction, Slab, run_reduction
-from pyx.base.view cimport AXES, COLUMN, SAMPLE, TERM, View, X, count_of
+from pyx.base.reduction cimport Reducer, Reduction, Slab, reduction_bytes, run_reduction
+from pyx.base.view cimport AXES, COLUMN, SAMPLE, TERM, X, View, count_of
 from pyx.conv.combs cimport count_tiles
 from pyx.conv.correlation cimport crop_results, take_second_turn
 from pyx.conv.finish cimport finish_sums
 from pyx.conv.mending cimport mend_sums, piece_of
 from pyx.conv.method cimport Block, Layout, Powers, plain_powers, take_block
-from pyx.conv.packing cimport forget_panels, share_filter
+from pyx.conv.packing cimport forget_panels, pack_whole_filter
+from pyx.conv.panels cimport SHARED
 from pyx.headers cimport Finish, Kernels
 
 
@@ -103,5 +104,8 @@ cdef void run_job(Job *job, const Call *call) noexcept nogil:
         layout.blocks.size[axis] = job.whole.result.shape[axis]
         layout.chunks.size[axis] = job.whole.filter.shape[axis] if axis >= TERM else 1
     r.blocks, r.chunks = count_boxes(&layout.blocks, SAMPLE), count_boxes(&layout.chunks, TERM)
-    share_filter(job, call)
+    job.shared_filter = NULL
+    if layout.filter.lifetime == SHARED:  # it lies after the rest of the workspace
+        job.shared_filter = call.workspace + <int64_t>reduction_bytes(r)
+        pack_whole_filter(job, call)
     run_reduction(r, Reducer(job, job.whole.kernels, sum_slab, NULL, store_piece), call)

@@ -4,21 +4,17 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from pyx.base.borrow cimport borrow_rows
-from pyx.base.boxes cimport Box, Tiling, box_at, count_boxes, crop_to_box, fit_boxes, tiling_of
-from pyx.base.copy cimport load_view, store_sums, store_view
+from pyx.base.boxes cimport Box, box_at, count_boxes
+from pyx.base.copy cimport copy_in_parallel, load_view, store_sums, store_view
 from pyx.base.dtypes cimport itemsize_of, real, value_of
 from pyx.base.threads cimport Tasks, run_tasks
-from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, c_order, crop, packed
+from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, X, View, c_order, crop, packed
 from pyx.grid.grid cimport (
-    GRAD_GRID, INPUT, TABLE, VALUES, Lists, Reach, as_lists, as_rows, chunk_of, entries_of,
-    locate_chunk, some_channels,
+    GRAD_GRID, INPUT, TABLE, VALUES, Lists, as_lists, as_rows, chunk_of, entries_of, locate_chunk,
+    some_channels,
 )
 from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, GridPoints
-
-
-cdef enum:
-    COPIED_CELLS = 16384  # by one task
-    COPIED_CHANNELS = 64
+from pyx.scatter.bands cimport Reach
 
 
 cdef void stage_corners(
@@ -111,28 +107,9 @@ cdef int gather_chunk(
     return 0
 
 
-cdef Tiling copied_boxes(const Grid *g) noexcept nogil:
-    cdef Tiling boxes = tiling_of(&g.views[INPUT], SAMPLE)
-    boxes.step[SPARE] = boxes.size[SPARE]
-    boxes.step[CHANNEL] = min(boxes.size[CHANNEL], <int64_t>COPIED_CHANNELS)
-    fit_boxes(&boxes, Z, COPIED_CELLS // boxes.step[CHANNEL])
-    return boxes
-
-
-cdef int copy_box(const Call *call, const void *work, int64_t task, uint8_t[::1] _) noexcept nogil:
-    cdef const Grid *g = <const Grid *>work
-    cdef Tiling boxes = copied_boxes(g)
-    cdef Box box = box_at(&boxes, task)
-    cdef View input = g.views[INPUT], table = g.views[TABLE]
-    crop_to_box(&input, &box, SAMPLE, X)
-    crop_to_box(&table, &box, SAMPLE, X)
-    load_view(g.kernels, &table, &input)
-    return 0
-
-
 cdef void gather_points(const Grid *g, const Call *call) noexcept nogil:
-    cdef Tiling boxes = copied_boxes(g) if g.copies else g.chunks
-    run_tasks(copy_box, call, g, Tasks(g.copies * count_boxes(&boxes, SAMPLE), g.threads, 0, 0))
+    if g.copies:
+        copy_in_parallel(&g.views[TABLE], &g.views[INPUT], call)
     run_tasks(
         gather_chunk, call, g, Tasks(count_boxes(&g.chunks, SAMPLE), g.threads, sizeof(Lists), 0)
     )

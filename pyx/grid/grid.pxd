@@ -10,8 +10,9 @@ from libc.string cimport memset
 from pyx.base.boxes cimport Box, Tiling, crop_to_box, pack_box
 from pyx.base.copy cimport load_view
 from pyx.base.numbers cimport LINE
-from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, View, X, Z, c_order, cells_of, crop, packed
+from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, X, Z, View, c_order, cells_of, crop, packed
 from pyx.headers cimport CORNER_PITCH, GRID_POINTS, ROW_BYTES, Entries, GridPoints, Kernels
+from pyx.scatter.bands cimport Bands
 
 
 cdef enum:  # the views
@@ -35,10 +36,6 @@ cdef struct Lists:
     char spare[CORNER_PITCH * ROW_BYTES]
     char corners[8 * GRID_POINTS * ROW_BYTES]  # of a chunk, if they are staged
 
-# The lowest and highest cell of the input's outermost axis that a chunk of points reads.
-cdef struct Reach:
-    int32_t lowest, highest
-
 cdef struct Grid:
     View views[VIEWS]  # they are real, with the parts of a complex number in SPARE
     GridPoints points  # all but what depends on the chunk
@@ -49,9 +46,8 @@ cdef struct Grid:
     const Kernels *kernels
     const Kernels *locator  # has more precision where an axis is too long for float32
     Tiling chunks
-    int64_t band_height, band_channels
+    Bands bands
     int64_t reaches_at  # in the workspace
-    int64_t shared_bytes  # for the copy of the input, or for all the threads' bands
 
 
 cdef inline View chunk_of(const Grid *g, int role, const Box *chunk) noexcept nogil:

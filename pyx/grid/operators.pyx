@@ -8,8 +8,7 @@ from gradops.capi cimport (
     GRADOPS_LINEAR, GRADOPS_NEAREST, GRADOPS_OK, gradops_grid_desc,
 )
 from pyx.base.boxes cimport count_boxes, fit_boxes, pack_box, tiling_of
-from pyx.base.call cimport BACKWARD, Call, Plan, given_tensor, room_for
-from pyx.base.dtypes cimport is_complex
+from pyx.base.call cimport BACKWARD, Call, Plan, room_for
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport FLOAT_CELLS, LINE
 from pyx.base.planes cimport batch_view
@@ -17,13 +16,12 @@ from pyx.base.tensor cimport (
     Tensor, check_positive, expect_axes, expect_dtype, expect_like, expect_shape,
 )
 from pyx.base.threads cimport threads_for
-from pyx.base.view cimport (
-    CHANNEL, SAMPLE, SPARE, View, X, Z, cells_of, count_of, part_of, set_axis,
-)
+from pyx.base.view cimport CHANNEL, SAMPLE, SPARE, X, Z, View, as_reals, cells_of, count_of
 from pyx.grid.gather cimport gather_points
-from pyx.grid.grid cimport GRAD_GRID, GRAD_INPUT, GRID, INPUT, TABLE, VALUES, Grid, Lists, Reach
-from pyx.grid.scatter cimport bands_bytes, scatter_points
+from pyx.grid.grid cimport GRAD_GRID, GRAD_INPUT, GRID, INPUT, TABLE, VALUES, Grid, Lists
+from pyx.grid.scatter cimport plan_bands, scatter_points
 from pyx.headers cimport GRID_POINTS, fail
+from pyx.scatter.bands cimport Reach
 
 
 cdef enum:
@@ -39,9 +37,9 @@ cdef int check_desc(const gradops_grid_desc *desc) noexcept nogil:
     return fail(GRADOPS_ERROR_VALUE, "padding is %jd, expected 0, 1 or 2", desc.padding)
 
 
-cdef int check_tensors(const Tensor **tensors) noexcept nogil:
-    cdef const Tensor *input = tensors[INPUT]
-    cdef const Tensor *grid = tensors[GRID]
+cdef int check_tensors(const Call *call) noexcept nogil:
+    cdef const Tensor *input = &call.tensors[INPUT]
+    cdef const Tensor *grid = &call.tensors[GRID]
     cdef int axis, axes = input.ndim - 2
     cdef int status = expect_axes(input, 4, 5, "(N, C, H, W) or (N, C, D, H, W)") or expect_axes(
         grid, input.ndim, input.ndim, "(N, H, W, 2)" if axes == 2 else "(N, D, H, W, 3)"
@@ -60,17 +58,11 @@ cdef int check_tensors(const Tensor **tensors) noexcept nogil:
     status = expect_shape(grid, input.ndim, &shape[1])
     shape[0], shape[1] = input.shape[0], input.shape[1]
     return (
-        status or expect_shape(tensors[VALUES], input.ndim, shape)
-        or expect_dtype(tensors[VALUES], input.dtype) or expect_like(tensors[GRAD_INPUT], input)
-        or expect_like(tensors[GRAD_GRID], grid)
+        status or expect_shape(&call.tensors[VALUES], input.ndim, shape)
+        or expect_dtype(&call.tensors[VALUES], input.dtype)
+        or expect_like(&call.tensors[GRAD_INPUT], input)
+        or expect_like(&call.tensors[GRAD_GRID], grid)
     )
-
-
-cdef View view_of(const Tensor *tensor, bint is_grid, int64_t part_bytes) noexcept nogil:
-    cdef View view = batch_view(tensor, is_grid)
-    if is_complex(tensor.dtype):
-        set_axis(&view, SPARE, 2, part_bytes)
-    return part_of(&view, 0)
 
 
 cdef bint may_copy(const Grid *g) noexcept nogil:
@@ -100,32 +92,21 @@ cdef void choose_table(Grid *g) noexcept nogil:
     table.strides[SAMPLE] = table.shape[SPARE] * table.strides[SPARE]
 
 
-cdef void find_tensors(const Tensor **tensors, const Call *call) noexcept nogil:
-    cdef int roles[TABLE]
-    cdef int at
-    roles[:] = [INPUT, GRID, VALUES, GRAD_INPUT, GRAD_GRID]
-    if call.kind == BACKWARD:
-        roles[:] = [VALUES, INPUT, GRID, GRAD_INPUT, GRAD_GRID]
-    for at in range(TABLE):
-        tensors[roles[at]] = given_tensor(call, at)
-
-
 cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
     cdef Grid *g = <Grid *>room_for(plan.room, sizeof(Grid))
     cdef const gradops_grid_desc *desc = <const gradops_grid_desc *>call.parameters
-    cdef const Tensor *tensors[TABLE]
+    cdef const Tensor *tensors = &call.tensors[0]
     cdef int at
     memset(g, 0, sizeof(Grid))
     g.is_gradient, g.accumulates = call.kind == BACKWARD, call.accumulate
-    find_tensors(tensors, call)
-    cdef int status = check_desc(desc) or check_tensors(tensors)
+    cdef int status = check_desc(desc) or check_tensors(call)
     if status:
         return status
     g.points.is_gradient = g.is_gradient
     g.kernels = g.locator = kernels_for(tensors[INPUT].dtype)
     for at in range(TABLE):
-        if tensors[at]:
-            g.views[at] = view_of(tensors[at], at in (GRID, GRAD_GRID), g.kernels.itemsize)
+        if call.tensors[at].dtype:
+            g.views[at] = as_reals(batch_view(&tensors[at], at in (GRID, GRAD_GRID)))
     g.points.axes, g.points.is_linear = tensors[INPUT].ndim - 2, desc.mode == GRADOPS_LINEAR
     g.points.padding, g.points.align_corners = <int>desc.padding, desc.align_corners != 0
     for at in range(g.points.axes):
@@ -133,7 +114,7 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
         if g.points.sizes[at] > FLOAT_CELLS:
             g.locator = kernels_for(GRADOPS_FLOAT64)
     g.fan = 1 << g.points.axes if g.points.is_linear else 4
-    g.gathers = not g.is_gradient or (g.points.is_linear != 0 and tensors[GRAD_GRID] != NULL)
+    g.gathers = not g.is_gradient or (g.points.is_linear != 0 and g.views[GRAD_GRID].dtype != 0)
     choose_table(g)
     g.chunks = tiling_of(&g.views[GRID], SAMPLE)
     g.chunks.step[CHANNEL] = g.chunks.size[CHANNEL]
@@ -143,11 +124,11 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
     ))
 
     # The threads' lists come first. Then the copy of the input and the bands take turns.
-    cdef double shared = bands_bytes(g) if count_of(&g.views[GRAD_INPUT]) else 0
+    cdef double shared = plan_bands(g) if count_of(&g.views[GRAD_INPUT]) else 0
     if g.copies or (may_copy(g) and call.reusable):
         shared = max(shared, <double>count_of(&g.views[INPUT]) * g.kernels.itemsize)
-    g.shared_bytes = <int64_t>min(shared, 1e18) // LINE * LINE + LINE
-    g.reaches_at = g.threads * sizeof(Lists) + g.shared_bytes
+    g.bands.room = <int64_t>min(shared, 1e18) // LINE * LINE + (g.threads + 1) * LINE
+    g.reaches_at = g.threads * sizeof(Lists) + g.bands.room
     plan.workspace_bytes = g.reaches_at
     if g.is_gradient and tensors[GRID].count > 0:
         plan.workspace_bytes += count_boxes(&g.chunks, SAMPLE) * sizeof(Reach)
@@ -156,11 +137,9 @@ cdef public int plan_grid(const Call *call, Plan *plan) noexcept nogil:
 
 cdef public int run_grid(const Call *call, const Plan *plan) noexcept nogil:
     cdef Grid g = (<const Grid *>plan.room)[0]
-    cdef const Tensor *tensors[TABLE]
     cdef int at
-    find_tensors(tensors, call)
     for at in range(TABLE):
-        g.views[at].data = tensors[at].data if tensors[at] else NULL
+        g.views[at].data = call.tensors[at].data
     g.views[TABLE].data = g.views[INPUT].data
     if g.copies:
         g.views[TABLE].data = call.workspace + g.threads * sizeof(Lists)

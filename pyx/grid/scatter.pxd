@@ -2,5 +2,5 @@ from pyx.base.call cimport Call
 from pyx.grid.grid cimport Grid
 
 
-cdef extern double bands_bytes(const Grid *) noexcept nogil
+cdef extern double plan_bands(Grid *) noexcept nogil
 cdef extern void scatter_points(Grid *, const Call *) noexcept nogil

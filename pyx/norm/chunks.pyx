@@ -3,7 +3,7 @@
 from pyx.base.boxes cimport box_at, crop_to_box, pack_box, volume
 from pyx.base.copy cimport load_view, store_sums
 from pyx.base.dtypes cimport itemsize_of
-from pyx.base.view cimport AXES, CHANNEL, SAMPLE, View, X, Z
+from pyx.base.view cimport CHANNEL, SAMPLE, X, Z, View
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, MoveSide
 from pyx.norm.norm cimport (
     CENTRES, GRADIENT, INPUT, OFFSETS, RESULT, SCALES, SLOPES, TERMS, UNITS, slot_of, slots_of,
@@ -45,18 +45,11 @@ cdef View stage_of(const Norm *norm, int role, const Box *chunk, uint8_t *scratc
 cdef MoveSide side_of(
     const Norm *norm, int role, const Box *chunk, uint8_t *scratch
 ) noexcept nogil:
-    cdef View stage
-    cdef const View *view = &norm.views[role]
+    cdef View view = stage_of(norm, role, chunk, scratch) if norm.is_staged[role] else (
+        array_of(norm, role, chunk)
+    )
     cdef MoveSide side
-    cdef int axis
-    if norm.is_staged[role]:
-        stage = stage_of(norm, role, chunk, scratch)
-        view, side.data = &stage, stage.data
-    else:
-        side.data = view.data
-        for axis in range(AXES):
-            side.data += chunk.start[axis] * view.strides[axis]
-    side.dtype, side.strides[0] = view.dtype, view.strides[SAMPLE]
+    side.data, side.dtype, side.strides[0] = view.data, view.dtype, view.strides[SAMPLE]
     side.strides[1] = view.strides[X if norm.layout.channels_are_lanes else CHANNEL]
     return side
 

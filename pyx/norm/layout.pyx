@@ -14,7 +14,7 @@ from pyx.base.numbers cimport (
 )
 from pyx.base.reduction cimport Reduction, choose_slabs, cut_of, reduction_bytes
 from pyx.base.view cimport (
-    CHANNEL, SAMPLE, View, X, Y, Z, cells_of, count_of, set_axis, swap_axes,
+    CHANNEL, SAMPLE, X, Z, View, cells_of, count_of, join_axes, join_cells, swap_axes,
 )
 from pyx.norm.norm cimport FACTOR_ROWS, INPUT, LARGE_ROLES, RESULT, SUM_ROWS, Layout
 
@@ -38,22 +38,10 @@ cdef struct Access:
     bint channels_are_lanes, stages, transposes
 
 
-cdef bint has_one_run(const View *view) noexcept nogil:
-    """Whether one stride leads through all the spatial axes."""
-    cdef int axis
-    for axis in range(Z, X):
-        if view.shape[axis] > 1 and view.strides[axis] != view.strides[X] * volume(
-            view.shape, axis + 1
-        ):
-            return False
-    return True
-
-
 cdef void simplify_axes(Norm *norm) noexcept nogil:
     """The order of the cells does not matter, so it is the input's, in one axis if it can be."""
     cdef const View *input = &norm.views[INPUT]
     cdef int role, axis, turn
-    cdef bint merges = True
     for turn in range(3):  # a bubble sort
         axis = Z + turn % 2
         if input.shape[axis + 1] == 1 or (
@@ -62,13 +50,7 @@ cdef void simplify_axes(Norm *norm) noexcept nogil:
         ):
             for role in range(LARGE_ROLES):
                 swap_axes(&norm.views[role], axis, axis + 1)
-    for role in range(LARGE_ROLES):
-        merges = merges and has_one_run(&norm.views[role])
-    if merges:
-        for role in range(LARGE_ROLES):
-            norm.views[role].shape[X] = cells_of(&norm.views[role])
-            set_axis(&norm.views[role], Y, 1, 0)
-            set_axis(&norm.views[role], Z, 1, 0)
+    join_cells(norm.views, LARGE_ROLES)
 
 
 cdef inline bint is_channels_last(const View *view) noexcept nogil:
@@ -79,14 +61,15 @@ cdef bint choose_stages(Norm *norm, bint channels_are_lanes) noexcept nogil:
     """Returns whether any array is staged."""
     cdef const View *view = &norm.views[INPUT]
     cdef int role, lanes_axis = CHANNEL if channels_are_lanes else X
+    cdef View run
     cdef bint stages_any = False
     # Staging joins the short runs of a batch's samples into long ones.
     cdef bint stages_all = lanes_axis == X and norm.is_batch and cells_of(view) < SHORT_RUN
     stages_all |= norm.layout.joins_samples
     for role in range(LARGE_ROLES):
-        view = &norm.views[role]
+        view, run = &norm.views[role], norm.views[role]
         norm.is_staged[role] = view.dtype != 0 and (
-            not has_one_run(view) or view.strides[lanes_axis] != itemsize_of(view.dtype)
+            not join_axes(&run, Z) or view.strides[lanes_axis] != itemsize_of(view.dtype)
             or (role == RESULT and norm.accumulates)
         )
         stages_all |= norm.is_staged[role] and is_half(view.dtype)  # a kernel takes one dtype

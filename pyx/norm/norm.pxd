@@ -10,10 +10,8 @@
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
-from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32
 from pyx.base.boxes cimport Box, Tiling
-from pyx.base.call cimport MOST_TENSORS
-from pyx.base.dtypes cimport Bfloat, Half, narrow, value_of
+from pyx.base.dtypes cimport store_value, value_of
 from pyx.base.reduction cimport Reduction
 from pyx.base.view cimport CHANNEL, SAMPLE, View
 from pyx.headers cimport Kernels
@@ -43,6 +41,11 @@ cdef enum:
     RUNNING_VAR
     ROLES
     LARGE_ROLES = WEIGHT
+
+cdef enum:  # the variants of the rows
+    BATCH
+    GROUPS
+    ANY_GROUPS  # where none stand for a batch norm
 
 # The rows of a block's sums, which are doubles. In the forward pass they sum the input's distances
 # from its set's origin, and the squares of its distances from its own mean. In the backward pass
@@ -83,7 +86,6 @@ cdef struct Norm:
     int64_t width  # the channels of a set
     int threads
     const Kernels *kernels
-    int roles[MOST_TENSORS]  # of the call's tensors
     View views[ROLES]  # an absent one has no dtype; a small one has only SAMPLE and CHANNEL
     bint is_staged[LARGE_ROLES]  # a kernel cannot read it where it lies, so chunks are copied
     Layout layout
@@ -115,15 +117,7 @@ cdef inline double value_or(const View *view, int64_t channel, double default) n
 cdef inline void set_value(
     const View *view, int64_t sample, int64_t channel, double value
 ) noexcept nogil:
-    cdef char *cell = cell_at(view, sample, channel)
-    if view.dtype == GRADOPS_FLOAT32:
-        narrow(<float *>cell, value)
-    elif view.dtype == GRADOPS_BFLOAT16:
-        narrow(<Bfloat *>cell, value)
-    elif view.dtype == GRADOPS_FLOAT16:
-        narrow(<Half *>cell, value)
-    else:
-        narrow(<double *>cell, value)
+    store_value(cell_at(view, sample, channel), 0, view.dtype, value)
 
 
 cdef inline double inverse_of(const Norm *norm, double variance) noexcept nogil:

@@ -2,13 +2,10 @@
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_OK, gradops_norm_desc
-from pyx.base.call cimport (
-    BACKWARD, BACKWARD_PRELU, FORWARD, INFERENCE, TRACKING, Call, Kind, Plan, given_tensor,
-    room_for,
-)
+from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_OK
+from pyx.base.call cimport BACKWARD, FORWARD, Call, Plan, room_for
 from pyx.base.isa cimport kernels_for
 from pyx.base.planes cimport batch_view
 from pyx.base.tensor cimport Tensor, expect_axes, expect_like, expect_shape
@@ -17,27 +14,13 @@ from pyx.base.view cimport CHANNEL, SAMPLE, View, cells_of, scalar_view, set_axi
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, PRELU_GRADIENT, fail
 from pyx.norm.layout cimport lay_out_norm
 from pyx.norm.norm cimport (
-    BIAS, GRAD_BIAS, GRAD_WEIGHT, GRADIENT, INPUT, LARGE_ROLES, MEAN, RESULT, ROLES, RUNNING_MEAN,
-    RUNNING_VAR, TERMS, VAR, WEIGHT, Norm, NormParameters,
+    ANY_GROUPS, BATCH, GRAD_BIAS, GRAD_WEIGHT, INPUT, LARGE_ROLES, MEAN, ROLES, VAR, Norm,
+    NormParameters,
 )
 
 
 cdef enum:
     LARGE_PLANE = 512  # cells, which pay for finding a channel's factors in every sample
-
-
-cdef void list_roles(Norm *norm, Kind kind) noexcept nogil:
-    """The tensors come in the order of their rows in api.pyx."""
-    if kind == FORWARD:
-        norm.roles[:6] = [INPUT, WEIGHT, BIAS, RESULT, MEAN, VAR]
-    elif kind == INFERENCE:
-        norm.roles[:6] = [INPUT, WEIGHT, BIAS, MEAN, VAR, RESULT]
-    elif kind == TRACKING:
-        norm.roles[:] = [INPUT, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR, RESULT, MEAN, VAR]
-    elif kind == BACKWARD:
-        norm.roles[:] = [GRADIENT, INPUT, MEAN, VAR, WEIGHT, RESULT, GRAD_WEIGHT, GRAD_BIAS]
-    else:
-        norm.roles[:5] = [GRADIENT, INPUT, WEIGHT, RESULT, TERMS]
 
 
 cdef int read_small(Norm *norm, int role, const Tensor *tensor) noexcept nogil:
@@ -58,10 +41,10 @@ cdef int read_small(Norm *norm, int role, const Tensor *tensor) noexcept nogil:
 
 
 cdef int read_tensors(Norm *norm, const Call *call) noexcept nogil:
-    cdef const Tensor *input = &call.tensors[norm.roles[0] != INPUT]
+    cdef const Tensor *input = &call.tensors[INPUT]
     cdef const Tensor *tensor
     cdef bint last = norm.parameters.channels_last != 0
-    cdef int at, role, status = expect_axes(
+    cdef int role, status = expect_axes(
         input, 2, 5, "(N, ..., C) with 0 to 3 spatial axes" if last
         else "(N, C, ...) with 0 to 3 spatial axes",
     )
@@ -77,9 +60,8 @@ cdef int read_tensors(Norm *norm, const Call *call) noexcept nogil:
     norm.width = 1 if norm.is_batch else channels // groups
     for role in range(ROLES):
         norm.views[role] = scalar_view(NULL, 0)
-    for at in range(call.count):
-        role, tensor = norm.roles[at], given_tensor(call, at)
-        if status or not tensor:
+        tensor = &call.tensors[role]
+        if status != 0 or tensor.dtype == 0:
             continue
         if role >= LARGE_ROLES:
             status = read_small(norm, role, tensor)
@@ -90,24 +72,22 @@ cdef int read_tensors(Norm *norm, const Call *call) noexcept nogil:
     return status
 
 
-cdef int plan_norm(
-    const Call *call, Plan *plan, size_t parameters_size, bint is_batch
-) noexcept nogil:
+cdef public int plan_norm(const Call *call, Plan *plan) noexcept nogil:
     cdef Norm *norm = <Norm *>room_for(plan.room, sizeof(Norm))
     cdef NormParameters *parameters = &norm.parameters
     memset(norm, 0, sizeof(Norm))
-    memcpy(parameters, call.parameters, parameters_size)
+    parameters[0] = (<const NormParameters *>call.parameters)[0]
     if not 0 <= parameters.eps < INFINITY:
         return fail(
             GRADOPS_ERROR_VALUE, "eps is %g, expected a finite number of 0 or more", parameters.eps
         )
-    norm.is_batch, norm.accumulates = is_batch, call.accumulate
+    norm.is_batch = call.variant == BATCH or call.variant == ANY_GROUPS and parameters.groups == 0
+    norm.accumulates = call.accumulate
     norm.formula = NORM_GRADIENT if call.kind == BACKWARD else PRELU_GRADIENT
-    if call.kind not in (BACKWARD, BACKWARD_PRELU):
-        norm.formula, parameters.inference = NORM_OUTPUT, call.kind == INFERENCE
-    list_roles(norm, call.kind)
+    if call.kind == FORWARD:
+        norm.formula, parameters.inference = NORM_OUTPUT, not call.tensors[MEAN].is_written
     cdef int status = read_tensors(norm, call)
-    cdef const Tensor *input = &call.tensors[norm.roles[0] != INPUT]
+    cdef const Tensor *input = &call.tensors[INPUT]
     if status or not input.count:
         return status
     norm.takes_sums = norm.formula != PRELU_GRADIENT and (
@@ -120,17 +100,3 @@ cdef int plan_norm(
     norm.threads = threads_for(call.threads, <double>input.count)
     plan.workspace_bytes = lay_out_norm(norm, call.reusable)
     return GRADOPS_OK
-
-
-cdef public int plan_batch_norm(const Call *call, Plan *plan) noexcept nogil:
-    return plan_norm(call, plan, sizeof(gradops_norm_desc), True)
-
-
-cdef public int plan_group_norm(const Call *call, Plan *plan) noexcept nogil:
-    return plan_norm(call, plan, sizeof(gradops_norm_desc), False)
-
-
-cdef public int plan_torch_norm(const Call *call, Plan *plan) noexcept nogil:
-    """No groups stand for a batch norm."""
-    cdef bint is_batch = (<const NormParameters *>call.parameters).groups == 0
-    return plan_norm(call, plan, sizeof(NormParameters), is_batch)

@@ -13,7 +13,7 @@ from pyx.base.view cimport SAMPLE, count_of
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, PRELU_GRADIENT
 from pyx.norm.chunks cimport find_chunk, map_chunk
 from pyx.norm.factors cimport find_factors, store_parameter_gradients
-from pyx.norm.norm cimport INPUT, MEAN, RESULT, SUM_ROWS, VAR, Norm
+from pyx.norm.norm cimport INPUT, MEAN, RESULT, ROLES, SUM_ROWS, VAR, Norm
 from pyx.norm.sums cimport join_sums, load_origins, sum_chunks
 
 
@@ -63,8 +63,8 @@ cdef void map_piece(
 cdef public int run_norm(const Call *call, const Plan *plan) noexcept nogil:
     cdef Norm norm = (<const Norm *>plan.room)[0]
     cdef int at
-    for at in range(call.count):
-        norm.views[norm.roles[at]].data = call.tensors[at].data
+    for at in range(ROLES):
+        norm.views[at].data = call.tensors[at].data
     norm.workspace = call.workspace
     if count_of(&norm.views[INPUT]):
         run_reduction(

@@ -18,11 +18,11 @@ from pyx.base.call cimport BACKWARD, Call, Plan, room_for
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.numbers cimport KIB, add_overflows, clip
 from pyx.base.planes cimport (
-    Planes, cut_planes, expect_planes, move_batches_to_depth, read_planes, take_task,
+    Planes, cut_planes, expect_planes, move_batches_to, read_planes, take_task,
 )
-from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape, tuple_text
+from pyx.base.tensor cimport Tensor, check_size, expect_dtype, expect_shape, move_axis, tuple_text
 from pyx.base.threads cimport run_tasks
-from pyx.base.view cimport AXES, CHANNEL, View, X, Z, crop, set_axis
+from pyx.base.view cimport AXES, CHANNEL, X, Z, View, crop, set_axis
 from pyx.headers cimport fail
 from pyx.pad.regions cimport RowFold, copy_region, list_ends, sum_region, sum_whole_rows
 from pyx.pad.segments cimport PadAxis, Segment, copied_segment, pad_axis, summed_segment
@@ -161,17 +161,14 @@ cdef void read_padded_planes(
 ) noexcept nogil:
     """Moves the padded axes last. If they are few, the batches take the place of one."""
     cdef Tensor moved[2]
-    cdef Tensor *t
-    cdef int operand, given, axis
+    cdef int operand, given
     for operand in range(2):
-        t, moved[operand] = &moved[operand], call.tensors[operand]
+        moved[operand] = call.tensors[operand]
         for given in range(padding.count):
-            for axis in range(padding.axes[given] - given, t.ndim - 1):
-                t.shape[axis], t.shape[axis + 1] = t.shape[axis + 1], t.shape[axis]
-                t.strides[axis], t.strides[axis + 1] = t.strides[axis + 1], t.strides[axis]
+            move_axis(&moved[operand], <int>padding.axes[given] - given, moved[operand].ndim - 1)
     read_planes(planes, <int>padding.count, moved, 2, RESULT)
     if padding.count < 3:
-        move_batches_to_depth(planes)
+        move_batches_to(planes, Z)
 
 
 cdef int plan_padding(const Call *call, Plan *plan, const gradops_padding *padding) noexcept nogil:

@@ -9,11 +9,9 @@ from pyx.base.copy cimport (
     Loops, Walk, clear_view, inner_move, make_innermost, nest_loops, start_walk, step_walk,
     store_view,
 )
-from pyx.base.dtypes cimport (
-    Bfloat, Half, is_complex, itemsize_of, narrow, part_dtype, real, stored, widen,
-)
+from pyx.base.dtypes cimport Bfloat, Half, is_complex, itemsize_of, narrow, real, stored, widen
 from pyx.base.isa cimport kernels_for, piece_lanes
-from pyx.base.view cimport CHANNEL, SPARE, X, Z, crop, part_of, set_axis, swap_axes
+from pyx.base.view cimport CHANNEL, X, Z, as_reals, crop, part_of, swap_axes
 from pyx.headers cimport MOST_END_TERMS, Fold, Kernels, Move
 from pyx.pad.segments cimport count_terms, summed_segment, term_at
 
@@ -34,14 +32,6 @@ cdef struct Addends:
     int64_t offsets[FEW_ADDENDS]
     bint mirrors  # some move against the first along x, by their drift for each cell
     int64_t drifts[FEW_ADDENDS]
-
-
-cdef View as_reals(const View *view, int dtype) noexcept nogil:
-    """Each element as one or two of a dtype."""
-    cdef View reals = view[0]
-    reals.dtype = dtype
-    set_axis(&reals, SPARE, itemsize_of(view.dtype) // itemsize_of(dtype), itemsize_of(dtype))
-    return reals
 
 
 cdef void copy_narrow(narrow_bits *like, const View *target, const View *source) noexcept nogil:
@@ -71,15 +61,15 @@ cdef void copy_narrow(narrow_bits *like, const View *target, const View *source)
 
 cdef void copy_region(const View *target, const View *source) noexcept nogil:
     """Moves bits of any dtype. The float kernels change none on a plain copy."""
-    cdef int64_t size = itemsize_of(part_dtype(target.dtype))
-    cdef int real_dtype = GRADOPS_FLOAT64 if size == 8 else GRADOPS_FLOAT32
-    cdef View to = as_reals(target, real_dtype), from_ = as_reals(source, real_dtype)
+    cdef View to = as_reals(target[0]), from_ = as_reals(source[0])
+    cdef int64_t size = itemsize_of(to.dtype)
     if size == 1:
         copy_narrow(<uint8_t *>NULL, target, source)
     elif size == 2:
         copy_narrow(<uint16_t *>NULL, target, source)
     else:
-        store_view(kernels_for(real_dtype), &to, &from_)
+        to.dtype = from_.dtype = GRADOPS_FLOAT64 if size == 8 else GRADOPS_FLOAT32
+        store_view(kernels_for(to.dtype), &to, &from_)
 
 
 cdef inline stored shifted(const stored *cell, int64_t offset) noexcept nogil:
@@ -209,7 +199,7 @@ cdef void sum_region(
         if not accumulate:
             clear_view(target)
         return
-    cdef View to = as_reals(target, part_dtype(target.dtype)), from_ = as_reals(source, to.dtype)
+    cdef View to = as_reals(target[0]), from_ = as_reals(source[0])
     nest_loops(&loops, &to, &from_)
     if addends.count <= FEW_ADDENDS and not addends.mirrors and fold_in_vectors(
         &loops, to, from_, Fold(&addends.offsets[0], addends.count, accumulate, 0, NULL)

@@ -14,9 +14,9 @@ cdef enum:
     VALUES_BYTES = (CHUNK + 1) * ROW_BYTES  # a kernel writes whole rows
     CHUNK_BYTES = VALUES_BYTES + 2 * CHUNK * 3 * (8 + 8)  # with their indices and weights
 
+# The values are (B, C, ...), and the planes (B, C, M). The indices and the weights are
+# (B, ..., fan). A grouping has no weights.
 cdef struct Interpolation:
-    int values, features  # which of the call's tensors are (B, C, ...) and (B, C, M)
-    int idx, weights  # and which are (B, ..., fan). A grouping has no weights.
     int64_t batches, channels, points, sources
     int64_t fan  # the indices of a point: three with weights, and else one
     double cycles
@@ -38,9 +38,7 @@ cdef struct ChannelCut:
 
 
 cdef extern int read_interpolation(Interpolation *, const Call *) noexcept nogil
-cdef extern int64_t lanes_in_place(
-    const Call *, const Interpolation *, const Kernels *
-) noexcept nogil
+cdef extern int64_t lanes_in_place(const Call *, const Kernels *) noexcept nogil
 cdef extern ChannelCut cut_channels(
     const Call *, const Interpolation *, const Kernels *, int64_t lanes
 ) noexcept nogil

@@ -2,65 +2,59 @@
 # chunk is what is left of a row of the last, or whole rows.
 
 from gradops.capi cimport GRADOPS_MAX_DIMS
-from pyx.base.call cimport BACKWARD, FORWARD
+from pyx.base.call cimport FORWARD
 from pyx.base.copy cimport load_view
 from pyx.base.dtypes cimport is_complex, part_dtype
 from pyx.base.indices cimport list_rows
 from pyx.base.numbers cimport ceil_div
-from pyx.base.planes cimport order_for_loops
 from pyx.base.tensor cimport expect_axes, expect_dtype, expect_shape
 from pyx.base.threads cimport threads_for
-from pyx.base.view cimport X, Y, Z, c_order, crop, packed, part_of, scalar_view, set_axis
+from pyx.base.view cimport X, Y, Z, c_order, crop, join_axes, packed, part_of, scalar_view, set_axis
+from pyx.scatter.follow cimport INDEX, PLANES, VALUES, WEIGHTS
 
 
 cdef int read_interpolation(Interpolation *sizes, const Call *call) noexcept nogil:
-    """The first tensor is the values or the features, and gives B and C."""
+    """The values or the features, whichever the call reads, give B and C."""
     cdef const Tensor *tensors = &call.tensors[0]
-    cdef int values = 0, features = 1, idx = 2, weights = 3
-    if call.kind == FORWARD:
-        features, idx, weights, values = 0, 1, 2, call.count - 1
-    elif call.kind == BACKWARD:
-        idx, weights, features = 1, 2, call.count - 1
-    cdef bint groups = call.count == 3
+    cdef const Tensor *first = &tensors[PLANES if call.kind == FORWARD else VALUES]
+    cdef bint groups = not call.tensors[WEIGHTS].dtype
     cdef int status = (
-        expect_axes(&tensors[idx], 1, GRADOPS_MAX_DIMS - 1, "(B, ...)") if groups
-        else expect_axes(&tensors[idx], 3, 3, "(B, N, 3)")
+        expect_axes(&tensors[INDEX], 1, GRADOPS_MAX_DIMS - 1, "(B, ...)") if groups
+        else expect_axes(&tensors[INDEX], 3, 3, "(B, N, 3)")
     )
-    cdef int axis, axes = tensors[idx].ndim + 1 if groups else 3
-    status = status or values == 0 and expect_axes(
-        tensors, axes, axes, "(B, C, ...), one more than idx" if groups else "(B, C, N)"
-    ) or expect_axes(&tensors[features], 3, 3, "(B, C, M)")
+    cdef int axis, axes = tensors[INDEX].ndim + 1 if groups else 3
+    status = status or call.kind != FORWARD and expect_axes(
+        first, axes, axes, "(B, C, ...), one more than idx" if groups else "(B, C, N)"
+    ) or expect_axes(&tensors[PLANES], 3, 3, "(B, C, M)")
     if status:
         return status
     cdef int64_t shape[GRADOPS_MAX_DIMS + 1]  # of the values, and then a triple
-    cdef int64_t batches = tensors.shape[0], channels = tensors.shape[1], points = 1
-    cdef int64_t sources = tensors[features].shape[2]
+    cdef int64_t batches = first.shape[0], channels = first.shape[1], points = 1
+    cdef int64_t sources = tensors[PLANES].shape[2]
     for axis in range(2, axes):
-        shape[axis] = tensors.shape[axis] if values == 0 else tensors[idx].shape[axis - 1]
+        shape[axis] = tensors[INDEX].shape[axis - 1] if call.kind == FORWARD else first.shape[axis]
         points *= shape[axis]
     shape[1], shape[axes] = batches, 3
-    status = expect_shape(&tensors[idx], axes - groups, &shape[1]) or (
-        not groups and expect_shape(&tensors[weights], 3, &shape[1])
+    status = expect_shape(&tensors[INDEX], axes - groups, &shape[1]) or (
+        not groups and expect_shape(&tensors[WEIGHTS], 3, &shape[1])
     )
     shape[0], shape[1] = batches, channels
-    status = status or expect_shape(&tensors[values], axes, shape)
+    status = status or expect_shape(&tensors[VALUES], axes, shape)
     shape[2] = sources
     cdef double cycles = batches * (channels + 16.0) * (points + 0.5 * sources)
     sizes[0] = Interpolation(
-        values, features, idx, weights, batches, channels, points, sources, 1 if groups else 3,
-        cycles, threads_for(call.threads, cycles),
+        batches, channels, points, sources, 1 if groups else 3, cycles,
+        threads_for(call.threads, cycles),
     )
     return (
-        status or expect_shape(&tensors[features], 3, shape)
-        or expect_dtype(&tensors[features], tensors[values].dtype)
+        status or expect_shape(&tensors[PLANES], 3, shape)
+        or expect_dtype(&tensors[PLANES], tensors[VALUES].dtype)
     )
 
 
-cdef int64_t lanes_in_place(
-    const Call *call, const Interpolation *sizes, const Kernels *kernels
-) noexcept nogil:
+cdef int64_t lanes_in_place(const Call *call, const Kernels *kernels) noexcept nogil:
     """The channels in a row, if the features can be the table themselves. Else 0."""
-    cdef const Tensor *features = &call.tensors[sizes.features]
+    cdef const Tensor *features = &call.tensors[PLANES]
     if part_dtype(features.dtype) != kernels.dtype or features.strides[2] < 0:
         return 0
     return ROW_BYTES // kernels.itemsize if features.strides[1] == kernels.itemsize else 1
@@ -69,7 +63,7 @@ cdef int64_t lanes_in_place(
 cdef ChannelCut cut_channels(
     const Call *call, const Interpolation *sizes, const Kernels *kernels, int64_t lanes
 ) noexcept nogil:
-    cdef int parts = 1 + is_complex(call.tensors[sizes.values].dtype)
+    cdef int parts = 1 + is_complex(call.tensors[VALUES].dtype)
     cdef int64_t per_cloud = parts * ceil_div(sizes.channels, lanes)
     return ChannelCut(
         kernels, min(lanes, sizes.channels), per_cloud, sizes.batches * per_cloud, parts
@@ -138,12 +132,12 @@ cdef Entries take_entries(
     most = min(end - first, most)
     cdef int64_t *named = <int64_t *>(scratch + VALUES_BYTES)
     cdef char *weights = <char *>(named + 2 * 3 * CHUNK)
-    cdef View copy, given = slots_of(&call.tensors[sizes.idx], sizes.fan, rows.batch, first, most)
+    cdef View copy, given = slots_of(&call.tensors[INDEX], sizes.fan, rows.batch, first, most)
     cdef int64_t count = given.shape[Z] * given.shape[Y]
-    order_for_loops(&given, 1, True)
+    join_axes(&given, Z)
     list_rows(named, &given, sizes.sources - 1)
     if with_weights and sizes.fan > 1:
-        given = slots_of(&call.tensors[sizes.weights], sizes.fan, rows.batch, first, most)
+        given = slots_of(&call.tensors[WEIGHTS], sizes.fan, rows.batch, first, most)
         copy = packed(given, c_order(X), rows.kernels.dtype, weights)
         load_view(rows.kernels, &copy, &given)
     return Entries(

@@ -11,9 +11,9 @@
 from libc.stdint cimport int64_t, uint16_t, uint8_t
 from libc.string cimport memset
 
-from gradops.capi cimport GRADOPS_FLOAT32, GRADOPS_FLOAT64, GRADOPS_OK
+from gradops.capi cimport GRADOPS_FLOAT64, GRADOPS_OK
 from pyx.base.call cimport Call, Plan, room_for
-from pyx.base.copy cimport clear_in_parallel, load_view, store_sums
+from pyx.base.copy cimport copy_in_parallel, load_view, store_sums
 from pyx.base.cutter cimport Cut, Sides, cut_work
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.indices cimport check_indices
@@ -24,18 +24,14 @@ from pyx.base.reduction cimport (
 )
 from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport Tasks, run_tasks
-from pyx.base.view cimport View, X, Y, Z, c_order, packed, scalar_view, set_axis
+from pyx.base.view cimport X, Y, Z, View, c_order, packed, scalar_view, set_axis
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
 from pyx.points.entries cimport (
     CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Interpolation, Rows, cut_channels, is_thin,
     lanes_in_place, read_interpolation, rows_at, take_entries, use_features, values_of,
 )
-from pyx.points.few_channels cimport scatter_singles
+from pyx.scatter.follow cimport INDEX, PLANES, VALUES
 
-
-cdef enum:
-    GRADIENT  # the first tensors
-    IDX
 
 cdef enum:
     MOST_FLOAT_TERMS = 1024
@@ -47,7 +43,6 @@ cdef enum:
 cdef struct Tables:
     ChannelCut blocks
     Reduction reduction  # with no bytes of sums if they are the result
-    bint reads_in_place  # few channels of float32, for which no copy pays
 
 cdef struct ScatterPlan:
     Interpolation sizes
@@ -73,7 +68,7 @@ cdef void store_table(
     cdef int64_t most, end = part_start(s.sizes.sources, s.tables.reduction.parts, piece + 1)
     while sums.shape[0] and first < end:
         most = min(end - first, <int64_t>CHUNK) if s.call.accumulate else end - first
-        result = values_of(&s.call.tensors[s.sizes.features], &rows, first, most)
+        result = values_of(&s.call.tensors[PLANES], &rows, first, most)
         table = packed(result, c_order(X), rows.kernels.dtype, <char *>&sums[0])
         table.data += first * table.strides[Y]
         store_sums(rows.kernels, &result, &table, s.call.accumulate, <char *>&scratch[0])
@@ -88,17 +83,14 @@ cdef void scatter_slab(
     if sums.shape[0]:
         rows.table = <char *>memset(&sums[0], 0, sums.shape[0])
     else:
-        use_features(&rows, &s.call.tensors[s.sizes.features])
-    if s.tables.reads_in_place:
-        scatter_singles(s.call, s.sizes, &rows, slab.first, slab.end)
-        return
+        use_features(&rows, &s.call.tensors[PLANES])
     cdef View gradient, copy
     cdef Entries entries
     while slab.first < slab.end:
         entries = take_entries(
             s.call, s.sizes, &rows, slab.first, slab.end, <char *>&scratch[0], True
         )
-        gradient = values_of(&s.call.tensors[GRADIENT], &rows, slab.first, entries.count)
+        gradient = values_of(&s.call.tensors[VALUES], &rows, slab.first, entries.count)
         copy = packed(gradient, c_order(X), rows.kernels.dtype, entries.values)
         load_view(rows.kernels, &copy, &gradient)
         slab.first += entries.count
@@ -136,8 +128,8 @@ cdef int is_crowded(
 
 cdef public int run_scatter(const Call *call, const Plan *plan) noexcept nogil:
     cdef ScatterPlan *own = <ScatterPlan *>plan.room
-    cdef const Tensor *features = &call.tensors[own.sizes.features]
-    cdef int axis, status = check_indices(call, &call.tensors[IDX], own.sizes.sources)
+    cdef const Tensor *features = &call.tensors[PLANES]
+    cdef int axis, status = check_indices(call, &call.tensors[INDEX], own.sizes.sources)
     if status or not features.count:
         return status
     cdef Tables *tables = NULL
@@ -147,7 +139,7 @@ cdef public int run_scatter(const Call *call, const Plan *plan) noexcept nogil:
     if not call.accumulate and not (tables and tables.reduction.sums_bytes):
         for axis in range(3):
             set_axis(&result, Z + axis, features.shape[axis], features.strides[axis])
-        clear_in_parallel(&result, call)
+        copy_in_parallel(&result, NULL, call)
     cdef Scatter scatter = Scatter(call, &own.sizes, tables, 0)
     if tables:
         run_reduction(
@@ -187,18 +179,14 @@ cdef double cut_tables(
     # The room is never more than all the tables take, nor less than one thread's narrowest.
     cdef double column = round_up(sizes.sources * kernels.itemsize, LINE) + LINE
     cdef double every_table = column * slabs * sizes.batches * own.blocks.parts * sizes.channels
-    cdef double arrays = itemsize_of(call.tensors[GRADIENT].dtype) * (
-        <double>call.tensors[GRADIENT].count + call.tensors[sizes.features].count
+    cdef double arrays = itemsize_of(call.tensors[VALUES].dtype) * (
+        <double>call.tensors[VALUES].count + call.tensors[PLANES].count
     )
     cdef Scatter s = Scatter(call, sizes, own, sizes.threads * CHUNK_BYTES + max(
         min(2 * every_table, arrays + sizes.threads * THREAD_BYTES), column * (1 + log2_of(slabs))
     ))
     cdef Sides size = Sides(1, lanes, 1, slabs)
     cut_work(try_tables, &s, &size, Sides(1, 1, 1, 1), sizes.threads)
-    own.reads_in_place = kernels.itemsize == 8 and own.blocks.lanes <= FEW_CHANNELS and (
-        call.tensors[GRADIENT].dtype == GRADOPS_FLOAT32
-        and (sizes.fan == 1 or call.tensors[sizes.weights].dtype == GRADOPS_FLOAT32)
-    )
     return max(s.room if call.reusable else 0, reduction_bytes(&own.reduction))
 
 
@@ -206,20 +194,19 @@ cdef public int plan_scatter(const Call *call, Plan *plan) noexcept nogil:
     cdef ScatterPlan *own = <ScatterPlan *>room_for(plan.room, sizeof(ScatterPlan))
     cdef Interpolation *sizes = &own.sizes
     cdef int status = read_interpolation(sizes, call)
-    if status or not call.tensors[sizes.features].count or not sizes.points:
+    if status or not call.tensors[PLANES].count or not sizes.points:
         return status
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
-    cdef const Kernels *kernels = kernels_for(call.tensors[GRADIENT].dtype)
+    cdef const Kernels *kernels = kernels_for(call.tensors[VALUES].dtype)
     if sizes.channels <= FEW_CHANNELS and not is_thin(sizes):
         kernels = doubles
     cdef double size = cut_tables(&own.plain, call, sizes, kernels)
-    cdef int64_t lanes = lanes_in_place(call, sizes, kernels) if is_thin(sizes) else 0
+    cdef int64_t lanes = lanes_in_place(call, kernels) if is_thin(sizes) else 0
     if lanes:
         own.plain.blocks = cut_channels(call, sizes, kernels, lanes)
         own.plain.reduction = Reduction(
             own.plain.blocks.count, sizes.points, 1, 1, sizes.threads, 0, CHUNK_BYTES, 0
         )
-        own.plain.reads_in_place = False
         size = size if call.reusable else sizes.threads * CHUNK_BYTES
     own.counting = Tasks(0, sizes.threads, 0, 0)
     if kernels != doubles and sizes.points > MOST_FLOAT_TERMS // sizes.fan:

@@ -11,19 +11,18 @@ from gradops.capi cimport GRADOPS_FLOAT64, GRADOPS_OK
 from pyx.base.call cimport FORWARD, Call, Plan, room_for
 from pyx.base.copy cimport load_view, store_view
 from pyx.base.cutter cimport cut_range
-from pyx.base.dtypes cimport real_at
 from pyx.base.indices cimport check_indices
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, ceil_div, round_up
 from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport Tasks, run_tasks
-from pyx.base.view cimport View, X, Y, c_order, packed
+from pyx.base.view cimport X, Y, View, c_order, packed
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
 from pyx.points.entries cimport (
     CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Interpolation, Rows, cut_channels, is_thin,
-    lanes_in_place, read_interpolation, rows_at, slots_of, take_entries, use_features,
-    values_of,
+    lanes_in_place, read_interpolation, rows_at, slots_of, take_entries, use_features, values_of,
 )
+from pyx.scatter.follow cimport INDEX, PLANES, VALUES, WEIGHTS
 
 
 cdef enum:
@@ -43,7 +42,7 @@ cdef Rows table_rows(const Call *call, const InterpolatePlan *own, int64_t block
         rows.table = call.workspace + own.reading.threads * own.reading.scratch_bytes
         rows.table += (planes + rows.part * rows.width) * table_plane(&own.sizes, rows.kernels)
     else:
-        use_features(&rows, &call.tensors[own.sizes.features])
+        use_features(&rows, &call.tensors[PLANES])
     return rows
 
 
@@ -56,9 +55,7 @@ cdef int transpose(const Call *call, const void *plan, int64_t task, uint8_t[::1
     cdef int64_t pieces = ceil_div(own.sizes.sources, own.source_piece)
     cdef int64_t first = task % pieces * own.source_piece
     cdef Rows rows = table_rows(call, own, task // pieces)
-    cdef View features = values_of(
-        &call.tensors[own.sizes.features], &rows, first, own.source_piece
-    )
+    cdef View features = values_of(&call.tensors[PLANES], &rows, first, own.source_piece)
     cdef View table = packed(features, c_order(X), rows.kernels.dtype, rows.table)
     table.data += first * table.strides[Y]
     load_view(rows.kernels, &table, &features)
@@ -77,7 +74,7 @@ cdef void read_table(
     cdef int64_t at
     while first < end:
         entries = take_entries(call, &own.sizes, &rows, first, end, scratch, not totals)
-        values = values_of(&call.tensors[own.sizes.values], &rows, first, entries.count)
+        values = values_of(&call.tensors[VALUES], &rows, first, entries.count)
         copy = packed(values, c_order(X), kernels.dtype, entries.values)
         first += entries.count
         if not totals:
@@ -87,7 +84,9 @@ cdef void read_table(
         load_view(kernels, &copy, &values)
         kernels.gather_dot(&entries)
         for at in range(3 * entries.count):
-            totals[at] += real_at(entries.weights, at, kernels.itemsize)
+            totals[at] += (<float *>entries.weights)[at] if kernels.itemsize == 4 else (
+                (<double *>entries.weights)[at]
+            )
         totals += 3 * entries.count
 
 
@@ -96,7 +95,7 @@ cdef void sum_weights(
     char *scratch,
 ) noexcept nogil:
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
-    cdef View result = slots_of(&call.tensors[own.sizes.weights], 3, batch, first, end - first)
+    cdef View result = slots_of(&call.tensors[WEIGHTS], 3, batch, first, end - first)
     cdef View totals = packed(result, c_order(X), GRADOPS_FLOAT64, scratch + CHUNK_BYTES)
     cdef int64_t block
     if call.accumulate:
@@ -123,7 +122,7 @@ cdef int read_piece(
 
 cdef public int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
     cdef const InterpolatePlan *own = <const InterpolatePlan *>plan.room
-    cdef int status = check_indices(call, &call.tensors[own.sizes.idx], own.sizes.sources)
+    cdef int status = check_indices(call, &call.tensors[INDEX], own.sizes.sources)
     if status or not plan.workspace_bytes:
         return status
     run_tasks(transpose, call, own, own.transposing)
@@ -133,14 +132,14 @@ cdef public int run_interpolate(const Call *call, const Plan *plan) noexcept nog
 cdef public int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
     cdef InterpolatePlan *own = <InterpolatePlan *>room_for(plan.room, sizeof(InterpolatePlan))
     cdef Interpolation *sizes = &own.sizes
-    cdef const Tensor *result = &call.tensors[call.count - 1]
+    cdef const Tensor *result = &call.tensors[VALUES if call.kind == FORWARD else WEIGHTS]
     cdef int status = read_interpolation(sizes, call)
     if status or not result.count:
         return status
     cdef const Kernels *kernels = kernels_for(
-        result.dtype if result.dtype == GRADOPS_FLOAT64 else call.tensors[0].dtype
+        result.dtype if result.dtype == GRADOPS_FLOAT64 else call.tensors[VALUES].dtype
     )
-    cdef int64_t lanes = lanes_in_place(call, sizes, kernels)
+    cdef int64_t lanes = lanes_in_place(call, kernels)
     cdef bint copies = (
         not lanes or lanes == 1 and sizes.channels > FEW_CHANNELS and not is_thin(sizes)
     )

@@ -14,7 +14,7 @@ from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
 from pyx.base.threads cimport Tasks, run_tasks
-from pyx.base.view cimport View, X, Y, scalar_view
+from pyx.base.view cimport X, Y, View, scalar_view
 from pyx.headers cimport fail
 from pyx.points.forest cimport (
     Forest, expect_cloud, grow_forest, load_points, plan_forest, rows_of, tree_of,
@@ -26,6 +26,7 @@ from pyx.points.search cimport Found, Search, find_in_ball, find_nearest
 cdef enum:
     TARGET  # the tensors
     SOURCE
+    IDX
     DISTANCE
 
 cdef enum:
@@ -35,7 +36,6 @@ cdef enum:
 cdef struct SearchPlan:
     Forest forest
     bint in_ball
-    int idx  # which tensor that is
     double inner[2]  # the ball's radii as measures: among ordinary points, then extreme ones
     double outer[2]
     int64_t slots, kept  # for a target, and how many of them the source could fill
@@ -54,7 +54,7 @@ cdef int search_piece(
     cdef Search search
     search.kernels, search.tree = kernels_for(GRADOPS_FLOAT64), tree_of(call, &own.forest, batch)
     search.found, search.count = <Found *>&scratch[0], own.kept
-    cdef View array = rows_of(&call.tensors[own.idx], batch, first, count)
+    cdef View array = rows_of(&call.tensors[IDX], batch, first, count)
     cdef int32_t[:, :, :, :] idx = borrow_grid(<int32_t *>NULL, &array)
     cdef double[:, ::1] distances = borrow_rows(
         <double *>(search.found + own.kept), count, own.slots
@@ -92,12 +92,13 @@ cdef public int run_search(const Call *call, const Plan *plan) noexcept nogil:
     return run_tasks(search_piece, call, own, own.tasks)
 
 
-cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) noexcept nogil:
-    """With negative slots, their number is the indices' last size."""
+cdef public int plan_search(const Call *call, Plan *plan) noexcept nogil:
+    """The variant is the number of neighbours, or 0 if the indices' shape tells that."""
     cdef SearchPlan *own = <SearchPlan *>room_for(plan.room, sizeof(SearchPlan))
-    own.in_ball, own.idx = in_ball, DISTANCE + (not in_ball)
+    own.in_ball = not call.tensors[DISTANCE].dtype
+    cdef const Tensor *first = &call.tensors[IDX if own.in_ball else DISTANCE]
     cdef const Tensor *target = &call.tensors[TARGET]
-    cdef const Tensor *idx = &call.tensors[own.idx]
+    cdef const Tensor *idx = &call.tensors[IDX]
     cdef int status = (
         expect_cloud(target, target.shape[0], "(B, N, 3)")
         or expect_cloud(&call.tensors[SOURCE], target.shape[0], "(B, M, 3)")
@@ -105,13 +106,13 @@ cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) 
     )
     if status:
         return status
-    own.slots = idx.shape[2] if slots < 0 else slots
+    own.slots = call.variant or idx.shape[2]
     cdef int64_t shape[3]
     shape[:] = [target.shape[0], target.shape[1], own.slots]
     status = (
-        expect_shape(&call.tensors[DISTANCE], 3, shape) or expect_shape(idx, 3, shape)
+        expect_shape(first, 3, shape) or expect_shape(idx, 3, shape)
         or expect_dtype(&call.tensors[SOURCE], target.dtype) or expect_dtype(idx, GRADOPS_INT32)
-        or expect_dtype(&call.tensors[DISTANCE], GRADOPS_INT32 if in_ball else target.dtype)
+        or expect_dtype(first, GRADOPS_INT32 if own.in_ball else target.dtype)
         or plan_forest(&own.forest, call, SOURCE, 100.0 * idx.count)
     )
     own.tasks = Tasks(0, 1, 0, 0)
@@ -122,20 +123,12 @@ cdef int plan_search(const Call *call, Plan *plan, bint in_ball, int64_t slots) 
     cdef int64_t most = clip(TASK_SLOTS // own.slots, 1, QUERIES)
     own.queries = cut_range(shape[1], shape[0], most, 1, forest.threads, 100.0 * idx.count)
     own.pieces = ceil_div(target.shape[1], own.queries)
-    cdef double size = own.kept * sizeof(Found) + (0 if in_ball else 8.0 * most * own.slots)
+    cdef double size = own.kept * sizeof(Found) + (0 if own.in_ball else 8.0 * most * own.slots)
     own.tasks = Tasks(shape[0] * own.pieces, forest.threads, round_up(<int64_t>size, LINE), 0)
     size = <double>min(forest.threads, shape[0] * shape[1]) * own.tasks.scratch_bytes
     forest.trees_at = <int64_t>min(size, 1e18)
     plan.workspace_bytes = size + <double>forest.batches * forest.tree_bytes
     return GRADOPS_OK
-
-
-cdef public int plan_three_nn(const Call *call, Plan *plan) noexcept nogil:
-    return plan_search(call, plan, False, 3)
-
-
-cdef public int plan_knn(const Call *call, Plan *plan) noexcept nogil:
-    return plan_search(call, plan, False, -1)
 
 
 cdef double least_square(double radius) noexcept nogil:
@@ -159,4 +152,4 @@ cdef public int plan_ball_query(const Call *call, Plan *plan) noexcept nogil:
     cdef double least = nextafter(0, 1)  # a distance of 0 always counts
     own.inner[:] = [least_square(ball.min_radius), ball.min_radius]
     own.outer[:] = [max(least_square(ball.radius), least), max(ball.radius, least)]
-    return plan_search(call, plan, True, -1)
+    return plan_search(call, plan)

@@ -9,13 +9,13 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t, uint8_t
 
 from gradops.capi cimport GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK
 from pyx.base.borrow cimport borrow_grid
-from pyx.base.call cimport Call, Plan, given_tensor, room_for
+from pyx.base.call cimport Call, Plan, room_for
 from pyx.base.indices cimport check_indices, list_rows
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, round_up, trailing_zeros
 from pyx.base.tensor cimport Tensor, expect_axes, expect_dtype, expect_shape
 from pyx.base.threads cimport Tasks, run_tasks
-from pyx.base.view cimport View, X, scalar_view, set_axis
+from pyx.base.view cimport X, View, scalar_view, set_axis
 from pyx.headers cimport MOST_DISTANCES, Distances, Kernels, fail
 from pyx.points.forest cimport Forest, expect_cloud, grow_forest, load_points, plan_forest, tree_of
 from pyx.points.kd_tree cimport Tree, Twig, is_leaf, measure_gap, measure_twig, precedes, twig_at
@@ -106,8 +106,8 @@ cdef void visit(const Sampler *s, int64_t node, bint starts) noexcept nogil:
 
 
 cdef int64_t first_sample(const Call *call, int64_t batch) noexcept nogil:
-    cdef const Tensor *start = given_tensor(call, START)
-    if not start:
+    cdef const Tensor *start = &call.tensors[START]
+    if not start.dtype:
         return 0
     cdef View entry = scalar_view(start.data + batch * start.strides[0], start.dtype)
     cdef int64_t first
@@ -147,7 +147,7 @@ cdef int sample_cloud(
 cdef public int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
     cdef const SamplingPlan *own = <const SamplingPlan *>plan.room
     cdef int status = GRADOPS_OK
-    if given_tensor(call, START) != NULL and own.forest.batches > 0:
+    if call.tensors[START].dtype != 0 and own.forest.batches > 0:
         status = check_indices(call, &call.tensors[START], call.tensors[POINTS].shape[1])
     if status:
         return status
@@ -173,7 +173,7 @@ cdef public int plan_sampling(const Call *call, Plan *plan) noexcept nogil:
         )
     status = (
         expect_shape(idx, 2, shape) or expect_dtype(idx, GRADOPS_INT32)
-        or (expect_shape(&call.tensors[START], 1, shape) if given_tensor(call, START) else 0)
+        or (expect_shape(&call.tensors[START], 1, shape) if call.tensors[START].dtype else 0)
         or plan_forest(&own.forest, call, POINTS, 1000.0 * idx.count)
     )
     if status:

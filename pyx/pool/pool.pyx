@@ -13,15 +13,16 @@ from gradops.capi cimport (
 )
 from pyx.base.call cimport Call, Plan, room_for
 from pyx.base.dtypes cimport itemsize_of
-from pyx.base.gather cimport plan_gather, run_gather
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport KIB, LINE, round_up
-from pyx.base.planes cimport Planes, cut_planes, move_batches_to_depth, read_planes
+from pyx.base.planes cimport cut_planes, move_batches_to, read_planes
 from pyx.base.tensor cimport Tensor, expect_dtype, expect_shape, packed_tensor
 from pyx.base.threads cimport run_tasks
 from pyx.base.view cimport AXES, X, Y, Z, cells_of
 from pyx.pool.maxima cimport INDICES, INPUT, OUTPUT, Pool, pool_box
 from pyx.pool.pool_windows cimport PoolAxis, read_axes, unpooled_axis
+from pyx.scatter.follow cimport GATHER, INDEX, PLANES, VALUES
+from pyx.scatter.lookup cimport Lookup, follow_indices, plan_lookup
 
 
 cdef enum:
@@ -31,12 +32,12 @@ cdef enum:
 cdef enum:
     ALONG  # the steps
     ACROSS
-    GATHER
+    TRANSLATE
 
 cdef struct PoolPlan:
     bint has_steps
     Pool pools[2]  # for ALONG and ACROSS; without steps, the first does it all
-    Planes gather
+    Lookup gather
 
 
 cdef Tensor between_steps(const Call *call, int dtype, char *data) noexcept nogil:
@@ -56,23 +57,23 @@ cdef Call call_for(const Call *whole, int step) noexcept nogil:
     elif step == ACROSS:
         call.tensors[INPUT] = values
     else:
-        call.tensors[0], call.tensors[1] = indices, whole.tensors[INDICES]
+        call.tensors[PLANES] = indices
+        call.tensors[VALUES] = call.tensors[INDEX] = whole.tensors[INDICES]
         call.disposable_output = True
     return call
-
-
-cdef inline int run_step(Call call, const Pool *pool) noexcept nogil:
-    return run_tasks(pool_box, &call, pool, pool.planes.tasks)
 
 
 cdef public int run_pool(const Call *call, const Plan *plan) noexcept nogil:
     cdef const PoolPlan *own = <const PoolPlan *>plan.room
     if not own.has_steps:
-        return run_step(call[0], &own.pools[0])
-    run_step(call_for(call, ALONG), &own.pools[ALONG])
-    run_step(call_for(call, ACROSS), &own.pools[ACROSS])
-    cdef Call gather = call_for(call, GATHER)
-    return run_gather(&gather, &own.gather)
+        return run_tasks(pool_box, call, &own.pools[0], own.pools[0].planes.tasks)
+    cdef Call one
+    cdef int step
+    for step in range(TRANSLATE):
+        one = call_for(call, step)
+        run_tasks(pool_box, &one, &own.pools[step], own.pools[step].planes.tasks)
+    one = call_for(call, TRANSLATE)
+    return follow_indices(&one, &own.gather)
 
 
 cdef double count_taps(const PoolAxis *axes, int first, int last) noexcept nogil:
@@ -91,7 +92,7 @@ cdef void plan_step(Pool *pool, Call call, int spatial_dims) noexcept nogil:
     # A lane has to hold an element, and also the number of a cell.
     cdef bint is_wide = itemsize_of(input.dtype) == 8 or cells_of(pool.planes.views) > INT32_MAX
     pool.kernels = kernels_for(GRADOPS_FLOAT64 if is_wide else GRADOPS_FLOAT32)
-    pool.has_batches_in_depth = spatial_dims < 3 and move_batches_to_depth(&pool.planes)
+    pool.has_batches_in_depth = spatial_dims < 3 and move_batches_to(&pool.planes, Z)
     if pool.has_batches_in_depth:
         pool.axes[Z] = unpooled_axis(pool.planes.views[INPUT].shape[Z])
     cdef double cycles = input.count + windows * (4 + count_taps(pool.axes, Z, X) / 4)
@@ -131,8 +132,7 @@ cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     own.pools[ACROSS].axes[X] = unpooled_axis(axes[X].out)
     plan_step(&own.pools[ALONG], call_for(call, ALONG), desc.spatial_dims)
     plan_step(&own.pools[ACROSS], call_for(call, ACROSS), desc.spatial_dims)
-    cdef Call gather = call_for(call, GATHER)
-    read_planes(&own.gather, desc.spatial_dims, gather.tensors, 3, INDICES)
-    plan_gather(&own.gather, call.threads)
+    cdef Call gather = call_for(call, TRANSLATE)
+    plan_lookup(&own.gather, call, gather.tensors, desc.spatial_dims, GATHER, 0)
     plan.workspace_bytes = between * (sizeof(int64_t) + itemsize_of(input.dtype)) + LINE
     return GRADOPS_OK

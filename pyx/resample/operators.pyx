@@ -1,6 +1,6 @@
 # Checks the arguments of resize, the average pools and their gradients, and plans them.
 
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from gradops.capi cimport (
     GRADOPS_AREA, GRADOPS_CUBIC, GRADOPS_ERROR_VALUE, GRADOPS_FLOAT64, GRADOPS_LINEAR,
@@ -8,12 +8,12 @@ from gradops.capi cimport (
     gradops_resize_desc,
 )
 from pyx.base.call cimport BACKWARD, Call, Plan, room_for
-from pyx.base.dtypes cimport is_complex, is_half, itemsize_of
+from pyx.base.dtypes cimport is_half
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport multiply_overflows
-from pyx.base.planes cimport Planes, expect_planes, read_planes
+from pyx.base.planes cimport Planes, expect_planes, move_batches_to, read_planes
 from pyx.base.tensor cimport Tensor, check_positive, expect_dtype, expect_shape
-from pyx.base.view cimport AXES, SAMPLE, SPARE, X, Y, Z, part_of, set_axis
+from pyx.base.view cimport AXES, SAMPLE, X, Y, Z, as_reals
 from pyx.headers cimport fail
 from pyx.pool.pool_windows cimport PoolAxis, read_axes
 from pyx.resample.blocks cimport lay_out_blocks
@@ -45,13 +45,8 @@ cdef int finish_plan(Resampler *r, Call call, Plan *plan, int spatial_dims) noex
     cdef int at, larger = call.tensors[RESULT].count >= call.tensors[SOURCE].count
     read_planes(planes, spatial_dims, call.tensors, 2, larger)
     for at in range(2):
-        if is_complex(planes.views[at].dtype):
-            planes.views[at] = part_of(&planes.views[at], 0)
-            set_axis(&planes.views[at], SPARE, 2, itemsize_of(planes.views[at].dtype))
-        if planes.axes == 2:  # then a block can have several small samples
-            set_axis(&planes.views[at], SAMPLE, planes.batches, planes.strides[at][1])
-    if planes.axes == 2:
-        planes.axes = planes.batches = 1
+        planes.views[at] = as_reals(planes.views[at])
+    move_batches_to(planes, SAMPLE)
     r.divisor = r.axes[Z].divisor * r.axes[Y].divisor * r.axes[X].divisor
     plan.workspace_bytes = r.swept_bytes + lay_out_blocks(r, call.threads)
     return GRADOPS_OK
@@ -79,11 +74,9 @@ cdef void keep_ones(Resampler *r, bint is_antialiased) noexcept nogil:
         r.axes[axis].rounder = 2.0 ** 28 if r.kernels.itemsize == 4 else 1  # to 2**-24 or 2**-52
 
 
-cdef int plan_sizes(const Call *call, Plan *plan, size_t parameters_size) noexcept nogil:
+cdef public int plan_resize(const Call *call, Plan *plan) noexcept nogil:
     cdef Resampler *r = start_plan(call, plan)
-    cdef ResizeParameters desc
-    memset(&desc, 0, sizeof(desc))
-    memcpy(&desc, call.parameters, parameters_size)
+    cdef ResizeParameters desc = (<const ResizeParameters *>call.parameters)[0]
     cdef const Tensor *input = &call.tensors[r.is_gradient]
     cdef const Tensor *output = &call.tensors[not r.is_gradient]
     cdef int status = check_mode(&desc) or expect_planes(input, desc.spatial_dims)
@@ -112,14 +105,6 @@ cdef int plan_sizes(const Call *call, Plan *plan, size_t parameters_size) noexce
     if desc.mode == GRADOPS_LINEAR and not r.is_gradient and not is_half(input.dtype):
         keep_ones(r, desc.antialias != 0)
     return finish_plan(r, call[0], plan, axes)
-
-
-cdef public int plan_resize(const Call *call, Plan *plan) noexcept nogil:
-    return plan_sizes(call, plan, sizeof(gradops_resize_desc))
-
-
-cdef public int plan_torch_resize(const Call *call, Plan *plan) noexcept nogil:
-    return plan_sizes(call, plan, sizeof(ResizeParameters))
 
 
 cdef public int plan_avg_pool(const Call *call, Plan *plan) noexcept nogil:

@@ -8,7 +8,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from pyx.base.borrow cimport borrow_grid
-from pyx.base.copy cimport Loops, Walk, inner_move, load_view, nest_loops, start_walk, step_walk
+from pyx.base.copy cimport (
+    Loops, Walk, inner_move, load_view, nest_loops, run_moves, start_walk, step_walk,
+)
 from pyx.base.dtypes cimport real
 from pyx.base.view cimport AXES, X, Y, Z, count_of, scalar_view
 from pyx.headers cimport Move, Window
@@ -152,11 +154,7 @@ cdef void divide(const Resampler *r, Progress *p, const Box *outputs) noexcept n
         divisors.strides[axis] *= divisors.shape[axis] > 1
     cdef Loops loops
     nest_loops(&loops, &p.view, &divisors)
-    cdef Move move = inner_move(&loops, divisors.dtype, divisors.dtype)
-    cdef Walk walk = start_walk()
-    while step_walk(&walk, &loops, loops.count - 3):
-        move.to.data, move.from_.data = p.view.data + walk.lead, divisors.data + walk.other
-        r.kernels.divide_rows(&move)
+    run_moves(r.kernels.divide_rows, &loops, &p.view, &divisors)
     p.is_divided = True
 
 

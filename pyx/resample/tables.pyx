@@ -4,7 +4,7 @@
 
 from libc.stdint cimport int32_t
 
-from pyx.base.dtypes cimport set_real
+from pyx.base.dtypes cimport store_value
 from pyx.base.numbers cimport clip
 from pyx.resample.modes cimport Axis, window_of
 
@@ -80,7 +80,7 @@ cdef void fill_table(
     list_windows(table, of_outputs, r.is_gradient)
     if not axis.is_weighted:  # all windows share one run of ones
         for input in range(table.sources.end - table.sources.first):
-            set_real(table.weights, input, r.kernels.itemsize, 1)
+            store_value(table.weights, input, r.kernels.dtype, 1)
         for output in range(table.results.end - table.results.first):
             table.windows[output].weights = 0
         return
@@ -94,9 +94,9 @@ cdef void fill_table(
         for input in range(window.first, window.end):
             row = &table.windows[input if r.is_gradient else output]
             row.has_zeros |= weights[input - window.first] == 0
-            set_real(
+            store_value(
                 table.weights, row.weights + (output if r.is_gradient else input) - row.first,
-                r.kernels.itemsize, weights[input - window.first],
+                r.kernels.dtype, weights[input - window.first],
             )
 
 

@@ -13,7 +13,9 @@ from pyx.base.copy cimport load_view
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, magnitude
 from pyx.base.reduction cimport Reduction
-from pyx.base.view cimport COLUMN, GROUP, ROW, TERM, X, Z, cells_of, count_of, crop, scalar_view
+from pyx.base.view cimport (
+    COLUMN, GROUP, ROW, TERM, X, Z, cells_of, count_of, crop, join_axes, scalar_view,
+)
 from pyx.conv.method cimport chunk_of, state_in, take_block
 from pyx.conv.packing cimport packed_panels, panels_for
 from pyx.conv.patch cimport keep_inside, lies_inside, load_in_blocks, load_patch, source_span
@@ -156,15 +158,10 @@ cdef void sum_by_taps(
 cdef int64_t stride_in_place(const Direct *own, const Correlation *c, int64_t rows) noexcept nogil:
     """Returns the stride of a filter's terms if packing it would be a waste, and else 0. That is so
     if one strip uses each weight just once, or if the filter is a narrow panel as it lies."""
-    if c.prepared != NULL or not has_whole_vectors(c.kernels, &c.filter, COLUMN):
+    cdef View terms = c.filter
+    if c.prepared or not (has_whole_vectors(c.kernels, &terms, COLUMN) and join_axes(&terms, TERM)):
         return 0
-    cdef int64_t stride = 0, count = 1
-    cdef int axis
-    for axis in range(X, TERM - 1, -1):
-        stride = stride if count > 1 else c.filter.strides[axis]
-        if c.filter.shape[axis] > 1 and c.filter.strides[axis] != count * stride:
-            return 0
-        count *= c.filter.shape[axis]
+    cdef int64_t stride = terms.strides[X]
     if rows <= tuning().tiles.rows and cells_of(&c.filter) == 1:
         return stride
     return stride if not own.skips_zeros and 0 < stride <= 4 * LINE else 0

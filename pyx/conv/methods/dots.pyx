@@ -13,8 +13,8 @@ from pyx.base.cutter cimport Sides
 from pyx.base.dtypes cimport itemsize_of
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, clip, round_up
-from pyx.base.view cimport COLUMN, ROW, TERM, View, X, Z, c_order, count_of, packed, subsample
-from pyx.conv.correlation cimport Correlation
+from pyx.base.view cimport COLUMN, ROW, TERM, X, Z, View, c_order, count_of, packed, subsample
+from pyx.conv.correlation cimport Correlation, keep_cells_met
 from pyx.conv.method cimport (
     NO_PASS, Block, Job, Layout, Limits, Method, chunk_of, limits_of, move_cycles, reserve,
     state_in,
@@ -90,10 +90,7 @@ cdef void sum_dots(
     for number in range(first, end):
         chunk = chunk_of(job, block, number)
         for axis in range(Z, X + 1):
-            subsample(
-                &chunk.source, axis, chunk.origin[axis], chunk.filter.shape[axis],
-                chunk.filter_step[axis],
-            )
+            keep_cells_met(&chunk, axis)
         chunk.source.shape[ROW] = 1
         nest_loops(&loops, &chunk.source, &chunk.filter)
         dots.length, dots.repeats = 1, loops.other[loops.count - 1] == 0

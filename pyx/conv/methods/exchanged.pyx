@@ -3,11 +3,9 @@
 # That suits a product of few columns. It also suits a 1x1 layer on planes: the lanes then hold
 # positions, which are adjacent in the input and in the output, so neither has to be transposed.
 
-from libc.stdint cimport int64_t
-
 from pyx.base.dtypes cimport itemsize_of
-from pyx.base.view cimport COLUMN, ROW, SAMPLE, View, X, Z, cells_of, set_axis, subsample
-from pyx.conv.correlation cimport swap_channel_axes
+from pyx.base.view cimport COLUMN, ROW, SAMPLE, X, Z, View, cells_of, join_axes, set_axis, swap_axes
+from pyx.conv.correlation cimport keep_cells_met, swap_channel_axes
 from pyx.conv.method cimport NO_PASS, Method
 from pyx.conv.patch cimport lies_inside
 
@@ -26,24 +24,16 @@ cdef void exchange_operands(Correlation *c) noexcept nogil:
     if not is_plain_product(c):
         return
     for axis in range(Z, X + 1):
-        subsample(&c.source, axis, c.origin[axis], c.filter.shape[axis], c.filter_step[axis])
-        c.origin[axis], c.filter_step[axis] = 0, 1
+        keep_cells_met(c, axis)
     c.source, c.filter = c.filter, c.source
     swap_channel_axes(c, COLUMN, ROW)
 
 
 cdef bint make_cells_rows(View *view) noexcept nogil:
     """Makes the rows samples, and the cells rows. Returns whether the cells were evenly spaced."""
-    cdef int64_t stride = 0, count = 1
-    cdef bint is_even = True
-    cdef int axis
-    for axis in range(X, Z - 1, -1):
-        stride = stride if count > 1 else view.strides[axis]
-        is_even &= view.shape[axis] == 1 or view.strides[axis] == count * stride
-        count *= view.shape[axis]
-        set_axis(view, axis, 1, 0)
-    set_axis(view, SAMPLE, view.shape[ROW], view.strides[ROW])
-    set_axis(view, ROW, count, stride)
+    swap_axes(view, SAMPLE, ROW)
+    cdef bint is_even = join_axes(view, Z)
+    swap_axes(view, ROW, X)
     return is_even
 
 

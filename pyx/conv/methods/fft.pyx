@@ -15,11 +15,11 @@ from pyx.base.boxes cimport Tiling, count_boxes, fit_axis, fit_boxes, pack_box, 
 from pyx.base.call cimport room_for
 from pyx.base.copy cimport largest_in, load_view
 from pyx.base.cutter cimport Sides
-from pyx.base.dtypes cimport set_real
+from pyx.base.dtypes cimport store_value
 from pyx.base.isa cimport tuning
 from pyx.base.numbers cimport LINE, ceil_div, clip, even_step, log2_of, round_up
 from pyx.base.view cimport (
-    AXES, COLUMN, ROW, SAMPLE, TERM, View, X, Z, count_of, crop, scalar_view, set_axis,
+    AXES, COLUMN, ROW, SAMPLE, TERM, X, Z, View, count_of, crop, scalar_view, set_axis,
 )
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.fourier cimport (
@@ -235,7 +235,7 @@ cdef void store_products(
             &own.fourier, scratch + own.roots_at, cells.data,
             scratch + own.products_at + at * own.fourier.size,
         )
-        set_real(sums + own.powers_at, at, kernels.itemsize, largest_in(kernels, &sequence) ** 2)
+        store_value(sums + own.powers_at, at, kernels.dtype, largest_in(kernels, &sequence) ** 2)
         load_view(kernels, &pair, &cells)
         pair.data += pair.strides[COLUMN]
 

@@ -7,8 +7,8 @@
 
 from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT32
 from pyx.base.isa cimport kernels_for_pairs
-from pyx.base.view cimport TERM, View, X, subsample
-from pyx.conv.correlation cimport Correlation, last_cell_read
+from pyx.base.view cimport TERM, X, View, subsample
+from pyx.conv.correlation cimport Correlation, keep_cells_met, last_cell_read
 from pyx.conv.method cimport NO_PASS, Method
 from pyx.headers cimport BFLOAT16_PAIR
 
@@ -38,8 +38,8 @@ cdef void pair_terms(Correlation *c) noexcept nogil:
         return
     for axis in range(X, TERM - 1, -1):
         if can_pair(c, axis):
-            subsample(&c.source, axis, c.origin[axis], c.filter.shape[axis], c.filter_step[axis])
-            c.origin[axis], c.filter_step[axis], c.kernels = 0, 1, kernels_for_pairs()
+            keep_cells_met(c, axis)
+            c.kernels = kernels_for_pairs()
             join_neighbours(&c.source, axis)
             join_neighbours(&c.filter, axis)
             return

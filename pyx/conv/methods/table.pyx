@@ -2,7 +2,7 @@
 # The first applies to all of them. It also redoes the sums that another algorithm has spoiled.
 
 from gradops.capi cimport GRADOPS_AUTO
-from pyx.base.operator cimport forget_shared_plans
+from pyx.base.operator cimport forget_plans
 
 
 ctypedef Method MakeRow() noexcept nogil
@@ -46,4 +46,4 @@ cdef public const char *method_name "gradops_private_method"(int index) noexcept
 cdef public void force_method "gradops_private_force_method"(int index) noexcept nogil:
     global forced
     forced = 1 << index if method_at(index) else 0
-    forget_shared_plans()
+    forget_plans()
