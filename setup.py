@@ -104,7 +104,7 @@ OPENMP_PREFIX = os.environ.get("OPENMP_PREFIX", "/opt/homebrew/opt/libomp")
 
 ENGINE_HEADERS = ["kernels/tuning.h", "kernels/kernels.h", "platform/platform.h", "glue/private.h"]
 ENGINE_HEADERS += ["glue/xla.h"]
-IN_EVERY_TABLE = Path("pyx/base/scatter.pyx")  # compiled as often as the kernels are
+IN_EVERY_TABLE = Path("pyx/scatter/rows.pyx")  # compiled as often as the kernels are
 PYTHON_FLAGS = [
     "-DPy_LIMITED_API=0x030B0000",
     "-DNDEBUG",

@@ -23,7 +23,7 @@ import numpy as np
 from tqdm import tqdm
 
 import gradops
-from bench import clouds, enabled, native, workloads
+from bench import clouds, enabled, indexing, native, workloads
 from bench.report import table
 from bench.suites import LAYERS, Case, check
 from bench.worker import Worker, keeping_allocator
@@ -65,6 +65,7 @@ FAMILIES = CONVOLUTIONS | {
         case(enabled.norm, kind="batch", shape=IMAGES, last=True),
         case(enabled.norm, kind="batch", shape=(16, 1024, 14, 14), last=True),
         case(enabled.norm, kind="group", shape=(4, 128, 64, 64)),
+        case(indexing.layer_norm, shape=(8, 512, 768)),
     ],
     "padding and pooling": [
         case(workloads.pad_backward, shape=IMAGES, padding=1),
@@ -81,6 +82,11 @@ FAMILIES = CONVOLUTIONS | {
         case(enabled.warp, shape=(1, 3, 96, 96, 96), grid="smooth"),
         case(enabled.warp, shape=(1, 64, 192, 192), grid="smooth"),
         case(enabled.warp, shape=(1, 64, 192, 192), grid="scattered"),
+    ],
+    "indexing": [
+        case(indexing.take_backward, count=500_000, rows=50_000, width=64, spread="uniform"),
+        case(indexing.take_backward, count=500_000, rows=50_000, width=64, spread="power"),
+        case(indexing.take_backward, count=16_384, rows=30_000, width=768, spread="power"),
     ],
     "point clouds": [
         case(clouds.interpolate, **CLOUD, points=4096),

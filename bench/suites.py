@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import clouds, enabled, inference, jax_programs, training, workloads
+from bench import clouds, enabled, indexing, inference, jax_programs, training, workloads
 from bench.layers import Layer, random_layers, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
@@ -228,6 +228,30 @@ WARPS = [
     *((1, channels, 192, 192) for channels in (16, 64)),
     *((1, channels, 96, 96, 96) for channels in (1, 3)),
     *((1, channels, 32, 32, 32) for channels in (16, 64)),
+]
+# Indices, rows and width: counts, graphs' edges, and embeddings.
+TAKES = [
+    (*sizes, spread)
+    for sizes in (
+        (1_000_000, 100_000, 1),
+        (1_000_000, 100_000, 4),
+        (1_000_000, 100_000, 16),
+        (500_000, 50_000, 64),
+        (100_000, 10_000, 256),
+        (16_384, 30_000, 768),
+    )
+    for spread in ("uniform", "power")
+]
+INDEXINGS = "x[i]", "index_select", "gather", "embedding", "scatter_add_"
+# A ViT's, a language model's, ConvNeXt's first and last, attention's heads, and a graph's nodes.
+LAYER_NORMS = [
+    (8, 197, 384),
+    (8, 512, 768),
+    (2, 512, 4096),
+    (8, 56, 56, 96),
+    (8, 7, 7, 768),
+    (8, 12, 197, 64),
+    (100_000, 16),
 ]
 
 SUITES = {
@@ -451,6 +475,46 @@ SUITES = {
             enabled.warp, "shape grid", *((s, g) for s in WARPS for g in ("smooth", "scattered"))
         ),
         [Target(TORCH, 3, 1.5)],
+        keeps_memory=True,
+    ),
+    "take": Suite(
+        "The gradient of take",
+        on_clouds(indexing.take_backward, "count rows width spread", *TAKES),
+        [Target(("index_add_", "scatter_add_", "SciPy"), 2, 1.2), Target(("np.add.at",), 10)],
+        keeps_memory=True,
+    ),
+    "indexing": Suite(
+        "Indexing, forward and backward, with enable()",
+        on_clouds(
+            indexing.enabled,
+            "form count rows width spread",
+            *((form, *sizes) for form in INDEXINGS for sizes in TAKES),
+        ),
+        [Target(TORCH, 2.5, 1.1)],
+        keeps_memory=True,
+    ),
+    "graphs": Suite(
+        "A training step of a graph network, with enable()",
+        on_clouds(
+            indexing.graph_step,
+            "model nodes edges width spread",
+            *(
+                (x, 50_000, 500_000, 64, y)
+                for x in ("GCN", "GraphSAGE")
+                for y in ("uniform", "power")
+            ),
+        ),
+        [Target(TORCH, 1.2)],
+        keeps_memory=True,
+    ),
+    "layer-norm": Suite(
+        "Layer norm, forward and backward, with enable()",
+        on_sizes(
+            indexing.layer_norm,
+            *({"shape": shape} for shape in LAYER_NORMS),
+            *({"shape": shape, "dtype": "bfloat16"} for shape in LAYER_NORMS[:2]),
+        ),
+        [Target(TORCH, 1.2, 0.95)],
         keeps_memory=True,
     ),
     "flax": Suite(
@@ -712,7 +776,8 @@ SUITES = {
 TOPICS = {
     "pytorch": "training autocast eval compiled memory overhead",
     "jax": "flax keras jax-loops",
-    "enabled": "narrow random planes norms linear resampling grid",
+    "enabled": "narrow random planes norms layer-norm linear resampling grid",
+    "scatters": "take indexing graphs",
     "weight-gradient": "weights activations neighbours channels-last direct algorithms "
     "per-sample tiny",
     "products": "pointwise one-core",

@@ -54,7 +54,14 @@ if not _frameworks.runner_is_starting():
         conv_transpose_backward_weights,
     )
     from gradops._grid import grid_sample, grid_sample_backward
-    from gradops._norm import batch_norm, batch_norm_backward, group_norm, group_norm_backward
+    from gradops._norm import (
+        batch_norm,
+        batch_norm_backward,
+        group_norm,
+        group_norm_backward,
+        layer_norm,
+        layer_norm_backward,
+    )
     from gradops._pad import (
         pad,
         pad_backward,
@@ -100,6 +107,7 @@ if not _frameworks.runner_is_starting():
     )
     from gradops._resample.resize import resize, resize_backward
     from gradops._runtime import get_include, get_library_dir, info
+    from gradops._take import take_along_axis_backward, take_backward
 
     __version__ = info().version  # A bad GRADOPS_ISA or GRADOPS_CPU stops the import here.
 
@@ -133,6 +141,8 @@ __all__ = [
     "group_points_backward",
     "info",
     "knn",
+    "layer_norm",
+    "layer_norm_backward",
     "max_pool1d",
     "max_pool1d_backward",
     "max_pool2d",
@@ -155,6 +165,8 @@ __all__ = [
     "replication_pad3d_backward",
     "resize",
     "resize_backward",
+    "take_along_axis_backward",
+    "take_backward",
     "three_interpolate",
     "three_interpolate_backward",
     "three_interpolate_backward_weight",

@@ -1,4 +1,4 @@
-"""Batch norm, group norm and their gradients."""
+"""Batch norm, group norm, layer norm and their gradients."""
 
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -14,6 +14,7 @@ class _Norm:
     """What a call's arguments say of its small arrays. `groups` is None for a batch norm."""
 
     def __init__(self, input: Array, groups: int | None, eps: Any, channels_last: Any) -> None:
+        self._axes = 0
         self._eps, self._groups = real(eps, "eps"), groups or 0
         self._channels_last = flag(channels_last, "channels_last")
         self.dtype: DType = FLOAT32 if is_half(input.dtype) else input.dtype
@@ -24,6 +25,14 @@ class _Norm:
             most = max(*self.channels, 1, 1) if input.size else groups
             self.statistics = (*input.shape[:1], groups if 0 <= groups <= most else 0)
 
+    @classmethod
+    def of_layer(cls, input: Array, axes: Any, eps: Any) -> "_Norm":
+        norm = cls(input, None, eps, channels_last=False)
+        norm._axes = integer(axes, "axes")
+        first = max(input.ndim - max(norm._axes, 0), 0)  # the engine refuses what is out of range
+        norm.statistics, norm.channels = input.shape[:first], input.shape[first:]
+        return norm
+
     def operation(self, name: str, inference: bool = False) -> Operation:
         return Operation(
             name,
@@ -31,6 +40,7 @@ class _Norm:
             groups=self._groups,
             channels_last=self._channels_last,
             inference=inference,
+            axes=self._axes,
         )
 
     def read(self, **values: Any) -> list[Array | None]:
@@ -177,5 +187,48 @@ def group_norm_backward(
         raise ValueError(f"mean has shape {mean.shape}, expected (N, groups)")
     norm = _Norm(input, mean.shape[1], eps, channels_last)
     operation = norm.operation("group_norm_backward")
+    options = Options(out, num_threads, accumulate)
+    return _backward(operation, norm, [grad_output, input, mean, var, weight], options)
+
+
+def layer_norm(
+    input: Data,
+    weight: Data | None = None,
+    bias: Data | None = None,
+    *,
+    axes: SupportsIndex = 1,
+    eps: float = 1e-5,
+    out: Three | None = None,
+    num_threads: SupportsIndex | None = None,
+) -> Three:
+    """As batch_norm, but the statistics are taken over the last `axes` axes of `input`.
+
+    `weight` and `bias` have the shape of those axes, and the mean and the variance of the others.
+    """
+    (input,) = _large(input=input)
+    norm = _Norm.of_layer(input, axes, eps)
+    return _forward("layer_norm", norm, input, weight, bias, Options(out, num_threads))
+
+
+def layer_norm_backward(
+    grad_output: Data,
+    input: Data,
+    mean: Data,
+    var: Data,
+    weight: Data | None = None,
+    *,
+    axes: SupportsIndex = 1,
+    eps: float = 1e-5,
+    out: Three | None = None,
+    accumulate: bool = False,
+    num_threads: SupportsIndex | None = None,
+) -> Three:
+    """The gradients of layer_norm's input, weight and bias, given the mean and var it returned.
+
+    `axes` is the forward pass's.
+    """
+    grad_output, input = _large(grad_output=grad_output, input=input)
+    norm = _Norm.of_layer(input, axes, eps)
+    operation = norm.operation("layer_norm_backward")
     options = Options(out, num_threads, accumulate)
     return _backward(operation, norm, [grad_output, input, mean, var, weight], options)

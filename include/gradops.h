@@ -470,6 +470,33 @@ gradops_status gradops_max_unpool_backward(int32_t spatial_dims, int32_t duplica
                                            const gradops_options *options, void *workspace,
                                            size_t size);
 
+/* ---- Indexing ---------------------------------------------------------------------------
+ *
+ * The gradients of NumPy's take and take_along_axis. Data is float. An axis or an index that is
+ * negative counts from the end. */
+
+/* grad_input[..., indices[i...], ...] += grad_output[..., i..., ...] */
+gradops_status gradops_take_backward_workspace_size(int32_t axis, const gradops_tensor *grad_output,
+                                                    const gradops_tensor *indices,
+                                                    const gradops_tensor *grad_input,
+                                                    const gradops_options *options, size_t *size);
+gradops_status gradops_take_backward(int32_t axis, const gradops_tensor *grad_output,
+                                     const gradops_tensor *indices,
+                                     const gradops_tensor *grad_input,
+                                     const gradops_options *options, void *workspace, size_t size);
+
+/* grad_input[a..., indices[a..., i, b...], b...] += grad_output[a..., i, b...]
+ *
+ * On the other axes, the indices and grad_input may each have one cell, which then repeats. */
+gradops_status gradops_take_along_axis_backward_workspace_size(
+    int32_t axis, const gradops_tensor *grad_output, const gradops_tensor *indices,
+    const gradops_tensor *grad_input, const gradops_options *options, size_t *size);
+gradops_status gradops_take_along_axis_backward(int32_t axis, const gradops_tensor *grad_output,
+                                                const gradops_tensor *indices,
+                                                const gradops_tensor *grad_input,
+                                                const gradops_options *options, void *workspace,
+                                                size_t size);
+
 /* ---- Normalisation ----------------------------------------------------------------------
  *
  *   output = (input - mean) / sqrt(var + eps) * weight + bias
@@ -484,6 +511,7 @@ typedef struct gradops_norm_desc {
     int64_t groups; /* of a group norm; C makes it an instance norm */
     int64_t channels_last;
     int64_t inference; /* nonzero: a gradient takes mean and var for constants */
+    int64_t axes;      /* of a layer norm */
 } gradops_norm_desc;
 
 /* Also writes mean and var (C), which are taken over the batch and the spatial axes. */
@@ -535,6 +563,28 @@ gradops_status gradops_group_norm_backward_workspace_size(
     const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
     const gradops_tensor *grad_bias, const gradops_options *options, size_t *size);
 gradops_status gradops_group_norm_backward(
+    const gradops_norm_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *mean, const gradops_tensor *var, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
+    const gradops_tensor *grad_bias, const gradops_options *options, void *workspace, size_t size);
+
+/* Here the input has any axes. Weight and bias have its last `axes`, over which mean and var are
+ * taken, and those have the others. Of `desc` it reads only that and eps. */
+gradops_status gradops_layer_norm_workspace_size(
+    const gradops_norm_desc *desc, const gradops_tensor *input, const gradops_tensor *weight,
+    const gradops_tensor *bias, const gradops_tensor *output, const gradops_tensor *mean,
+    const gradops_tensor *var, const gradops_options *options, size_t *size);
+gradops_status gradops_layer_norm(const gradops_norm_desc *desc, const gradops_tensor *input,
+                                  const gradops_tensor *weight, const gradops_tensor *bias,
+                                  const gradops_tensor *output, const gradops_tensor *mean,
+                                  const gradops_tensor *var, const gradops_options *options,
+                                  void *workspace, size_t size);
+gradops_status gradops_layer_norm_backward_workspace_size(
+    const gradops_norm_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
+    const gradops_tensor *mean, const gradops_tensor *var, const gradops_tensor *weight,
+    const gradops_tensor *grad_input, const gradops_tensor *grad_weight,
+    const gradops_tensor *grad_bias, const gradops_options *options, size_t *size);
+gradops_status gradops_layer_norm_backward(
     const gradops_norm_desc *desc, const gradops_tensor *grad_output, const gradops_tensor *input,
     const gradops_tensor *mean, const gradops_tensor *var, const gradops_tensor *weight,
     const gradops_tensor *grad_input, const gradops_tensor *grad_weight,

@@ -7,6 +7,7 @@ from pyx.base.operator cimport Operator
 from pyx.conv.prepared cimport PreparedParameters
 from pyx.norm.norm cimport NormParameters
 from pyx.resample.operators cimport ResizeParameters
+from pyx.scatter.operators cimport TakeParameters
 
 
 # Each struct of parameters that an operator can have. Python fills them in by these names.
@@ -23,6 +24,7 @@ cdef union Descriptor:
     gradops_avg_pool_desc average
     gradops_grid_desc grid
     LookupParameters lookup
+    TakeParameters take
     PreparedParameters layer
 
 

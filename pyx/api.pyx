@@ -31,14 +31,15 @@ from pyx.norm cimport norm
 from pyx.pool.pool_windows cimport PoolAxis, read_axes
 from pyx.scatter.follow cimport ADD, GATHER, INDEX, PLANES, STORE, VALUES, WEIGHTS
 from pyx.scatter.lookup cimport run_lookup
+from pyx.scatter.operators cimport TAKE, TAKE_ALONG_AXIS
 
 
 # The families' files define these.
-cdef extern MakePlan plan_pad, plan_replication, plan_pool, plan_unpool, plan_norm
+cdef extern MakePlan plan_pad, plan_replication, plan_pool, plan_unpool, plan_norm, plan_layer_norm
 cdef extern MakePlan plan_resize, plan_avg_pool, plan_grid
 cdef extern MakePlan plan_sampling, plan_search, plan_ball_query
 cdef extern MakePlan plan_group, plan_interpolate, plan_scatter
-cdef extern RunPlan run_pad, run_pool, run_norm, run_resampler, run_grid
+cdef extern RunPlan run_pad, run_pool, run_norm, run_layer_norm, run_resampler, run_grid
 cdef extern RunPlan run_sampling, run_search, run_interpolate, run_scatter
 
 cdef enum:
@@ -121,6 +122,7 @@ cdef void list_points() noexcept nogil:
     cdef Family ball = Family("ball", sizeof(gradops_ball_desc), plan_ball_query, run_search)
     cdef Family gather = Family("", 0, plan_interpolate, run_interpolate)
     cdef Family scatter = Family("", 0, plan_scatter, run_scatter)
+    cdef Family take = Family("take", sizeof(TakeParameters), plan_scatter, run_scatter)
     cdef Argument target = read("target", 0, REAL_FLOATS), source = read("source", 1, REAL_FLOATS)
     cdef Argument found = written("idx", 2, INDICES), distance = written("distance", 3, REAL_FLOATS)
     cdef Argument gradient = read("grad_output", VALUES), idx = read("idx", INDEX, INDICES)
@@ -136,6 +138,10 @@ cdef void list_points() noexcept nogil:
         read("features", PLANES, ANY_DTYPE), idx, written("output", VALUES, ANY_DTYPE), end,
     ])
     add_row("group_points_backward", BACKWARD, scatter, [gradient, idx, sums, end])
+    cdef Argument taken[4]
+    taken[:] = [gradient, read("indices", INDEX, INDICES), summed("grad_input", PLANES), end]
+    add_row("take_backward", BACKWARD, take, taken, TAKE)
+    add_row("take_along_axis_backward", BACKWARD, take, taken, TAKE_ALONG_AXIS)
     add_row("three_interpolate", FORWARD, gather, [
         features, idx, weight, written("output", VALUES), end,
     ])
@@ -148,6 +154,7 @@ cdef void list_points() noexcept nogil:
 cdef void list_norms() noexcept nogil:
     cdef Family norms = Family("norm", sizeof(gradops_norm_desc), plan_norm, run_norm)
     cdef Family torch = Family("torch_norm", sizeof(NormParameters), plan_norm, run_norm)
+    cdef Family layers = Family("norm", norms.parameters_size, plan_layer_norm, run_layer_norm)
     cdef Argument input = read("input", norm.INPUT, REAL_FLOATS), end = read(NULL, 0)
     cdef Argument output = written("output", norm.RESULT, REAL_FLOATS)
     cdef Argument weight = optional(read("weight", norm.WEIGHT, REAL_FLOATS))
@@ -171,7 +178,12 @@ cdef void list_norms() noexcept nogil:
     add_row("batch_norm_backward", BACKWARD, norms, backward)
     add_row("group_norm", FORWARD, norms, forward, norm.GROUPS)
     add_row("group_norm_backward", BACKWARD, norms, backward, norm.GROUPS)
+    add_row("layer_norm", FORWARD, layers, forward)
+    add_row("layer_norm_backward", BACKWARD, layers, backward)
     # These serve gradops.torch, and are not in gradops.h.
+    layers.parameters, layers.parameters_size = torch.parameters, torch.parameters_size
+    add_row("torch_layer_norm", FORWARD, layers, forward)
+    add_row("torch_layer_norm_backward", BACKWARD, layers, backward)
     add_row("torch_norm", FORWARD, torch, [
         input, weight, bias, optional(written("running_mean", norm.RUNNING_MEAN, REAL_FLOATS)),
         optional(written("running_var", norm.RUNNING_VAR, REAL_FLOATS)), output, new_mean, new_var,

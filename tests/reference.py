@@ -249,6 +249,29 @@ def norm_backward(grad_output, input, groups, mean, var, weight, eps=1e-5, train
     return (inverse * u).reshape(input.shape), (g * unit).sum((0, 3)).ravel(), g.sum((0, 3)).ravel()
 
 
+def layer_norm(input, weight, bias, axes=1, eps=1e-5):
+    """It is a group norm with one group, whose channels are the cells of the last axes."""
+    rows = input.shape[:-axes]
+    small = (None if values is None else values.ravel() for values in (weight, bias))
+    output, mean, var = norm(input.reshape(int(np.prod(rows)), -1), 1, *small, eps)
+    return output.reshape(input.shape), mean.reshape(rows), var.reshape(rows)
+
+
+def layer_norm_backward(grad_output, input, mean, var, weight, axes=1, eps=1e-5):
+    arrays = (np.reshape(array, (np.size(mean), -1)) for array in (grad_output, input, mean, var))
+    g, x, *statistics = arrays
+    found = norm_backward(g, x, 1, *statistics, None if weight is None else weight.ravel(), eps)
+    return found[0].reshape(input.shape), *(sums.reshape(input.shape[-axes:]) for sums in found[1:])
+
+
+def taken_backward(take, grad_output, indices, shape, axis):
+    """Taking the cells' own numbers tells where each of the gradient's values belongs."""
+    cells = np.ravel(take(np.arange(np.prod(shape)).reshape(shape), indices, axis))
+    sums = np.zeros(np.prod(shape), wide(grad_output).dtype)
+    np.add.at(sums, cells, wide(grad_output).ravel())
+    return sums.reshape(shape)
+
+
 def _keys_cubic(distance, a):
     near = (a + 2) * distance**3 - (a + 3) * distance**2 + 1
     far = a * (distance**3 - 5 * distance**2 + 8 * distance - 4)

@@ -29,17 +29,16 @@ _USUAL = {
     "transposed": False,
     "groups": 1,
 }
-_SHOWN_TENSORS = "input", "self", "weight", "mat1", "mat2", "grid"
-# The places of the arguments that an operator writes.
-_CHANGED = {"native_batch_norm": (3, 4)}
+_SHOWN_TENSORS = "input", "self", "weight", "mat1", "mat2", "grid", "index"
 # These results can be zero but for rounding, as the gradient of a bias before a normalisation is.
 # They are sums or means over the operator's first argument.
 _SUMS = {
     "convolution_backward": (2,),
     "native_batch_norm_backward": (1, 2),
     "native_group_norm_backward": (1, 2),
+    "native_layer_norm_backward": (1, 2),
 }
-_MEANS = {"native_batch_norm": (1,), "native_group_norm": (1,)}
+_MEANS = {"native_batch_norm": (1,), "native_group_norm": (1,), "native_layer_norm": (1,)}
 
 
 def describe(names: Sequence[str], arguments: Sequence[Any]) -> str:
@@ -119,6 +118,7 @@ class Trial:
 
     name: str
     shape: str
+    changed: tuple[int, ...]  # the places of the arguments that the operator writes
     calls: int = 0
     difference: float = 0
     errors: tuple[float, ...] = ()  # of both sides, from float64
@@ -153,10 +153,8 @@ class Trial:
         self.difference = max(self.difference, difference)
 
     def _spare(self, arguments: Sequence[Any]) -> list[Any]:
-        changed = _CHANGED.get(self.name, ())
-        return [
-            x.clone() if at in changed and x is not None else x for at, x in enumerate(arguments)
-        ]
+        changed = [at for at in self.changed if arguments[at] is not None]
+        return [x.clone() if at in changed else x for at, x in enumerate(arguments)]
 
     def finding(self) -> Finding:
         """A side's time is that of its fastest trial, for each call."""

@@ -18,7 +18,15 @@ from torch import Tensor
 from gradops._base.execute import kept_workspace
 from gradops._core import signature
 from gradops._frameworks.report import Report, Tally
-from gradops.torch import _convolution, _internals, _norms, _planes, _products, _resampling
+from gradops.torch import (
+    _convolution,
+    _indexing,
+    _internals,
+    _norms,
+    _planes,
+    _products,
+    _resampling,
+)
 from gradops.torch._compare import Trial, describe, time_an_entry
 from gradops.torch._internals import (
     LAST_KEY,
@@ -41,7 +49,7 @@ from gradops.torch._recipe import (
 )
 from gradops.torch._speed import has_slow_blas
 
-# Each of PyTorch's operators, and what writes its recipes.
+# Each of PyTorch's operators, and what writes its recipes. Users name them without a last "_".
 OPERATORS: dict[str, Writer] = {
     "convolution": _convolution.convolution,
     "convolution_backward": _convolution.convolution_backward,
@@ -58,8 +66,17 @@ OPERATORS: dict[str, Writer] = {
     "native_batch_norm_backward": _norms.batch_norm_backward,
     "native_group_norm": _norms.group_norm,
     "native_group_norm_backward": _norms.group_norm_backward,
+    "native_layer_norm": _norms.layer_norm,
+    "native_layer_norm_backward": _norms.layer_norm_backward,
     "prelu_backward": _norms.prelu_backward,
     **_resampling.WRITERS,
+    "index_add": partial(_indexing.on_a_copy, _indexing.index_add),
+    "index_add_": _indexing.index_add,
+    "scatter_add": partial(_indexing.on_a_copy, _indexing.scatter_add),
+    "scatter_add_": _indexing.scatter_add,
+    "index_put_": _indexing.index_put,
+    "put_": _indexing.put,
+    "embedding_dense_backward": _indexing.embedding_backward,
     "mm": _products.mm,
     "addmm": _products.addmm,
     "bmm": _products.bmm,
@@ -72,6 +89,7 @@ _REPLACED = {
 _PRODUCTS = {"mm", "addmm", "bmm"}
 _OF_ACCELERATED = {name for name in _REPLACED if re.search("convolution|replication|unpool", name)}
 _MOST_RECIPES = 512  # of an operator
+_ACCUMULATE = 3  # its place among a put's arguments, where PyTorch leaves out the last defaults
 _TRAINING = 5  # its place among a batch norm's arguments
 
 
@@ -95,7 +113,8 @@ class _State:
     def __init__(self) -> None:
         self.setting: Setting | None = None  # while enabled
         self.tally = _Tally()
-        self.libraries: dict[str, torch.library.Library] = {}  # each holds one operator's kernel
+        # For each operator, what holds its kernels, and where those are.
+        self.libraries: dict[str, tuple[torch.library.Library, list[tuple[str, str]]]] = {}
         self.has_accelerated = False  # such modules need their kernels for good
         self.has_other_threads = False  # a thread other than the main one has been in a kernel
         self.removed: dict[str, object] = {}  # each operator's kernels that were last taken out
@@ -127,9 +146,11 @@ class _Operator:
     """One of PyTorch's operators, with its own kernel and the recipes that gradops has for it."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._label = name, f"gradops::{name}"
-        self._original = _internals.own_kernel(_REPLACED[name])
-        self._is_batch_norm = name == "native_batch_norm"
+        self._writer, self._aten_name = OPERATORS[name], _REPLACED[name]
+        self._name = name.rstrip("_")
+        self._label = f"gradops::{self._name}"
+        self._original = _internals.own_kernel(self._aten_name)
+        self._is_batch_norm, self._is_put = name == "native_batch_norm", name.endswith("put_")
         self._recipes: dict[tuple[Any, ...], Recipe | str] = {}
 
     @_internals.hidden_from_dynamo
@@ -141,8 +162,8 @@ class _Operator:
             return self._original(keys, *arguments, **options)
         if enabled and self._name in enabled.skip:
             outcome = SKIPPED
-        elif options:  # addmm's factors, unless they are 1
-            outcome = OTHER_FORM
+        elif options or (self._is_put and not any(arguments[_ACCUMULATE:][:1])):
+            outcome = OTHER_FORM  # a factor such as addmm's that is not 1, or a plain x[i] = y
         elif self._is_batch_norm and not arguments[_TRAINING] and not setting.always:
             outcome = SLOWER  # evaluation is one plain loop, too short to pay for finding a recipe
         else:
@@ -162,6 +183,12 @@ class _Operator:
             return own_kernel(rest, *arguments)
         statistics = arguments[3:-3] or (None, None)
         return self.kernel(keys, *arguments[:3], *statistics, *arguments[-3:])
+
+    @_internals.hidden_from_dynamo
+    def sparse(self, own_kernel: Any, _: Any, *arguments: Any) -> Any:
+        """Only counts a call that makes a sparse gradient in this operator's place."""
+        _state.tally.passed_on[self._name, OTHER_FORM] += _state.setting is not None
+        return own_kernel(*arguments)
 
     def _run(self, setting: Setting, enabled: Setting | None, keys: Any, arguments: Any) -> Any:
         """Returns the result, or the reason to pass the call on."""
@@ -186,7 +213,7 @@ class _Operator:
 
     def _write_recipe(self, key: tuple[Any, ...], setting: Setting, arguments: Any) -> Recipe | str:
         try:
-            recipe = OPERATORS[self._name](setting, *arguments)
+            recipe = self._writer(setting, *arguments)
         except (MemoryError, OverflowError, ValueError):  # gradops's own checks refuse the sizes
             recipe = REFUSED
         if len(self._recipes) >= _MOST_RECIPES:
@@ -197,26 +224,30 @@ class _Operator:
     def _trial(self, key: tuple[Any, ...], arguments: Any) -> Trial:
         """Calls that differ only in a real number, such as a momentum, share one."""
         trials = _state.tally.trials
-        key = self._name, *key[:-1], *(part for part in key[-1] if type(part) is not float)
+        key = self._aten_name, *key[:-1], *(part for part in key[-1] if type(part) is not float)
         if trial := trials.get(key):
             return trial
-        shape = describe(_internals.argument_names(_REPLACED[self._name]), arguments)
-        return trials.setdefault(key, Trial(self._name, shape))
+        shape = describe(_internals.argument_names(self._aten_name), arguments)
+        changed = (3, 4) if self._is_batch_norm else (0,) if self._aten_name.endswith("_") else ()
+        return trials.setdefault(key, Trial(self._name, shape, changed))
 
-
-def _other_names(name: str) -> tuple[str, ...]:
-    return _internals.OTHER_BATCH_NORMS if name == "native_batch_norm" else ()
+    def kernels(self) -> dict[tuple[str, str], Any]:
+        """All that it puts in, by PyTorch's name and the dispatch key."""
+        kernels: dict[tuple[str, str], Any] = {(self._aten_name, LAST_KEY): self.kernel}
+        for name in _internals.OTHER_BATCH_NORMS if self._is_batch_norm else ():
+            kernels[name, LAST_KEY] = partial(self.other_batch_norm, _internals.own_kernel(name))
+        if name := _internals.SPARSE_FORMS.get(self._aten_name, ""):
+            kernels[name, "AutogradCPU"] = partial(self.sparse, _internals.composite_kernel(name))
+        return kernels
 
 
 def _install(names: Set[str]) -> None:
     for name in names - _state.libraries.keys():
         library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-        operator = _Operator(name)
-        library.impl(_REPLACED[name], operator.kernel, LAST_KEY, with_keyset=True)
-        for other in _other_names(name):
-            kernel = partial(operator.other_batch_norm, _internals.own_kernel(other))
-            library.impl(other, kernel, LAST_KEY, with_keyset=True)
-        _state.libraries[name] = library
+        kernels = _Operator(name).kernels()
+        for (aten_name, key), kernel in kernels.items():
+            library.impl(aten_name, kernel, key, with_keyset=True)
+        _state.libraries[name] = library, list(kernels)
 
 
 def _remove(names: Set[str]) -> None:
@@ -227,8 +258,8 @@ def _remove(names: Set[str]) -> None:
     until it has the GIL in a kernel, so the removed ones are also kept alive for it.
     """
     for name in names:
-        aten_names = _REPLACED[name], *_other_names(name)
-        kernels = [torch.library.get_kernel(f"aten::{x}", LAST_KEY) for x in aten_names]
+        _, places = _state.libraries[name]
+        kernels = [torch.library.get_kernel(f"aten::{x}", key) for x, key in places]
         if _state.has_other_threads or len(sys._current_frames()) > 1:
             return
         del _state.libraries[name]

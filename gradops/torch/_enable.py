@@ -15,8 +15,9 @@ def _read_skip(skip: str | Iterable[str]) -> frozenset[str]:
     if not isinstance(skip, Iterable):
         raise TypeError(f"skip is {skip!r}, expected names of operators")
     names = [skip] if isinstance(skip, str) else list(skip)
+    known = tuple(dict.fromkeys(name.rstrip("_") for name in _dispatch.OPERATORS))
     for name in names:
-        choice(name, tuple(_dispatch.OPERATORS), "a name in skip")
+        choice(name, known, "a name in skip")
     return frozenset(names)
 
 
@@ -29,8 +30,8 @@ def enable(
 ) -> Change:
     """Makes gradops run PyTorch's operators on the CPU, in every thread.
 
-    Those are the convolutions, batch and group norm, PReLU's gradient, padding, pooling,
-    upsampling, grid_sample, and on some CPUs the matrix products.
+    Those are the convolutions, batch, group and layer norm, PReLU's gradient, padding, pooling,
+    upsampling, grid_sample, the gradients of indexing, and on some CPUs the matrix products.
 
     `algorithm` is "auto", which keeps hand-made filters exact, "fastest" or "direct". A call goes
     on to PyTorch where gradops cannot take it, or, unless `always` is set, where PyTorch is faster.

@@ -23,7 +23,16 @@ has_mkl: bool = _C.has_mkl
 has_amx = torch.cpu._is_amx_tile_supported
 
 # aten.convolution calls the first, and a traced model calls nothing else.
-ATEN_NAMES = {"convolution": "_convolution", "prelu_backward": "_prelu_kernel_backward"}
+ATEN_NAMES = {
+    "convolution": "_convolution",
+    "prelu_backward": "_prelu_kernel_backward",
+    "index_put_": "_index_put_impl_",
+}
+# These make sparse gradients in place of an operator's dense one.
+SPARSE_FORMS = {
+    "embedding_dense_backward": "embedding_sparse_backward",
+    "scatter_add_": "_gather_sparse_backward",
+}
 NEAREST_EXACT, ANTIALIASED = "_upsample_nearest_exact{}d", "_upsample_{}2d_aa"
 ADAPTIVE_POOL = "_adaptive_avg_pool{}d"
 # Exported and compiled models call these in place of native_batch_norm. The second lacks the
@@ -61,6 +70,11 @@ def _overload(aten_name: str) -> Any:
 def own_kernel(aten_name: str) -> Any:
     """It takes those keys before the arguments, and releases the GIL."""
     return _overload(aten_name)._handle.redispatch_boxed
+
+
+def composite_kernel(aten_name: str) -> Any:
+    """Of an operator that is made of others, and so never comes past autograd's key."""
+    return _overload(aten_name).decompose
 
 
 def argument_names(aten_name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Recipes for PyTorch's batch norm, group norm, their gradients, and PReLU's gradient."""
+"""Recipes for PyTorch's batch, group and layer norm, their gradients, and PReLU's gradient."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,12 @@ _GROUP_NORM_TAKES_ANY_STRIDES = torch.__version__ >= "2.14"
 
 
 def _operation(
-    name: str, groups: int = 0, eps: float = 0, momentum: float = 0, inference: bool = False
+    name: str,
+    groups: int = 0,
+    eps: float = 0,
+    momentum: float = 0,
+    inference: bool = False,
+    axes: int = 0,
 ) -> Operation:
     """In training, PyTorch hands on 1 / sqrt(variance + eps) in place of the variance."""
     return Operation(
@@ -32,6 +37,7 @@ def _operation(
         groups=groups,
         channels_last=False,
         inference=inference,
+        axes=axes,
         inverts=not inference,
         momentum=momentum,
     )
@@ -80,7 +86,9 @@ def batch_norm(setting: Setting, input: Tensor, *arguments: Any) -> Recipe | str
         step = Step(operation, [input, *small], [output, statistic, statistic], changed=(3, 4))
         return lambda *arguments: tuple(step(*arguments[:5]))
 
-    operation = Operation("batch_norm_inference", eps=eps, groups=0, channels_last=0, inference=1)
+    operation = Operation(
+        "batch_norm_inference", eps=eps, groups=0, channels_last=0, inference=1, axes=0
+    )
     step = Step(operation, [input, *small], [output])
 
     def infer(*arguments: Any) -> tuple[Tensor, ...]:
@@ -157,6 +165,59 @@ def group_norm_backward(setting: Setting, *arguments: Any) -> Recipe | str:
     operation = _operation("torch_norm_backward", sizes[-1])
     step = _gradients(operation, list(arguments[:5]), grad_input, mask)
     return lambda *arguments: tuple(step(*arguments[:5]))
+
+
+def _statistic_of_rows(input: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Layout:
+    """As gradops sees it. PyTorch's also has an axis of one cell for each that is normalised."""
+    if not shape or tuple(shape) != input.shape[-len(shape) :]:
+        raise ValueError("normalized_shape does not end the input's shape")
+    return Layout.new(dtype, input.shape[: -len(shape)], torch.contiguous_format)
+
+
+def layer_norm(
+    setting: Setting,
+    input: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Recipe | str:
+    if reason := unfit(input):
+        return reason
+    if not (dtype := _small_dtype(input, weight, bias)):
+        return REFUSED
+    output = Layout.new(input.dtype, input.shape, torch.contiguous_format)
+    seen = _statistic_of_rows(input, shape, dtype)
+    statistic = Layout.new(dtype, (*seen.shape, *[1] * len(shape)), torch.contiguous_format)
+    inputs = [input, weight, bias]
+    step = Step(
+        _operation("torch_layer_norm", eps=eps, axes=len(shape)),
+        inputs,
+        [output, statistic, statistic],
+        views=[*map(Layout.or_none, inputs), output, seen, seen],
+    )
+    return lambda input, _, weight, bias, __: tuple(step(input, weight, bias))
+
+
+def layer_norm_backward(setting: Setting, *arguments: Any) -> Recipe | str:
+    grad_output, input, shape, mean, inverse, weight, bias, mask = arguments
+    if reason := unfit(grad_output, input):
+        return reason
+    if not (dtype := _small_dtype(input, mean, inverse, weight, bias)):
+        return REFUSED
+    seen = _statistic_of_rows(input, shape, dtype)
+    if not all(x.is_contiguous() and x.numel() == math.prod(seen.shape) for x in (mean, inverse)):
+        return OTHER_FORM
+    if (weight is None and mask[1]) or (bias is None and mask[2]):
+        return REFUSED
+    results = [
+        Layout.new(like.dtype, like.shape, torch.contiguous_format) if wanted else None
+        for like, wanted in zip((input, weight, bias), mask, strict=True)
+    ]
+    views = [Layout.of(grad_output), Layout.of(input), seen, seen, Layout.or_none(weight), *results]
+    operation = _operation("torch_layer_norm_backward", axes=len(shape))
+    step = Step(operation, [grad_output, input, mean, inverse, weight], results, views=views)
+    return lambda gradient, input, _, *small: tuple(step(gradient, input, *small[:3]))
 
 
 def prelu_backward(

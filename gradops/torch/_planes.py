@@ -126,19 +126,10 @@ def pool(axes: int, setting: Setting, input: Tensor, *window: Any) -> Recipe | s
 def _scatter(
     name: str, axes: int, values: Tensor, indices: Tensor, result: Layout, repeats: int = 0
 ) -> Recipe:
-    """The recipe takes the values and the indices. A bad index is left to PyTorch."""
+    """The recipe takes the values and the indices."""
     operation = Operation(name, spatial_dims=axes, duplicates=0, most_repeats=repeats)
     step = Step(operation, [values, indices], [result])
-
-    def run(values: Tensor, indices: Tensor, *_: Any) -> Any:
-        try:
-            return step(values, indices)[0]
-        except IndexError:
-            if indices.min() >= 0 and indices.max() < math.prod(result.shape[-axes:]):
-                raise
-            raise RefusedError from None
-
-    return run
+    return lambda values, indices, *_: step(values, indices)[0]
 
 
 def _windows_on_a_cell(axes: int, *window: Sequence[int]) -> int:

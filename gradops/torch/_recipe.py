@@ -20,7 +20,7 @@ FLOATS: dict[torch.dtype, DType] = {
     torch.float16: np.dtype(np.float16),
     torch.bfloat16: RAW_BFLOAT16,
 }
-_DTYPES = {**FLOATS, torch.int64: np.dtype(np.int64)}
+_DTYPES = {**FLOATS, torch.int64: np.dtype(np.int64), torch.int32: np.dtype(np.int32)}
 
 # The reasons to pass a call on.
 REFUSED = "not valid"
@@ -58,11 +58,22 @@ class Layout(NamedTuple):
     def of(cls, tensor: Tensor) -> "Layout":
         return cls(tensor.dtype, tuple(tensor.shape), tensor.stride())
 
+    @classmethod
+    def or_none(cls, tensor: Tensor | None) -> "Layout | None":
+        return None if tensor is None else cls.of(tensor)
+
     def with_axes(self, *axes: int | None) -> "Layout":
         """The same memory, with these of its axes. None stands for an axis of one cell."""
         shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
         strides = tuple(0 if axis is None else self.strides[axis] for axis in axes)
         return Layout(self.dtype, shape, strides)
+
+    def expanded(self, shape: tuple[int, ...]) -> "Layout":
+        """The same memory, broadcast to this shape. It raises ValueError if that cannot be."""
+        if np.broadcast_shapes(self.shape, shape) != shape:
+            raise ValueError(f"{self.shape} does not broadcast to {shape}")
+        own = [step * (size > 1) for size, step in zip(self.shape, self.strides, strict=True)]
+        return Layout(self.dtype, shape, (*[0] * (len(shape) - len(own)), *own))
 
     @classmethod
     def new(cls, dtype: torch.dtype, shape: Sequence[int], order: torch.memory_format) -> "Layout":
@@ -106,8 +117,9 @@ def _readable(tensor: Tensor) -> Tensor:
 class Step:
     """One gradops operator, planned for these inputs. It lets PyTorch allocate the results.
 
-    `changed` has the places of the inputs that the operator also writes. `views` tells how the
-    operator sees the inputs and the results, if not with their own axes.
+    `changed` has the places of the inputs that the operator also writes. With no results, it adds
+    to those. `views` tells how the operator sees the inputs and the results, if not with their own
+    axes. A bad index is left to PyTorch.
     """
 
     def __init__(
@@ -118,9 +130,9 @@ class Step:
         changed: Sequence[int] = (),
         views: Sequence[Layout | None] = (),
     ) -> None:
-        self._changed = [at for at in changed if inputs[at] is not None]
-        layouts = [*(None if tensor is None else Layout.of(tensor) for tensor in inputs), *results]
+        layouts = [*map(Layout.or_none, inputs), *results]
         described = [x and (_DTYPES[x.dtype], x.shape, x.strides) for x in views or layouts]
+        self._changed = [at for at in changed if described[at]]
         self._bytes = operation.workspace_size(described, torch.get_num_threads())
         self._launch = _core.Launch(operation, described, len(inputs), torch.get_num_threads())
         self._results = results
@@ -131,7 +143,7 @@ class Step:
         try:
             if not self._launch.run([*inputs, *results], memory):
                 self._run_on_copies(inputs, results, memory)
-        except _core.OverlapError:  # of a changed input
+        except (_core.OverlapError, IndexError):  # only a changed input can overlap
             raise RefusedError from None
         return results
 
@@ -139,7 +151,9 @@ class Step:
         copies: list[Any] = [None if tensor is None else _readable(tensor) for tensor in inputs]
         self._launch.run(copies + results, memory)
         for at in self._changed:
-            ctypes.memmove(inputs[at].data_ptr(), copies[at].data_ptr(), inputs[at].nbytes)
+            if copies[at] is not inputs[at]:
+                size = copies[at].untyped_storage().nbytes()
+                ctypes.memmove(inputs[at].data_ptr(), copies[at].data_ptr(), size)
 
 
 def unfit(*tensors: Tensor | None) -> str | None:

@@ -195,6 +195,14 @@ def loses_grid(
     return has_few and (16 * points < cells or (input.ndim == 4 and samples > 1))
 
 
+def loses_joint_index(values: Tensor, points: int, width: int) -> bool:
+    """Of an index into several axes, which takes some microseconds to turn into one.
+
+    PyTorch adds so few values on one thread, in order. In a half type it rounds each partial sum.
+    """
+    return values.element_size() > 2 and points <= _MOST_TERMS and points * width < 2**15
+
+
 def has_slow_blas() -> bool:
     return bool(_PEERS["has_slow_mkl"]) and _internals.has_mkl
 

@@ -2,7 +2,7 @@
  * broadcast if a row is one channel, and loaded as vectors if the channels are the columns.
  *
  * A row that is no multiple of the vector ends with a vector that overlaps the one before. A row
- * that is shorter than a vector is moved lane by lane, in one slow case for all dtypes. */
+ * that is shorter than a vector is moved under a mask, or for half types lane by lane. */
 #ifndef GRADOPS_CHANNELS_H
 #define GRADOPS_CHANNELS_H
 
@@ -33,13 +33,17 @@ static __attribute__((noinline)) void store_short(char *to, int format, int64_t 
 
 INLINE vec load_cells(const Channels *c, const char *row, int64_t column, Case v) {
     __builtin_prefetch(row + column * step_of(v.format) + v.ahead);
-    return v.is_short ? load_short(row, v.format, c->shape[2])
-                      : load_as(row + column * step_of(v.format), v.format);
+    if (!v.is_short)
+        return load_as(row + column * step_of(v.format), v.format);
+    return v.format == REAL_DTYPE ? load_lanes(row, mask_of((1 << c->shape[2]) - 1))
+                                  : load_short(row, v.format, c->shape[2]);
 }
 
 INLINE void store_cells(const Channels *c, char *row, int64_t column, Case v, vec value) {
-    __builtin_prefetch(row + column * step_of(v.format) + v.ahead, 1);
-    if (v.is_short)
+    __builtin_prefetch(row + column * step_of(v.format) + BYTES_AHEAD, 1);
+    if (v.is_short && v.format == REAL_DTYPE)
+        store_lanes(row, mask_of((1 << c->shape[2]) - 1), value);
+    else if (v.is_short)
         store_short(row, v.format, c->shape[2], value);
     else
         store_as(row + column * step_of(v.format), v.format, value);
@@ -75,6 +79,8 @@ INLINE Terms add_terms(Terms to, const Channels *c, int64_t plane, int64_t row, 
     vec term = v.formula == NORM_OUTPUT
                    ? deviation
                    : in_lanes(lanes, load_cells(c, row_of(&c->gradient, plane, row), column, v));
+    if (v.formula == LAYER_GRADIENT)
+        term = in_lanes(lanes, term * load(c->weights + column * REAL_BYTES));
     return (Terms){to.sum + term, to.product + term * deviation};
 }
 
@@ -151,7 +157,7 @@ INLINE void sum_columns(const Channels *c, Case v) {
 }
 
 INLINE void sum_case(const Channels *c, Case v) {
-    if (c->are_columns)
+    if (v.formula < LAYER_OUTPUT && c->are_columns)
         sum_columns(c, v);
     else
         sum_rows(c, v);
@@ -168,12 +174,21 @@ INLINE Factors factors_at(const Channels *c, int64_t channel, vec (*read)(const 
                      read(c->scales + at)};
 }
 
-INLINE void map_vector(const Channels *c, int64_t plane, int64_t row, int64_t column, Factors f,
-                       Case v) {
-    vec input = load_cells(c, row_of(&c->input, plane, row), column, v);
-    vec result = (input * f.frame.unit - f.frame.centre) * f.slope + f.offset;
-    if (v.formula != NORM_OUTPUT) {
+/* `lanes` are those that no vector before it has had. */
+INLINE void map_vector(const Channels *c, int64_t plane, int64_t row, int64_t column, vec input,
+                       Factors f, lane_integers lanes, Case v) {
+    int64_t at = column * REAL_BYTES;
+    vec deviation = input * f.frame.unit - f.frame.centre, result = deviation * f.slope + f.offset;
+    if (v.formula == LAYER_OUTPUT) {
+        result = result * load(c->weights + at) + load(c->biases + at);
+    } else if (v.formula != NORM_OUTPUT) {
         vec gradient = load_cells(c, row_of(&c->gradient, plane, row), column, v);
+        if (v.formula == LAYER_GRADIENT) {
+            vec term = gradient * (deviation * (f.scale / f.frame.unit));
+            store(c->grad_weights + at, load(c->grad_weights + at) + in_lanes(lanes, term));
+            store(c->grad_biases + at, load(c->grad_biases + at) + in_lanes(lanes, gradient));
+            gradient *= load(c->weights + at);
+        }
         result += gradient * f.scale;
         if (v.formula == PRELU_GRADIENT) {
             lane_integers passes = input > 0;
@@ -185,18 +200,26 @@ INLINE void map_vector(const Channels *c, int64_t plane, int64_t row, int64_t co
     store_cells(c, row_of(&c->result, plane, row), column, v, result);
 }
 
+/* The last vector is loaded first, because the result may be the input. */
 INLINE void map_row(const Channels *c, int64_t plane, int64_t row, int are_columns, Case v) {
     Factors f = factors_at(c, are_columns ? 0 : row, broadcast);
+    const char *input = row_of(&c->input, plane, row);
     int64_t last = last_column(c, v);
+    lane_integers all = ~(lane_integers){0};
+    vec ending = load_cells(c, input, last, v);
     for (int64_t at = 0; at < last; at += LANES)
-        map_vector(c, plane, row, at, are_columns ? factors_at(c, at, load) : f, v);
-    map_vector(c, plane, row, last, are_columns ? factors_at(c, last, load) : f, v);
+        map_vector(c, plane, row, at, load_cells(c, input, at, v),
+                   are_columns ? factors_at(c, at, load) : f, all, v);
+    map_vector(c, plane, row, last, ending, are_columns ? factors_at(c, last, load) : f,
+               c->shape[2] % LANES ? last_lanes(c, v) : all, v);
 }
 
 INLINE void map_case(const Channels *c, Case v) {
+    if (v.formula >= LAYER_OUTPUT) /* these rows have just been summed, and the next ones will be */
+        v.ahead = c->shape[1] * c->input.strides[1];
     for (int64_t plane = 0; plane < c->shape[0]; plane++)
         for (int64_t row = 0; row < c->shape[1]; row++)
-            if (c->are_columns)
+            if (v.formula < LAYER_OUTPUT && c->are_columns)
                 map_row(c, plane, row, 1, v);
             else
                 map_row(c, plane, row, 0, v);
@@ -219,6 +242,8 @@ INLINE void map_case(const Channels *c, Case v) {
 static void sum_channels(const Channels *given) {
     if (given->formula == NORM_OUTPUT)
         FOR_FORMAT(sum_case, given, NORM_OUTPUT);
+    else if (given->formula == LAYER_GRADIENT)
+        FOR_FORMAT(sum_case, given, LAYER_GRADIENT);
     else
         FOR_FORMAT(sum_case, given, NORM_GRADIENT);
 }
@@ -228,6 +253,10 @@ static void map_channels(const Channels *given) {
         FOR_FORMAT(map_case, given, NORM_OUTPUT);
     else if (given->formula == NORM_GRADIENT)
         FOR_FORMAT(map_case, given, NORM_GRADIENT);
+    else if (given->formula == LAYER_OUTPUT)
+        FOR_FORMAT(map_case, given, LAYER_OUTPUT);
+    else if (given->formula == LAYER_GRADIENT)
+        FOR_FORMAT(map_case, given, LAYER_GRADIENT);
     else
         FOR_FORMAT(map_case, given, PRELU_GRADIENT);
 }

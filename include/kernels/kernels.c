@@ -24,7 +24,7 @@
 
 void IN_TABLE(scatter_add)(const Entries *), IN_TABLE(gather_sum)(const Entries *),
     IN_TABLE(gather_dot)(const Entries *), IN_TABLE(gather_slopes)(const Entries *),
-    IN_TABLE(add_runs)(const Runs *);
+    IN_TABLE(add_runs)(const Runs *), IN_TABLE(add_fetched)(const Fetched *);
 
 const Kernels TABLE = {
     .dtype = REAL_DTYPE,
@@ -70,6 +70,7 @@ const Kernels TABLE = {
     .find_largest = find_largest,
     .replace_nans = replace_nans,
     .add_runs = IN_TABLE(add_runs),
+    .add_fetched = IN_TABLE(add_fetched),
     .scatter_add = IN_TABLE(scatter_add),
     .gather_sum = IN_TABLE(gather_sum),
     .gather_dot = IN_TABLE(gather_dot),

@@ -252,16 +252,22 @@ typedef struct {
  *   NORM_OUTPUT      d * slope + offset                       d, d * d
  *   NORM_GRADIENT    d * slope + offset + gradient * scale    gradient, gradient * d
  *   PRELU_GRADIENT   gradient, times scale unless input > 0
+ *   LAYER_OUTPUT     NORM_OUTPUT's, times weight, plus bias
+ *   LAYER_GRADIENT   NORM_GRADIENT's, where the gradient is first multiplied by weight
  *
- * PReLU's `terms` are 0 where input > 0, and else input * gradient. The lists have room for a whole
- * vector. */
+ * PReLU's `terms` are 0 where input > 0, and else input * gradient. A layer norm's channels are the
+ * rows, and it has a weight and a bias for each column. Mapping its gradient also adds to each
+ * column's gradients of those two. The lists have room for a whole vector. */
 enum { NORM_OUTPUT = 0, NORM_GRADIENT = 1, PRELU_GRADIENT = 2 };
+enum { LAYER_OUTPUT = 3, LAYER_GRADIENT = 4 };
 typedef struct {
     MoveSide input, gradient, result, terms;
     int64_t shape[3];
     int formula, are_columns;
     const char *units, *centres, *slopes, *offsets, *scales;
     char *sums, *products;
+    const char *weights, *biases;
+    char *grad_weights, *grad_biases;
 } Channels;
 
 /* A row of results is the sum of `count` rows from `first`, with the weights from this one on. */
@@ -313,6 +319,17 @@ typedef struct {
     const int64_t *corners;
     const char *shares; /* of the higher cell, in a list for each axis */
 } Entries;
+
+/* Rows of `width` adjacent values, each of which is added to a row of a table. An item is the
+ * values' offset times BAND_ROWS, plus the table's row. MOST_ITEMS_AHEAD more items are read. */
+enum { BAND_ROWS = 512, MOST_ITEMS_AHEAD = 48 };
+typedef struct {
+    char *table;
+    const char *values;
+    const int64_t *items;
+    int64_t count, width, pitch;
+    int dtype, repeats; /* one value along each row */
+} Fetched;
 
 /* Entries that each have so many runs of `width` reals, side by side. Each run is added to the sums
  * at its entry's start plus its own offset. */
@@ -396,8 +413,9 @@ typedef struct {
     double (*find_largest)(const Move *);
     void (*replace_nans)(const Move *); /* copies only onto NaNs; both have adjacent columns */
 
-    /* From pyx/base/scatter.pyx. The gathers take rows of at most ROW_BYTES. */
+    /* From pyx/scatter/rows.pyx. The gathers take rows of at most ROW_BYTES. */
     void (*add_runs)(const Runs *);
+    void (*add_fetched)(const Fetched *);
     void (*scatter_add)(const Entries *); /* table[row] += weight * value */
     void (*gather_sum)(const Entries *);  /* value = sum of weight * table[row] */
     void (*gather_dot)(const Entries *);  /* weight = value . table[row] */

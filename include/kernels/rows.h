@@ -1,8 +1,8 @@
-/* Leaves for the loops of pyx/base/scatter.pyx, on rows of `width` reals. */
+/* Leaves for the loops of pyx/scatter/rows.pyx, on rows of `width` reals. */
 #ifndef GRADOPS_ROWS_H
 #define GRADOPS_ROWS_H
 
-#include "vector.h"
+#include "convert.h"
 
 /* to += weight * from */
 INLINE void add_scaled(real *to, const real *from, real weight, int64_t width) {
@@ -14,6 +14,28 @@ INLINE void add_scaled(real *to, const real *from, real weight, int64_t width) {
         *(unaligned_piece *)(to + at) += weight * *(const unaligned_piece *)(from + at);
     for (; at < width; at++)
         to[at] += weight * from[at];
+}
+
+/* to += from, which has this dtype. Meanwhile it prefetches as much from `next` on. */
+INLINE void add_stored(real *to, const char *from, const char *next, int dtype, int64_t width) {
+    int64_t at = 0, size = step_of(dtype);
+    for (; at + LANES <= width; at += LANES) {
+        __builtin_prefetch(next + at * size);
+        *(unaligned_vec *)(to + at) += load_as(from + at * size, dtype);
+    }
+    __builtin_prefetch(next + width * size - 1);
+    if (at < width)
+        __builtin_prefetch(next + at * size);
+    for (; at + PIECE <= width; at += PIECE)
+        *(unaligned_piece *)(to + at) += load_piece(from + at * size, dtype);
+    for (; at < width; at++)
+        to[at] += load_one(from + at * size, dtype);
+}
+
+INLINE void add_repeated(real *to, const char *from, int dtype, int64_t width) {
+    real value = load_one(from, dtype);
+    for (int64_t at = 0; at < width; at++)
+        to[at] += value;
 }
 
 /* to += weight * (high - low) */

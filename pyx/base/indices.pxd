@@ -1,7 +1,6 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from pyx.base.call cimport Call
-from pyx.base.dtypes cimport index
 from pyx.base.tensor cimport Tensor
 from pyx.base.view cimport View
 
@@ -14,7 +13,10 @@ cdef struct Cells:
     int64_t strides[3]
 
 
-cdef extern int check_indices(const Call *, const Tensor *indices, int64_t bound) noexcept nogil
+cdef extern int check_indices(
+    const Call *, Tensor indices, int64_t bound, bint wraps
+) noexcept nogil
+cdef extern int report_first(const Tensor *, int64_t lowest, int64_t bound) noexcept nogil
 cdef extern void list_rows(int64_t *rows, const View *indices, uint64_t last) noexcept nogil
 cdef extern Cells cells_in(const View *view) noexcept nogil
 
@@ -27,8 +29,3 @@ cdef inline int64_t cell_offset(const Cells *cells, int64_t cell) noexcept nogil
         + cell % cells.area // cells.width * cells.strides[1]
         + cell % cells.width * cells.strides[2]
     )
-
-
-cdef inline uint64_t sign_if_outside(index value, uint64_t last) noexcept nogil:
-    """The top bit is set unless 0 <= value <= last. Or-ing these together needs no branch."""
-    return <uint64_t><int64_t>value | (last - <uint64_t><int64_t>value)

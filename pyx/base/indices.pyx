@@ -1,11 +1,12 @@
 # Checks a caller's indices, and turns them into cells or rows.
 
-from libc.stdint cimport INT32_MAX, int32_t, uint32_t, uint8_t
+from libc.stdint cimport int32_t, uint32_t, uint8_t
 
 from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_INT32, GRADOPS_MAX_DIMS, GRADOPS_OK
 from pyx.base.borrow cimport borrow_grid
 from pyx.base.boxes cimport Box, crop_to_box
-from pyx.base.numbers cimport KIB
+from pyx.base.dtypes cimport index
+from pyx.base.numbers cimport KIB, is_rare, prefetch
 from pyx.base.planes cimport Planes, cut_planes, read_planes, take_task
 from pyx.base.tensor cimport tuple_text
 from pyx.base.threads cimport run_tasks
@@ -16,7 +17,7 @@ from pyx.headers cimport fail
 cdef struct Check:
     const Tensor *indices
     Planes planes
-    int64_t bound
+    int64_t lowest, bound
 
 
 cdef Cells cells_in(const View *view) noexcept nogil:
@@ -29,24 +30,23 @@ cdef Cells cells_in(const View *view) noexcept nogil:
     return cells
 
 
-cdef bint any_outside(index[:, :, :, :] indices, int64_t bound) noexcept nogil:
-    cdef uint64_t signs = 0
-    cdef uint32_t words = 0, last_word = <uint32_t>min(bound - 1, INT32_MAX)
+cdef bint any_outside(index[:, :, :, :] indices, int64_t lowest, int64_t last) noexcept nogil:
+    """An index is outside if its distance from either end is negative. Or-ing those distances
+    together needs no branch."""
+    cdef uint64_t value, signs = 0
+    cdef uint32_t word, words = 0
     cdef Py_ssize_t a, b, c, d
     for a in range(indices.shape[0]):
         for b in range(indices.shape[1]):
             for c in range(indices.shape[2]):
-                if sizeof(index) == indices.strides[3] == 4:  # these loops vectorize
+                if sizeof(index) == indices.strides[3] == 4 and last < 1 << 30:  # it vectorizes
                     for d in range(indices.shape[3]):
-                        words |= <uint32_t>(&indices[a, b, c, 0])[d] | (
-                            last_word - <uint32_t>(&indices[a, b, c, 0])[d]
-                        )
-                elif indices.strides[3] == sizeof(index):
-                    for d in range(indices.shape[3]):
-                        signs |= sign_if_outside((&indices[a, b, c, 0])[d], bound - 1)
-                else:
-                    for d in range(indices.shape[3]):
-                        signs |= sign_if_outside(indices[a, b, c, d], bound - 1)
+                        word = <uint32_t>(&indices[a, b, c, 0])[d]
+                        words |= (word - <uint32_t>lowest) | (<uint32_t>last - word)
+                    continue
+                for d in range(indices.shape[3]):
+                    value = <uint64_t><int64_t>indices[a, b, c, d]
+                    signs |= (value - <uint64_t>lowest) | (<uint64_t>last - value)
     return signs >> 63 | words >> 31
 
 
@@ -61,11 +61,11 @@ cdef int box_is_bad(
     if view.shape[X] == 1 or not check.planes.channels_first:
         swap_axes(&view, CHANNEL, X)
     if view.dtype == GRADOPS_INT32:
-        return any_outside(borrow_grid(<int32_t *>NULL, &view), check.bound)
-    return any_outside(borrow_grid(<int64_t *>NULL, &view), check.bound)
+        return any_outside(borrow_grid(<int32_t *>NULL, &view), check.lowest, check.bound - 1)
+    return any_outside(borrow_grid(<int64_t *>NULL, &view), check.lowest, check.bound - 1)
 
 
-cdef int report_first(const Tensor *indices, int64_t bound) noexcept nogil:
+cdef int report_first(const Tensor *indices, int64_t lowest, int64_t bound) noexcept nogil:
     cdef int64_t position[GRADOPS_MAX_DIMS]
     cdef int64_t number, rest, value
     cdef const char *at
@@ -78,22 +78,27 @@ cdef int report_first(const Tensor *indices, int64_t bound) noexcept nogil:
         value = (
             (<const int32_t *>at)[0] if indices.dtype == GRADOPS_INT32 else (<const int64_t *>at)[0]
         )
-        if not 0 <= value < bound:
+        if not lowest <= value < bound:
             return fail(
                 GRADOPS_ERROR_INDEX,
-                "%s at position %s is %jd, expected at least 0 and less than %jd",
-                indices.name, tuple_text(indices.ndim, position).chars, value, bound,
+                "%s at position %s is %jd, expected at least %jd and less than %jd",
+                indices.name, tuple_text(indices.ndim, position).chars, value, lowest, bound,
             )
     return fail(GRADOPS_ERROR_INDEX, "%s changed during the call", indices.name)
 
 
-cdef int check_indices(const Call *call, const Tensor *indices, int64_t bound) noexcept nogil:
+cdef int check_indices(const Call *call, Tensor indices, int64_t bound, bint wraps) noexcept nogil:
+    """If they wrap, negative indices count from the end."""
     cdef Check check
-    check.indices, check.bound = indices, bound
-    read_planes(&check.planes, min(indices.ndim, 3), indices, 1, 0)
+    cdef int axis
+    for axis in range(indices.ndim if indices.count else 0):  # a repeated index is read once
+        if not indices.strides[axis]:
+            indices.count, indices.shape[axis] = indices.count // indices.shape[axis], 1
+    check.indices, check.lowest, check.bound = &indices, -bound * wraps, bound
+    read_planes(&check.planes, min(indices.ndim, 3), &indices, 1, 0)
     cut_planes(&check.planes, 0, 32 * KIB, call.threads, indices.count)
     if run_tasks(box_is_bad, call, &check, check.planes.tasks):
-        return report_first(indices, bound)
+        return report_first(&indices, check.lowest, bound)
     return GRADOPS_OK
 
 
@@ -101,22 +106,25 @@ cdef inline void list_rows_of(
     int64_t *rows, index[:, :, :, :] indices, uint64_t last
 ) noexcept nogil:
     cdef Py_ssize_t b, c, d
+    cdef uint64_t row
     cdef const uint32_t *run
     for b in range(indices.shape[1]):
         for c in range(indices.shape[2]):
             run = <const uint32_t *>&indices[0, b, c, 0]
-            if sizeof(index) == indices.strides[3] == 4 and not last >> 32:
+            if sizeof(index) == indices.strides[3] == 4 and not last >> 31:
                 for d in range(indices.shape[3]):  # in 32 bits, this loop vectorizes
-                    rows[d] = min(run[d], <uint32_t>last)
+                    rows[d] = min(run[d] + (<uint32_t>last + 1 & -(run[d] >> 31)), <uint32_t>last)
             else:
                 for d in range(indices.shape[3]):
-                    rows[d] = min(<uint64_t><int64_t>indices[0, b, c, d], last)
+                    row = <uint64_t><int64_t>indices[0, b, c, d]
+                    rows[d] = min(row + last + 1, last) if is_rare(row > last) else row
+                    prefetch(<const char *>&indices[0, b, c, d] + 4 * KIB)
             rows += indices.shape[3]
 
 
 cdef void list_rows(int64_t *rows, const View *indices, uint64_t last) noexcept nogil:
-    """Lists one channel's indices. One that is out of range names the last row, so no index is
-    unsafe, even if another thread changes it after the check."""
+    """Lists one channel's indices, of which negative ones count from the end. One that is out of
+    range names some valid row, in case another thread has changed it since the check."""
     if indices.dtype == GRADOPS_INT32:
         list_rows_of(rows, borrow_grid(<int32_t *>NULL, indices), last)
     else:

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from gradops.capi cimport GRADOPS_MAX_DIMS
+from pyx.base.axis_list cimport AxisList
 from pyx.base.boxes cimport Box, Tiling
 from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport Tasks
@@ -17,10 +17,8 @@ cdef enum:
 cdef struct Planes:
     View views[MOST_OPERANDS]  # of a batch, without data
     bint channels_first  # in the leading operand's memory
-    int operands, axes
+    AxisList leading
     int64_t batches
-    int64_t shape[GRADOPS_MAX_DIMS]
-    int64_t strides[MOST_OPERANDS][GRADOPS_MAX_DIMS]
     Tiling boxes  # a task is one box of one batch
     Tasks tasks
 

@@ -1,3 +1,5 @@
+from gradops.capi cimport GRADOPS_MAX_DIMS
+from pyx.base.axis_list cimport add_axis, offset_at, start_list
 from pyx.base.boxes cimport box_at, count_boxes, fit_axis, fit_boxes, tiling_of
 from pyx.base.cutter cimport cut_range
 from pyx.base.numbers cimport magnitude
@@ -27,23 +29,6 @@ cdef View batch_view(const Tensor *tensor, bint channels_last) noexcept nogil:
     return view
 
 
-cdef void add_leading_axis(Planes *planes, const Tensor *tensors, int axis) noexcept nogil:
-    """Axes come innermost first. One that continues the last in every operand merges with it."""
-    cdef int operand, last = planes.axes - 1
-    cdef bint merges = planes.axes > 0
-    for operand in range(planes.operands):
-        merges = merges and (
-            tensors[operand].strides[axis] == planes.strides[operand][last] * planes.shape[last]
-        )
-    if merges:
-        planes.shape[last] *= tensors[0].shape[axis]
-        return
-    planes.shape[planes.axes] = tensors[0].shape[axis]
-    for operand in range(planes.operands):
-        planes.strides[operand][planes.axes] = tensors[operand].strides[axis]
-    planes.axes += 1
-
-
 cdef void read_planes(
     Planes *planes, int spatial_dims, const Tensor *tensors, int count, int lead
 ) noexcept nogil:
@@ -51,18 +36,17 @@ cdef void read_planes(
     cdef const Tensor *first = &tensors[lead]
     cdef int order[GRADOPS_MAX_DIMS]
     cdef int operand, axis, leading = first.ndim - spatial_dims
-    planes.operands, planes.axes, planes.batches = count, 0, 1
+    cdef AxisList *axes = &planes.leading
+    start_list(axes, count)
     for axis in range(sort_axes(order, first.shape, first.strides, leading)):
-        add_leading_axis(planes, tensors, order[axis])
-    for axis in range(1, planes.axes):
-        planes.batches *= planes.shape[axis]
+        add_axis(axes, tensors, order[axis])
+    planes.batches = axes.cells // max(axes.shape[0], 1)
 
     cdef View *view
     for operand in range(count):
         view = &planes.views[operand]
         view[0] = scalar_view(NULL, tensors[operand].dtype)
-        if planes.axes:
-            set_axis(view, CHANNEL, planes.shape[0], planes.strides[operand][0])
+        set_axis(view, CHANNEL, axes.shape[0], axes.strides[0][operand])
         for axis in range(leading, first.ndim):
             set_axis(
                 view, X + 1 + axis - first.ndim, tensors[operand].shape[axis],
@@ -81,11 +65,11 @@ cdef void read_planes(
 cdef bint move_batches_to(Planes *planes, int axis) noexcept nogil:
     """Makes the batches an axis of the views, if it can. A task can then take several."""
     cdef int operand
-    if planes.axes != 2 or axis == Z and planes.channels_first:
+    if planes.leading.count != 2 or axis == Z and planes.channels_first:
         return False
-    for operand in range(planes.operands):
-        set_axis(&planes.views[operand], axis, planes.batches, planes.strides[operand][1])
-    planes.axes = planes.batches = 1
+    for operand in range(planes.leading.operands):
+        set_axis(&planes.views[operand], axis, planes.batches, planes.leading.strides[1][operand])
+    planes.leading.count = planes.batches = 1
     return True
 
 
@@ -107,14 +91,12 @@ cdef void cut_planes(
 cdef void take_batch(
     View *views, const Planes *planes, const Tensor *tensors, int64_t batch
 ) noexcept nogil:
-    cdef int operand, axis
-    for operand in range(planes.operands):
+    cdef const AxisList *axes = &planes.leading
+    cdef int operand
+    for operand in range(axes.operands):
         views[operand] = planes.views[operand]
         views[operand].data = tensors[operand].data
-    for axis in range(1, planes.axes):
-        for operand in range(planes.operands):
-            views[operand].data += batch % planes.shape[axis] * planes.strides[operand][axis]
-        batch //= planes.shape[axis]
+        views[operand].data += offset_at(axes, operand, batch * axes.shape[0])
 
 
 cdef Box take_task(

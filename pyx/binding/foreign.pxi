@@ -41,11 +41,11 @@ def read_dlpack(capsule):
     }
 
 
-def signature(tuple arguments, tensor_type):
+def signature(arguments, tensor_type):
     """All that a plan depends on in another library's arguments, as a key. Python is too slow."""
     cdef PyTypeObject *tensor = <PyTypeObject *>tensor_type
     return tuple([
-        tuple(value) if type(value) is list
+        signature(value, tensor_type) if type(value) is list
         else (value.shape, value.stride(), value.dtype) if PyObject_TypeCheck(value, tensor)
         else value
         for value in arguments
@@ -55,7 +55,7 @@ def signature(tuple arguments, tensor_type):
 cdef class Launch:
     """An operation on PyTorch's tensors of fixed layouts, which are read only once.
 
-    The tensors after the inputs are new, and have no gaps.
+    The tensors after the inputs are new, and have no gaps. Without any, it adds to the last input.
     """
 
     cdef Operation operation
@@ -66,7 +66,8 @@ cdef class Launch:
     def __cinit__(self, Operation operation not None, layouts, int inputs, int threads):
         describe_all(&self.layouts, layouts)
         self.operation, self.count, self.inputs = operation, len(layouts), inputs
-        self.options = gradops_options(sizeof(gradops_options), threads, False, True)
+        cdef bint adds = inputs == self.count
+        self.options = gradops_options(sizeof(gradops_options), threads, adds, not adds)
 
     def run(self, list tensors, workspace):
         """Returns False, and does nothing, if an input is misaligned or its storage is freed."""

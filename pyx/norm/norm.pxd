@@ -21,7 +21,7 @@ from pyx.headers cimport Kernels
 cdef struct NormParameters:
     size_t struct_size
     double eps
-    int64_t groups, channels_last, inference
+    int64_t groups, channels_last, inference, axes
     int64_t inverts  # `var` holds 1 / sqrt(variance + eps) instead
     double momentum
 

@@ -72,8 +72,7 @@ cdef int read_tensors(Norm *norm, const Call *call) noexcept nogil:
     return status
 
 
-cdef public int plan_norm(const Call *call, Plan *plan) noexcept nogil:
-    cdef Norm *norm = <Norm *>room_for(plan.room, sizeof(Norm))
+cdef int start_norm(Norm *norm, const Call *call) noexcept nogil:
     cdef NormParameters *parameters = &norm.parameters
     memset(norm, 0, sizeof(Norm))
     parameters[0] = (<const NormParameters *>call.parameters)[0]
@@ -81,6 +80,15 @@ cdef public int plan_norm(const Call *call, Plan *plan) noexcept nogil:
         return fail(
             GRADOPS_ERROR_VALUE, "eps is %g, expected a finite number of 0 or more", parameters.eps
         )
+    norm.kernels = kernels_for(call.tensors[INPUT].dtype)
+    return GRADOPS_OK
+
+
+cdef public int plan_norm(const Call *call, Plan *plan) noexcept nogil:
+    cdef Norm *norm = <Norm *>room_for(plan.room, sizeof(Norm))
+    cdef NormParameters *parameters = &norm.parameters
+    if start_norm(norm, call):
+        return GRADOPS_ERROR_VALUE
     norm.is_batch = call.variant == BATCH or call.variant == ANY_GROUPS and parameters.groups == 0
     norm.accumulates = call.accumulate
     norm.formula = NORM_GRADIENT if call.kind == BACKWARD else PRELU_GRADIENT
@@ -96,7 +104,6 @@ cdef public int plan_norm(const Call *call, Plan *plan) noexcept nogil:
     # Given statistics do not tie the samples together, so large ones are mapped in memory's order.
     if norm.formula == NORM_OUTPUT and parameters.inference:
         norm.is_batch = norm.is_batch and cells_of(&norm.views[INPUT]) < LARGE_PLANE
-    norm.kernels = kernels_for(input.dtype)
     norm.threads = threads_for(call.threads, <double>input.count)
     plan.workspace_bytes = lay_out_norm(norm, call.reusable)
     return GRADOPS_OK

@@ -12,8 +12,8 @@ from pyx.base.view cimport CHANNEL, SAMPLE
 from pyx.headers cimport NORM_OUTPUT, Channels
 from pyx.norm.chunks cimport factor_at, find_chunk, open_chunk
 from pyx.norm.norm cimport (
-    CENTRES, COUNTS, INPUT, MEAN, OFFSETS, PRODUCTS, SLOPES, SUMS, UNITS, given_inverse,
-    slot_of, slots_of, value_at,
+    CENTRES, COUNTS, INPUT, MEAN, OFFSETS, PRODUCTS, SLOPES, SUMS, UNITS, given_inverse, slot_of,
+    slots_of, value_at,
 )
 
 

@@ -18,18 +18,19 @@ from pyx.base.tensor cimport Tensor
 from pyx.base.threads cimport Tasks, run_tasks
 from pyx.base.view cimport X, Y, View, c_order, packed
 from pyx.headers cimport ROW_BYTES, Entries, Kernels
-from pyx.points.entries cimport (
-    CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Interpolation, Rows, cut_channels, is_thin,
-    lanes_in_place, read_interpolation, rows_at, slots_of, take_entries, use_features, values_of,
+from pyx.scatter.entries cimport (
+    CHUNK, CHUNK_BYTES, FEW_CHANNELS, ChannelCut, Indexing, Rows, chunk_of, cut_channels, is_thin,
+    lanes_in_place, rows_at, take_entries, use_planes,
 )
 from pyx.scatter.follow cimport INDEX, PLANES, VALUES, WEIGHTS
+from pyx.scatter.operators cimport read_clouds
 
 
 cdef enum:
     PIECE = 4096  # the most points in a task
 
 cdef struct InterpolatePlan:
-    Interpolation sizes
+    Indexing sizes
     ChannelCut blocks
     int64_t source_piece, piece  # the points of a task that transposes, and of any other
     Tasks transposing, reading  # none transposes if the tables are the features
@@ -42,11 +43,11 @@ cdef Rows table_rows(const Call *call, const InterpolatePlan *own, int64_t block
         rows.table = call.workspace + own.reading.threads * own.reading.scratch_bytes
         rows.table += (planes + rows.part * rows.width) * table_plane(&own.sizes, rows.kernels)
     else:
-        use_features(&rows, &call.tensors[PLANES])
+        use_planes(&rows, call, &own.sizes)
     return rows
 
 
-cdef inline int64_t table_plane(const Interpolation *sizes, const Kernels *kernels) noexcept nogil:
+cdef inline int64_t table_plane(const Indexing *sizes, const Kernels *kernels) noexcept nogil:
     return round_up(sizes.sources * kernels.itemsize, LINE)
 
 
@@ -55,7 +56,7 @@ cdef int transpose(const Call *call, const void *plan, int64_t task, uint8_t[::1
     cdef int64_t pieces = ceil_div(own.sizes.sources, own.source_piece)
     cdef int64_t first = task % pieces * own.source_piece
     cdef Rows rows = table_rows(call, own, task // pieces)
-    cdef View features = values_of(&call.tensors[PLANES], &rows, first, own.source_piece)
+    cdef View features = chunk_of(call, &own.sizes, PLANES, &rows, first, own.source_piece)
     cdef View table = packed(features, c_order(X), rows.kernels.dtype, rows.table)
     table.data += first * table.strides[Y]
     load_view(rows.kernels, &table, &features)
@@ -74,7 +75,7 @@ cdef void read_table(
     cdef int64_t at
     while first < end:
         entries = take_entries(call, &own.sizes, &rows, first, end, scratch, not totals)
-        values = values_of(&call.tensors[VALUES], &rows, first, entries.count)
+        values = chunk_of(call, &own.sizes, VALUES, &rows, first, entries.count)
         copy = packed(values, c_order(X), kernels.dtype, entries.values)
         first += entries.count
         if not totals:
@@ -95,14 +96,15 @@ cdef void sum_weights(
     char *scratch,
 ) noexcept nogil:
     cdef const Kernels *doubles = kernels_for(GRADOPS_FLOAT64)
-    cdef View result = slots_of(&call.tensors[WEIGHTS], 3, batch, first, end - first)
+    cdef Rows rows = Rows(doubles, batch, 0, 0, 0, NULL, 0)
+    cdef View result = chunk_of(call, &own.sizes, WEIGHTS, &rows, first, end - first)
     cdef View totals = packed(result, c_order(X), GRADOPS_FLOAT64, scratch + CHUNK_BYTES)
     cdef int64_t block
     if call.accumulate:
         load_view(doubles, &totals, &result)
     else:
         memset(totals.data, 0, 3 * (end - first) * sizeof(double))
-    for block in range(batch * own.blocks.per_cloud, (batch + 1) * own.blocks.per_cloud):
+    for block in range(batch * own.blocks.per_batch, (batch + 1) * own.blocks.per_batch):
         read_table(call, own, block, first, end, scratch, <double *>totals.data)
     store_view(doubles, &result, &totals)
 
@@ -122,7 +124,7 @@ cdef int read_piece(
 
 cdef public int run_interpolate(const Call *call, const Plan *plan) noexcept nogil:
     cdef const InterpolatePlan *own = <const InterpolatePlan *>plan.room
-    cdef int status = check_indices(call, &call.tensors[INDEX], own.sizes.sources)
+    cdef int status = check_indices(call, call.tensors[INDEX], own.sizes.sources, False)
     if status or not plan.workspace_bytes:
         return status
     run_tasks(transpose, call, own, own.transposing)
@@ -131,15 +133,15 @@ cdef public int run_interpolate(const Call *call, const Plan *plan) noexcept nog
 
 cdef public int plan_interpolate(const Call *call, Plan *plan) noexcept nogil:
     cdef InterpolatePlan *own = <InterpolatePlan *>room_for(plan.room, sizeof(InterpolatePlan))
-    cdef Interpolation *sizes = &own.sizes
+    cdef Indexing *sizes = &own.sizes
     cdef const Tensor *result = &call.tensors[VALUES if call.kind == FORWARD else WEIGHTS]
-    cdef int status = read_interpolation(sizes, call)
+    cdef int status = read_clouds(sizes, call)
     if status or not result.count:
         return status
     cdef const Kernels *kernels = kernels_for(
         result.dtype if result.dtype == GRADOPS_FLOAT64 else call.tensors[VALUES].dtype
     )
-    cdef int64_t lanes = lanes_in_place(call, kernels)
+    cdef int64_t lanes = lanes_in_place(call, sizes, kernels)
     cdef bint copies = (
         not lanes or lanes == 1 and sizes.channels > FEW_CHANNELS and not is_thin(sizes)
     )

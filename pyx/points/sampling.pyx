@@ -148,7 +148,7 @@ cdef public int run_sampling(const Call *call, const Plan *plan) noexcept nogil:
     cdef const SamplingPlan *own = <const SamplingPlan *>plan.room
     cdef int status = GRADOPS_OK
     if call.tensors[START].dtype != 0 and own.forest.batches > 0:
-        status = check_indices(call, &call.tensors[START], call.tensors[POINTS].shape[1])
+        status = check_indices(call, call.tensors[START], call.tensors[POINTS].shape[1], False)
     if status:
         return status
     grow_forest(call, own.forest)

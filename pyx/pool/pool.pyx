@@ -133,6 +133,6 @@ cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     plan_step(&own.pools[ALONG], call_for(call, ALONG), desc.spatial_dims)
     plan_step(&own.pools[ACROSS], call_for(call, ACROSS), desc.spatial_dims)
     cdef Call gather = call_for(call, TRANSLATE)
-    plan_lookup(&own.gather, call, gather.tensors, desc.spatial_dims, GATHER, 0)
+    plan_lookup(&own.gather, call, gather.tensors, desc.spatial_dims, GATHER, 0, False)
     plan.workspace_bytes = between * (sizeof(int64_t) + itemsize_of(input.dtype)) + LINE
     return GRADOPS_OK

@@ -34,6 +34,6 @@ cdef public int plan_unpool(const Call *call, Plan *plan) noexcept nogil:
     if not status:
         plan.workspace_bytes = plan_lookup(
             <Lookup *>room_for(plan.room, sizeof(Lookup)), call, call.tensors, axes, action,
-            given.most_repeats,
+            given.most_repeats, False,
         )
     return status

@@ -28,6 +28,7 @@ cdef struct Band:
     uint64_t first, count
     Action action
     bint is_planar, counts
+    bint wraps  # a negative index counts from the end
     Cells cells
     char *data
     int64_t channel_stride

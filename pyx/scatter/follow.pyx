@@ -30,7 +30,10 @@ cdef enum:
 cdef inline int follow(Band band, item *value, int64_t number, int64_t channel) noexcept nogil:
     cdef uint64_t cell = <uint64_t>number - band.first
     if is_rare(cell >= band.count):
-        return BAD_INDEX * (<uint64_t>number >= <uint64_t>band.cells.count)
+        number += band.cells.count if band.wraps and number < 0 else 0
+        cell = <uint64_t>number - band.first
+        if cell >= band.count:
+            return BAD_INDEX * (<uint64_t>number >= <uint64_t>band.cells.count)
     cdef int64_t word = channel * band.channel_words + cell * band.cell_words
     cdef item **named = <item **>band.table
     cdef item *target = <item *>(
@@ -129,7 +132,7 @@ cdef int follow_typed(item *like, index *index_like, Band band, const View *view
         if (item is Half or item is Bfloat) and band.action == ADD_SINGLES:
             return follow_dense(band, values, indices)
         if item not in stored and band.action == GATHER:
-            band.first, band.cells.count = 0, band.count
+            band.first, band.cells.count, band.wraps = 0, band.count, False
             if band.ahead:
                 return follow_dense(band, values, indices)
             band.ahead = 0

@@ -11,7 +11,7 @@ from pyx.scatter.follow cimport Action
 # values. A unit is the channels of one batch that a task has.
 cdef struct Pass:
     Action action
-    bint counts, is_banded
+    bint counts, is_banded, wraps
     Planes planes
     Tiling chunks  # of a unit's indices
     double cycles
@@ -21,7 +21,8 @@ cdef struct Lookup:
     Pass first, second  # the second starts again in float64, or else drops the repeats
 
 cdef extern double plan_lookup(
-    Lookup *, const Call *, const Tensor *, int spatial_dims, Action, int64_t most_repeats
+    Lookup *, const Call *, const Tensor *, int spatial_dims, Action, int64_t most_repeats,
+    bint wraps,
 ) noexcept nogil
 cdef extern int run_lookup(const Call *, const Plan *) noexcept nogil
 cdef extern int follow_indices(const Call *, const Lookup *) noexcept nogil

@@ -10,7 +10,7 @@
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_FLOAT64, GRADOPS_INT32, GRADOPS_OK
+from gradops.capi cimport GRADOPS_ERROR_INDEX, GRADOPS_FLOAT64, GRADOPS_INT32
 from pyx.base.borrow cimport borrow_grid
 from pyx.base.boxes cimport (
     Box, box_at, count_boxes, crop_to_box, fit_axis, fit_boxes, tiling_of, volume,
@@ -60,7 +60,7 @@ cdef Box take_unit(View *views, const Call *call, const Pass *p, int64_t task) n
 
 
 cdef inline Reach reach_of(index[:, :, :, :] indices, uint64_t cells) noexcept nogil:
-    """A chunk with a bad index reaches every band, so that one of them reports it."""
+    """A chunk with a negative or bad index reaches every band."""
     cdef uint64_t cell, lowest = cells, highest = 0
     cdef Py_ssize_t a, b, c, d
     for a in range(indices.shape[0]):
@@ -150,7 +150,7 @@ cdef int run_box(const Call *call, const void *work, int64_t task, uint8_t[::1] 
     cdef bint is_planar = p.planes.channels_first
     cdef int64_t table_bytes = count_of(&cells) * word_bytes(p)
     cdef Band band = Band(
-        first, cells_of(&cells), p.action, is_planar, p.counts, cells_in(&views[PLANES]),
+        first, cells_of(&cells), p.action, is_planar, p.counts, p.wraps, cells_in(&views[PLANES]),
         views[PLANES].data, cells.strides[CHANNEL], ahead, <double *>&own[0],
         &own[table_bytes], channel_words=cells_of(&cells) if is_planar else 1,
         cell_words=1 if is_planar else cells.shape[CHANNEL],
@@ -158,7 +158,7 @@ cdef int run_box(const Call *call, const void *work, int64_t task, uint8_t[::1] 
     cdef Reach *reaches = reaches_of(call, p, task) if p.is_banded else NULL
     if table_bytes or p.counts:
         memset(band.table, 0, table_bytes + count_of(&cells) * p.counts)
-    if p.action in (ADD_IN_PLACE, STORE):
+    if p.action in (ADD_IN_PLACE, STORE) and not call.accumulate:
         clear_view(&cells)
     if p.action not in (ADD, ADD_SINGLES):
         return visit(&band, views, p, reaches)
@@ -194,12 +194,13 @@ cdef int run_pass(const Call *call, const Pass *planned) noexcept nogil:
 
 cdef int follow_indices(const Call *call, const Lookup *lookup) noexcept nogil:
     cdef int64_t cells = cells_of(&lookup.first.planes.views[PLANES])
-    if not (cells and call.disposable_output) and check_indices(call, &call.tensors[INDEX], cells):
-        return GRADOPS_ERROR_INDEX
+    if not (cells and call.disposable_output):
+        if check_indices(call, call.tensors[INDEX], cells, lookup.first.wraps):
+            return GRADOPS_ERROR_INDEX
     cdef int met = run_pass(call, &lookup.first)
     if met == CROWDED_CELL or not met and lookup.second.action == DROP_REPEATS:
         met = run_pass(call, &lookup.second)
-    return check_indices(call, &call.tensors[INDEX], cells) if met else GRADOPS_OK
+    return check_indices(call, call.tensors[INDEX], cells, lookup.first.wraps) if met else 0
 
 
 cdef int run_lookup(const Call *call, const Plan *plan) noexcept nogil:
@@ -251,7 +252,7 @@ cdef double cut_pass(Pass *p, const Call *call, const Tensor *tensors) noexcept 
 
 cdef double plan_lookup(
     Lookup *lookup, const Call *call, const Tensor *tensors, int spatial_dims, Action action,
-    int64_t most_repeats,
+    int64_t most_repeats, bint wraps,
 ) noexcept nogil:
     """Takes checked tensors, and returns the workspace. For ADD it picks the cheapest way to add.
     `most_repeats` is how often an index can stand in a plane, or 0 if that is not known."""
@@ -261,10 +262,13 @@ cdef double plan_lookup(
     join_cells(&first.planes.views[VALUES], 2)
     join_cells(&first.planes.views[PLANES], 1)
     most_repeats = min(cells_of(&first.planes.views[INDEX]), most_repeats or INT64_MAX)
-    first.action, first.counts = GATHER if action == DROP_REPEATS else action, False
+    first.action = GATHER if action == DROP_REPEATS else action
+    first.counts, first.wraps = False, wraps
     lookup.second = first[0]
     lookup.second.action = action
-    if action == ADD and not call.accumulate and not is_complex(dtype):
+    # What has been added to the caller's numbers cannot be started again.
+    cdef bint is_safe = not call.accumulate or most_repeats <= (1 if is_half(dtype) else FEW_TERMS)
+    if action == ADD and is_safe and not is_complex(dtype):
         # The sum of two halves is still rounded only once.
         first.action = ADD_SINGLES if is_half(dtype) and most_repeats > 2 else ADD_IN_PLACE
         first.counts = most_repeats > FEW_TERMS and dtype != GRADOPS_FLOAT64

@@ -85,7 +85,7 @@ static void spoil(Problem *p, Guarded workspace, size_t size) {
     if (p->indices) {
         int64_t flat = below(p->indices->count);
         double complex kept = p->indices->values[flat];
-        set(p->indices, flat, PICK(-1, INT32_MAX, INT32_MIN));
+        set(p->indices, flat, PICK(p->kind == TAKE ? -701 : -1, INT32_MAX, INT32_MIN));
         refused(p, NULL, 0, GRADOPS_ERROR_INDEX);
         set(p->indices, flat, kept);
     }

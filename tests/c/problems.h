@@ -17,6 +17,7 @@ typedef enum {
     INTERPOLATE_WEIGHT,
     GROUP,
     GROUP_BACKWARD,
+    TAKE,
     THREE_NN,
     KNN,
     BALL_QUERY,
@@ -111,6 +112,10 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
         return PHASE(group_points, t[0], t[1], t[2]);
     case GROUP_BACKWARD:
         return PHASE(group_points_backward, t[0], t[1], t[2]);
+    case TAKE:
+        if (t[1]->ndim == 1)
+            return PHASE(take_backward, -2, t[0], t[1], t[2]);
+        return PHASE(take_along_axis_backward, 1, t[0], t[1], t[2]);
     case KNN:
         return PHASE(knn, t[0], t[1], t[2], t[3]);
     case BALL_QUERY:
@@ -132,12 +137,17 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
     case GRID_BACKWARD:
         return PHASE(grid_sample_backward, &p->grid, t[2], t[0], t[1], t[3], t[4]);
     case NORM:
+        if (p->norm.axes)
+            return PHASE(layer_norm, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
         if (p->norm.groups)
             return PHASE(group_norm, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
         return PHASE(batch_norm, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
     case NORM_INFERENCE:
         return PHASE(batch_norm_inference, &p->norm, t[0], t[1], NULL, t[2], t[3], t[4]);
     case NORM_BACKWARD:
+        if (p->norm.axes)
+            return PHASE(layer_norm_backward, &p->norm, t[4], t[0], t[2], t[3], t[1], t[5], t[6],
+                         t[7]);
         if (p->norm.groups)
             return PHASE(group_norm_backward, &p->norm, t[4], t[0], t[2], t[3], t[1], t[5], t[6],
                          t[7]);
@@ -411,6 +421,19 @@ static void make_group(Problem *p, int dtype) {
     }
 }
 
+static void make_take(Problem *p, int dtype) {
+    int64_t xs[] = {1 + below(2), PICK(1, 9, 700), PICK(1, 3, 6, 37)}, is_along = below(2);
+    int64_t gs[] = {xs[0], PICK(1, 30, 900, xs[2] < 9 ? 9000 : 2), xs[2]};
+    double complex *g = add(p, dtype, 3, gs, 0);
+    double complex *idx =
+        add(p, PICK(GRADOPS_INT32, GRADOPS_INT64), is_along ? 3 : 1, gs + !is_along, xs[1]);
+    double complex *x = add(p, dtype, 3, xs, OUTPUT);
+    for (int64_t at = 0; at < product(3, gs); at++) {
+        int64_t row = (int64_t)idx[is_along ? at : at / gs[2] % gs[1]];
+        x[(at / gs[2] / gs[1] * xs[1] + row) * xs[2] + at % gs[2]] += g[at];
+    }
+}
+
 static int64_t squared_distance(const double complex *a, const double complex *b) {
     double complex x = a[0] - b[0], y = a[1] - b[1], z = a[2] - b[2];
     return (int64_t)(x * x + y * y + z * z);
@@ -544,19 +567,23 @@ static void make_norm(Problem *p, int dtype) {
     int small = dtype == GRADOPS_FLOAT64 ? dtype : GRADOPS_FLOAT32;
     int64_t sets = PICK(1, 3, 17), width = is_batch ? 1 : PICK(1, 2, 7);
     int64_t xs[] = {PICK(1, 2, 5), sets * width, PICK(1, 3, 40), PICK(1, 7, 19)};
+    int axes = !is_batch && sets == 1 ? 3 : 0; /* a layer norm, which is one group of channels */
+    if (axes)
+        xs[1] = width = PICK(2, 16, 37, 100), xs[2] = xs[3] = 1;
+    int per_channel = axes ? axes : 1, per_set = 2 - is_batch - !!axes; /* the small arrays' axes */
     int64_t ss[] = {is_batch ? 1 : xs[0], sets}, cells = xs[2] * xs[3], total = product(4, xs);
-    p->norm = (gradops_norm_desc){sizeof p->norm, 1, is_batch ? 0 : sets, 0, 0};
+    p->norm = (gradops_norm_desc){sizeof p->norm, 1, is_batch ? 0 : sets, 0, 0, axes};
     p->optional = 0xe2 & (p->kind == NORM_BACKWARD ? 0xff : 0x0f);
-    double complex *x = add(p, dtype, 4, xs, 0), *weight = add(p, small, 1, xs + 1, 0);
+    double complex *x = add(p, dtype, 4, xs, 0), *weight = add(p, small, per_channel, xs + 1, 0);
     double complex *y = is_given ? NULL : add(p, dtype, 4, xs, OUTPUT);
-    double complex *mean = add(p, small, 2 - is_batch, ss + is_batch, is_given ? 0 : OUTPUT);
-    double complex *var = add(p, small, 2 - is_batch, ss + is_batch, is_given ? 0 : OUTPUT);
+    double complex *mean = add(p, small, per_set, ss + is_batch, is_given ? 0 : OUTPUT);
+    double complex *var = add(p, small, per_set, ss + is_batch, is_given ? 0 : OUTPUT);
     for (int64_t at = 0; is_given && at < ss[0] * sets; at++)
         set(&p->arrays[3], at, 3);
     double complex *g = p->kind == NORM_BACKWARD ? add(p, dtype, 4, xs, 0) : NULL;
     y = y ? y : add(p, dtype, 4, xs, OUTPUT);
-    double complex *grad_weight = g ? add(p, small, 1, xs + 1, OUTPUT) : NULL;
-    double complex *grad_bias = g ? add(p, small, 1, xs + 1, OUTPUT) : NULL;
+    double complex *grad_weight = g ? add(p, small, per_channel, xs + 1, OUTPUT) : NULL;
+    double complex *grad_bias = g ? add(p, small, per_channel, xs + 1, OUTPUT) : NULL;
     double complex sums[5 * 17] = {0}, products[5 * 17] = {0};
     double count = (double)total / (double)(ss[0] * sets);
     for (int pass = 0; pass < 3; pass++)
@@ -600,6 +627,8 @@ static void make_problem(Problem *p, int problem_seed) {
         make_interpolation(p, dtype);
     else if (p->kind <= GROUP_BACKWARD)
         make_group(p, dtype);
+    else if (p->kind == TAKE)
+        make_take(p, dtype);
     else if (p->kind == SAMPLE)
         make_sample(p, real_dtype(dtype));
     else if (p->kind >= NORM)

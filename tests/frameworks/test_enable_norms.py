@@ -17,6 +17,7 @@ assert_close = torch.testing.assert_close
 pytestmark = pytest.mark.filterwarnings("ignore")
 BATCH = {"native_batch_norm", "native_batch_norm_backward"}
 GROUP = {"native_group_norm", "native_group_norm_backward"}
+LAYER = {"native_layer_norm", "native_layer_norm_backward"}
 MODULES = {
     "batch": (lambda: nn.BatchNorm2d(20), BATCH),
     "plain": (lambda: nn.BatchNorm2d(20, affine=False, track_running_stats=False), BATCH),
@@ -25,6 +26,9 @@ MODULES = {
     "tracking": (lambda: nn.InstanceNorm2d(20, affine=True, track_running_stats=True), BATCH),
     "group": (lambda: nn.GroupNorm(4, 20), GROUP),
     "plain group": (lambda: nn.GroupNorm(1, 20, affine=False), GROUP),
+    "layer": (lambda: nn.LayerNorm(7), LAYER),
+    "layer of planes": (lambda: nn.LayerNorm((9, 7), bias=False), LAYER),
+    "plain layer": (lambda: nn.LayerNorm((20, 9, 7), elementwise_affine=False), LAYER),
     "prelu": (lambda: nn.PReLU(20), {"prelu_backward"}),
     "one slope": (nn.PReLU, {"prelu_backward"}),
 }
@@ -68,7 +72,7 @@ def test_modules_train_and_evaluate(name, order, gradient_order):
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("mixed", [False, True])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("name", ["batch", "plain", "group", "plain group"])
+@pytest.mark.parametrize("name", ["batch", "plain", "group", "plain group", "layer of planes"])
 def test_half_types_have_pytorch_s_dtypes_and_float64_s_values(name, dtype, mixed, order):
     module = randomised(MODULES[name][0]()).to(dtype).to(torch.float32 if mixed else dtype)
     x, g = (torch.randn(3, 20, 9, 7).to(dtype, memory_format=order) for _ in range(2))
@@ -206,7 +210,34 @@ def test_a_cropped_input_and_a_gradient_from_a_concatenation(name):
     def work():
         x = torch.randn(8, 20, 58, 58, requires_grad=True)
         inner = x[..., 1:-1, 1:-1]
-        joined = torch.cat([make()(inner), inner], 3)
+        module = nn.LayerNorm(inner.shape[-len(name.split()) :]) if ran == LAYER else make()
+        joined = torch.cat([module(inner), inner], 3)
         return joined, *torch.autograd.grad(joined, x, torch.randn_like(joined))
 
     assert_same(work, ran, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ((3,),),
+        ((),),
+        ((2, 2, 3, 4),),
+        ((2, 3, 4),),
+        ((4,), torch.ones(3)),
+        ((4,), None, torch.ones(1, 4)),
+        ((4,), torch.ones(4).double()),
+        ((4,), torch.ones(8)[::2], None, 0.0),
+        ((4,), None, None, -1e-3),
+    ],
+)
+def test_any_layer_norm_gives_pytorch_s_result_or_error(arguments):
+    x = torch.randn(2, 3, 4)
+    assert_same_outcome(lambda: functional.layer_norm(x, *arguments), RuntimeError)
+
+
+def test_a_layer_norm_s_bias_gradient_rounds_once():
+    norm = nn.LayerNorm(8).bfloat16()
+    with enable():
+        norm(torch.randn(5000, 8).bfloat16()).sum().backward()
+    assert (norm.bias.grad == torch.tensor(5000).bfloat16()).all()

@@ -46,6 +46,13 @@ def test_segment_shapes(tmp_path):
     assert (tmp_path / "segment_shapes.png").exists()
 
 
+def test_train_graph(tmp_path):
+    pytest.importorskip("torch_geometric")
+    accuracy, differing = figures("train_graph.py", tmp_path, "other nodes", "with gradops")
+    assert accuracy > 90
+    assert differing == 0
+
+
 def test_dask_gradient(tmp_path):
     pytest.importorskip("distributed")
     assert figures("dask_gradient.py", tmp_path, "one call") < [5e-6]

@@ -23,6 +23,9 @@ def calls(rng):
     yield "batch_norm_backward", g, x, ones, ones
     yield "group_norm", x, groups
     yield "group_norm_backward", g, x, *np.ones((2, len(x), groups))
+    yield "layer_norm", x
+    yield "layer_norm_backward", g, x, *np.ones((2, *shape[:-1]))
+    yield "take_backward", g, rng.zipf(1.3, shape[1:3]) % 999, (len(x), 999, shape[3]), 1
     yield "resize", x, size, mode
     yield "resize_backward", y, shape, mode
     yield "avg_pool2d_backward", g, shape, 3, 1, 1

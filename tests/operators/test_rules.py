@@ -38,6 +38,8 @@ CALLS = {
     "ball_query": (WEIGHT, WEIGHT, 3, 4),
     "group_points": (VALUES, IDX),
     "group_points_backward": (X, INDICES[:, 0], 36),
+    "take_backward": (X, INDICES[0, :, :, 0] % 5, (2, 5, 6), 1),
+    "take_along_axis_backward": (X, INDICES % 5, (2, 4, 5, 6), 2),
     "three_interpolate": (VALUES, IDX, WEIGHT),
     "three_interpolate_backward": (VALUES, IDX, WEIGHT, 7),
     "three_interpolate_backward_weight": (VALUES, VALUES, IDX),
@@ -48,6 +50,8 @@ NORMS = {
     "batch_norm_backward": (X[::-1], X, -C, C, C),
     "group_norm": (X, 2, C, -C),
     "group_norm_backward": (X[::-1], X, -S, S, C),
+    "layer_norm": (X, X[0, 0, 0], X[0, 0, 1]),
+    "layer_norm_backward": (X[::-1], X, X[..., 0], X[..., 1] + 4, X[0, 0, 0]),
 }
 INDEXED = [
     name for name, arguments in CALLS.items() if any(a is INDICES or a is IDX for a in arguments)
@@ -258,6 +262,7 @@ def test_every_axis_of_every_array_is_checked(name):
                 ("farthest_point_sample", 0, 1),
                 ("ball_query", 1, 1),
                 ("resize_backward", 0, 1),
+                ("take_along_axis_backward", 1, 0),  # one cell broadcasts
             }:
                 continue
             shorter = [*arguments[:at], np.delete(array, 0, axis), *arguments[at + 1 :]]

@@ -84,10 +84,28 @@ def norms(scale):
     for shape in ((8, 64, 56 * scale, 56), (4096 * scale, 1024), (1, 4, 99 * scale, 99, 99)):
         x, c = floats(*shape), floats(shape[1])
         for name, groups in (("batch_norm", 0), ("group_norm", 1), ("group_norm", shape[1])):
-            desc = {"eps": 1e-5, "groups": groups, "channels_last": 0, "inference": 0}
+            desc = {"eps": 1e-5, "groups": groups, "channels_last": 0, "inference": 0, "axes": 0}
             s = floats(shape[0], groups) if groups else c
             yield Operation(name, **desc), name, [x, c, c, x, s, s]
             yield Operation(f"{name}_backward", **desc), name, [x, x, s, s, c, x, c, c]
+        rows, columns, desc = (
+            floats(*shape[:1]),
+            floats(*shape[1:]),
+            desc | {"axes": len(shape) - 1},
+        )
+        yield Operation("layer_norm", **desc), "layer_norm", [x, columns, columns, x, rows, rows]
+        tensors = [x, x, rows, rows, columns, x, columns, columns]
+        yield Operation("layer_norm_backward", **desc), "layer_norm", tensors
+
+
+def takes(scale):
+    for count, rows, width in itertools.product((1000, 10**6), (10, 10**6), (1, 4, 6, 16, 768)):
+        values, table = floats(count * scale, width), floats(rows * scale, width)
+        for name, indices in (
+            ("take_backward", int32s(count * scale)),
+            ("take_along_axis_backward", int32s(count * scale, width)),
+        ):
+            yield Operation(name, axis=0, refuses_negatives=0), name, [values, indices, table]
 
 
 def resamplings(scale):
@@ -141,7 +159,7 @@ def clouds(scale):
 @pytest.mark.parametrize("scale", [1, 10])
 def test_each_operator_keeps_to_it(scale, threads):
     for operation, name, tensors in itertools.chain(
-        *(family(scale) for family in (convolutions, planes, norms, resamplings, clouds))
+        *(family(scale) for family in (convolutions, planes, norms, takes, resamplings, clouds))
     ):
         shared = sum(dtype.itemsize * math.prod(shape) for dtype, shape in filter(None, tensors))
         if name in ("three_nn", "knn", "ball_query", "farthest_point_sample_from"):
@@ -217,6 +235,19 @@ def norm_calls(rng):
     yield "batch_norm_backward", (x, x, ones, ones), {"training": bool(rng.integers(2))}
     yield "group_norm", (x, groups), {}
     yield "group_norm_backward", (x, x, *np.ones((2, len(x), groups))), {}
+    axes = int(rng.integers(1, x.ndim))
+    yield "layer_norm", (x,), {"axes": axes}
+    yield "layer_norm_backward", (x, x, *np.ones((2, *x.shape[:-axes]))), {"axes": axes}
+
+
+def take_calls(rng):
+    g = normal(rng, random_shape(rng, pick(rng, [1, 2])), pick(rng, FLOATS))
+    for axis, size in enumerate(g.shape):
+        shape = list(g.shape)
+        shape[axis] = rows = pick(rng, [1, size // 5 + 1, 3 * size])
+        indices = rng.zipf(pick(rng, [1.01, 2]), g.shape) % rows
+        yield "take_backward", (g, indices.ravel()[:size], shape, axis), {}
+        yield "take_along_axis_backward", (g, indices, shape, axis), {}
 
 
 def plane_calls(rng):
@@ -269,7 +300,7 @@ def cloud_calls(rng):
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize(
-    "calls", [convolution_calls, norm_calls, plane_calls, resampling_calls, cloud_calls]
+    "calls", [convolution_calls, norm_calls, take_calls, plane_calls, resampling_calls, cloud_calls]
 )
 @pytest.mark.usefixtures("exacting")
 def test_the_size_does_for_any_strides_and_fewer_threads(calls, seed):

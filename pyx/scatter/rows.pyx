@@ -6,17 +6,23 @@
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from pyx.base.numbers cimport LINE, MIB, is_rare, prefetch, prefetch_far
-from pyx.headers cimport CORNER_PITCH, ROW_BYTES, Entries, Runs
+from gradops.capi cimport GRADOPS_BFLOAT16, GRADOPS_FLOAT16, GRADOPS_FLOAT32, GRADOPS_FLOAT64
+from pyx.base.dtypes cimport itemsize_of
+from pyx.base.numbers cimport KIB, LINE, MIB, is_rare, log2_of, prefetch, prefetch_far
+from pyx.headers cimport (
+    BAND_ROWS, CORNER_PITCH, MOST_ITEMS_AHEAD, ROW_BYTES, Entries, Fetched, Runs,
+)
 
 
 cdef extern from "kernels/rows.h" nogil:
     """
-    #pragma weak __pyx_module_is_main_pyx__base__scatter
+    #pragma weak __pyx_module_is_main_pyx__scatter__rows
     """
     const int64_t LINE_WIDTH "(ROW_BYTES / REAL_BYTES)"
     ctypedef float real  # or double
     void add_scaled(real *to, const real *from_, real weight, int64_t width)
+    void add_stored(real *to, const char *from_, const char *next, int dtype, int64_t width)
+    void add_repeated(real *to, const char *from_, int dtype, int64_t width)
     void add_rise(real *to, const real *low, const real *high, real weight, int64_t width)
     real dot(const real *first, const real *second, int64_t width)
 
@@ -25,6 +31,7 @@ cdef extern from "glue/memoryview.h" nogil:
 
 cdef enum:
     ENTRIES_AHEAD = 12
+    BYTES_AHEAD = 3 * KIB
 
 
 cdef inline Py_ssize_t weight_at(Py_ssize_t entry, Py_ssize_t slot, int64_t fan) noexcept nogil:
@@ -84,6 +91,37 @@ cdef public void scatter_add "IN_TABLE(scatter_add)"(const Entries *entries) noe
         scatter_by_width(entries[0], 4)
     else:
         scatter_by_width(entries[0], 8)
+
+
+cdef inline void add_items(Fetched f, int dtype) noexcept nogil:
+    cdef real[:, ::1] table = real_rows(<real *>f.table, BAND_ROWS, f.pitch)
+    cdef int64_t at, item, row_bytes = f.width * itemsize_of(dtype)
+    cdef int64_t ahead = min(1 + BYTES_AHEAD // row_bytes, <int64_t>MOST_ITEMS_AHEAD)
+    for at in range(f.count):
+        item = f.items[at]
+        if f.repeats:
+            add_repeated(&table[item & BAND_ROWS - 1, 0], values_of(&f, item), dtype, f.width)
+        else:
+            add_stored(
+                &table[item & BAND_ROWS - 1, 0], values_of(&f, item),
+                values_of(&f, f.items[at + ahead]), dtype, f.width,
+            )
+
+
+cdef inline const char *values_of(const Fetched *f, int64_t item) noexcept nogil:
+    return f.values + (item >> log2_of(BAND_ROWS))
+
+
+cdef public void add_fetched "IN_TABLE(add_fetched)"(const Fetched *given) noexcept nogil:
+    """Adds in the order of the items."""
+    if given.dtype == GRADOPS_FLOAT32:
+        add_items(given[0], GRADOPS_FLOAT32)
+    elif given.dtype == GRADOPS_BFLOAT16:
+        add_items(given[0], GRADOPS_BFLOAT16)
+    elif given.dtype == GRADOPS_FLOAT16:
+        add_items(given[0], GRADOPS_FLOAT16)
+    elif sizeof(real) == 8:
+        add_items(given[0], GRADOPS_FLOAT64)
 
 
 cdef public void add_runs "IN_TABLE(add_runs)"(const Runs *given) noexcept nogil:
