@@ -2,6 +2,7 @@
 
 Each peer gets its weights beforehand, and a layer's data in its own best layout."""
 
+import math
 import os
 import re
 import runpy
@@ -10,12 +11,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.layers import Layer
+from bench.layers import Layer, Sizes
 from bench.workloads import Run, data, layer_data, tensors
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -149,13 +151,39 @@ def layer(library: str, layer: Layer) -> Run:
         w = torch.ops.mkldnn._reorder_convolution_weight(w, *geometry, x.shape)
         fused = torch.ops.mkldnn._convolution_pointwise.default
         return with_answer(lambda: fused(x, w, bias, *geometry, "relu", [], ""), torch.ravel)
+    return on_gradops(layer, x, w, bias, x.shape, clip=(0, None))
+
+
+def on_gradops(layer: Layer, x: Any, w: Any, bias: Any, planned: Sizes, **ending: Any) -> Run:
     import gradops
 
-    plan = gradops.ConvPlan(x.shape, layer.out_channels, layer.kernel, **layer.geometry)
-    prepared = plan.prepare(w, bias, algorithm="auto", clip=(0, None))
+    plan = gradops.ConvPlan(planned, layer.out_channels, layer.kernel, **layer.geometry)
+    prepared = plan.prepare(w, bias, algorithm="auto", **ending)
     x, out = on_a_cache_line(x), on_a_cache_line(prepared(x))
-    workspace = np.empty(prepared.workspace_size(), np.uint8)
+    workspace = np.empty(prepared.workspace_size(input_shape=x.shape), np.uint8)
     return with_answer(lambda: prepared(x, out=out, workspace=workspace), np.ravel)
+
+
+def resized(library: str, layer: Layer, factor: float) -> Run:
+    """It runs on sides that are so many times its plan's. The peer is prepared for those."""
+    other = replace(layer, size=tuple(math.ceil(side * factor) for side in layer.size))
+    _, x, w = layer_data(other, last=True)
+    planned = (*x.shape[:2], *layer.size) if library == "gradops" else x.shape
+    return on_gradops(layer, x, w, data(w.shape[:1]), planned, clip=(0, None))
+
+
+def activated(library: str, layer: Layer, activation: Any) -> Run:
+    """The peer has no activation, and only its answer gets one."""
+    _, x, w = layer_data(layer, last=True)
+    w /= layer.in_channels**0.5
+    if library == "gradops":
+        return on_gradops(layer, x, w, data(w.shape[:1]), x.shape, activation=activation)
+    factor = {
+        "silu": lambda y: 1 / (1 + np.exp(-y)),
+        "hardswish": lambda y: np.clip(y / 6 + 0.5, 0, 1),
+    }.get(activation, lambda y: np.where(y > 0, 1, activation[1]))
+    plain = on_gradops(layer, x, w, data(w.shape[:1]), x.shape)
+    return with_answer(plain, lambda y: np.ravel(y * factor(y)))
 
 
 def on_a_cache_line(array: np.ndarray) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bench import clouds, enabled, indexing, inference, jax_programs, training, workloads
+from bench import clouds, enabled, indexing, inference, jax_programs, networks, training, workloads
 from bench.layers import Layer, random_layers, read_layers
 
 LAYERS, NEIGHBOURS = read_layers("layers.csv"), read_layers("neighbours.csv")
+PREPARED = read_layers("inference.csv")
 UNUSUAL, DEPTHWISE = read_layers("unusual.csv"), read_layers("depthwise.csv")
 
 
@@ -313,7 +314,7 @@ SUITES = {
     },
     "inference": Suite(
         "A prepared layer with bias and ReLU, batch 1, channels-last, auto",
-        on_layers(inference.layer, read_layers("inference.csv")),
+        on_layers(inference.layer, PREPARED),
         [
             Target(("ncnn", "PyTorch last"), 1.15, 0.85),
             *(
@@ -322,6 +323,36 @@ SUITES = {
             ),
         ],
         also=("gradops first",),
+    ),
+    "other-sizes": Suite(
+        "A prepared layer at half and at twice its plan's sides",
+        [
+            replace(case, name=f"{case.name} x{factor}", flops=0)
+            for factor in (0.5, 2)
+            for case in on_layers(inference.resized, PREPARED, factor=factor)
+        ],
+        [Target(("prepared for it",), floor=1 / 1.15)],
+    ),
+    "fused": Suite(
+        "A prepared 1x1 layer with an activation",
+        [
+            replace(case, name=f"{case.name} {kind}", kind=kind)
+            for kind, slope in (("silu", ()), ("hardswish", ()), ("leaky_relu", (0.1,)))
+            for case in on_layers(
+                inference.activated,
+                [layer for layer in PREPARED if layer.kind == "1x1"],
+                activation=(kind, *slope) if slope else kind,
+            )
+        ],
+        [Target(("without it",), 1 / 1.1, kinds=(x,)) for x in ("silu", "hardswish", "leaky_relu")],
+    ),
+    "onnx": Suite(
+        "examples/run_onnx.py at batch 1",
+        [
+            Case(name, partial(networks.network, name=name), tolerance=1e-3)
+            for name in networks.NETWORKS
+        ],
+        [Target(("ONNX Runtime",), 1.25, 1)],
     ),
     "classify": Suite(
         "examples/classify.c: ResNet-18 at batch 1",
@@ -785,7 +816,7 @@ TOPICS = {
     "other-passes": "forward forward-auto forward-channels-last input input-auto "
     "input-channels-last transposed",
     "shapes": "depthwise depthwise-first depthwise-last long-filters one-channel unusual",
-    "prepared": "inference classify",
+    "prepared": "inference other-sizes fused onnx classify",
     "padding": "pad pad-backward small-planes modes-backward",
     "pooling": "pool pool-backward unpool unpool-backward",
     "points": "interpolate interpolate-backward interpolate-thin group group-backward sampling "

@@ -130,8 +130,8 @@ def load(library: str, name: str, batch: int | None = None) -> tuple[Any, Any]:
     return network, input
 
 
-def infer(library: str, name: str) -> Callable[[], Any]:
-    """One forward pass at batch 1."""
+def for_inference(library: str, name: str) -> tuple[Any, Any]:
+    """As load, at batch 1."""
     import torch
 
     network, input = load(library, name, batch=1)
@@ -140,7 +140,14 @@ def infer(library: str, name: str) -> Callable[[], Any]:
         if isinstance(module, torch.nn.BatchNorm2d):
             module.train().momentum = 1.0
     network(input)
-    network.eval()
+    return network.eval(), input
+
+
+def infer(library: str, name: str) -> Callable[[], Any]:
+    """One forward pass at batch 1."""
+    import torch
+
+    network, input = for_inference(library, name)
 
     def run() -> Any:
         with torch.inference_mode():

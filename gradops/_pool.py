@@ -4,14 +4,21 @@ An index counts the cells of the unpooled spatial axes in C order. Those are the
 `channels_last` the ones before the last.
 """
 
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex, TypedDict, Unpack, overload
 
 from gradops import _core
 from gradops._base import arrays
-from gradops._base.arguments import PerAxis, Shape, choice, is_sequence, per_axis, shape
+from gradops._base.arguments import PerAxis, Shape, choice, flag, is_sequence, per_axis, shape
 from gradops._base.arrays import INT64, Array, Data, floats, numbers, shape_of
 from gradops._base.axes import Axes
 from gradops._base.execute import Options, execute_all, execute_indexed
+
+
+class _PoolOptions(TypedDict, total=False):
+    dilation: PerAxis
+    ceil_mode: bool
+    channels_last: bool
+    num_threads: SupportsIndex | None
 
 
 def _pool(
@@ -22,17 +29,17 @@ def _pool(
     padding: Any,
     dilation: Any,
     ceil_mode: bool,
+    return_indices: bool,
     options: Options,
-) -> tuple[Array, Array]:
+) -> Any:
     input = numbers(input, "input")
     window = axes.window(kernel_size, stride, padding, ceil_mode)
     dilation = per_axis(dilation, axes.count, "dilation")
     operation = axes.operation("max_pool", dilation=dilation, **window)
     leading, spatial, channels = axes.split(input.shape, "input")
     pooled = _core.pooled_shape(operation, (input.dtype, leading + spatial)) + channels
-    results = [(pooled, input.dtype, input), (pooled, INT64, input)]
-    pair: tuple[Array, Array] = execute_all(operation, [input], results, options)
-    return pair
+    indices = (pooled, INT64, input) if flag(return_indices, "return_indices") else None
+    return execute_all(operation, [input], [(pooled, input.dtype, input), indices], options)
 
 
 def _pool_backward(
@@ -95,6 +102,28 @@ def _unpool_backward(
     return execute_indexed(operation, [grad_output, indices], indices, result, options)
 
 
+@overload
+def max_pool1d(
+    input: Data,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    *,
+    return_indices: Literal[True] = True,
+    out: tuple[Array, Array] | None = None,
+    **options: Unpack[_PoolOptions],
+) -> tuple[Array, Array]: ...
+@overload
+def max_pool1d(
+    input: Data,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    *,
+    return_indices: Literal[False],
+    out: Array | None = None,
+    **options: Unpack[_PoolOptions],
+) -> Array: ...
 def max_pool1d(
     input: Data,
     kernel_size: PerAxis,
@@ -103,11 +132,15 @@ def max_pool1d(
     *,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    return_indices: bool = True,
     channels_last: bool = False,
-    out: tuple[Array, Array] | None = None,
+    out: tuple[Array, Array] | Array | None = None,
     num_threads: SupportsIndex | None = None,
-) -> tuple[Array, Array]:
-    """The maxima of windows on the last axis, and their int64 indices, as in PyTorch."""
+) -> Any:
+    """The maxima of windows on the last axis, and their int64 indices, as in PyTorch.
+
+    With `return_indices=False` the result, and `out`, is the maxima alone.
+    """
     return _pool(
         Axes(1, channels_last),
         input,
@@ -116,6 +149,7 @@ def max_pool1d(
         padding,
         dilation,
         ceil_mode,
+        return_indices,
         Options(out, num_threads),
     )
 
@@ -178,6 +212,28 @@ def max_unpool1d_backward(
     )
 
 
+@overload
+def max_pool2d(
+    input: Data,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    *,
+    return_indices: Literal[True] = True,
+    out: tuple[Array, Array] | None = None,
+    **options: Unpack[_PoolOptions],
+) -> tuple[Array, Array]: ...
+@overload
+def max_pool2d(
+    input: Data,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    *,
+    return_indices: Literal[False],
+    out: Array | None = None,
+    **options: Unpack[_PoolOptions],
+) -> Array: ...
 def max_pool2d(
     input: Data,
     kernel_size: PerAxis,
@@ -186,11 +242,15 @@ def max_pool2d(
     *,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    return_indices: bool = True,
     channels_last: bool = False,
-    out: tuple[Array, Array] | None = None,
+    out: tuple[Array, Array] | Array | None = None,
     num_threads: SupportsIndex | None = None,
-) -> tuple[Array, Array]:
-    """The maxima of windows on the last two axes, and their int64 indices, as in PyTorch."""
+) -> Any:
+    """The maxima of windows on the last two axes, and their int64 indices, as in PyTorch.
+
+    With `return_indices=False` the result, and `out`, is the maxima alone.
+    """
     return _pool(
         Axes(2, channels_last),
         input,
@@ -199,6 +259,7 @@ def max_pool2d(
         padding,
         dilation,
         ceil_mode,
+        return_indices,
         Options(out, num_threads),
     )
 
@@ -261,6 +322,28 @@ def max_unpool2d_backward(
     )
 
 
+@overload
+def max_pool3d(
+    input: Data,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    *,
+    return_indices: Literal[True] = True,
+    out: tuple[Array, Array] | None = None,
+    **options: Unpack[_PoolOptions],
+) -> tuple[Array, Array]: ...
+@overload
+def max_pool3d(
+    input: Data,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    *,
+    return_indices: Literal[False],
+    out: Array | None = None,
+    **options: Unpack[_PoolOptions],
+) -> Array: ...
 def max_pool3d(
     input: Data,
     kernel_size: PerAxis,
@@ -269,11 +352,15 @@ def max_pool3d(
     *,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    return_indices: bool = True,
     channels_last: bool = False,
-    out: tuple[Array, Array] | None = None,
+    out: tuple[Array, Array] | Array | None = None,
     num_threads: SupportsIndex | None = None,
-) -> tuple[Array, Array]:
-    """The maxima of windows on the last three axes, and their int64 indices, as in PyTorch."""
+) -> Any:
+    """The maxima of windows on the last three axes, and their int64 indices, as in PyTorch.
+
+    With `return_indices=False` the result, and `out`, is the maxima alone.
+    """
     return _pool(
         Axes(3, channels_last),
         input,
@@ -282,6 +369,7 @@ def max_pool3d(
         padding,
         dilation,
         ceil_mode,
+        return_indices,
         Options(out, num_threads),
     )
 

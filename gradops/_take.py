@@ -18,8 +18,9 @@ def _scatter(
     operation = Operation(
         name, axis=arguments.integer(axis, "axis"), refuses_negatives=indices.dtype.kind == "u"
     )
-    if isinstance(input, list) and len(input) == ndim == 1 and isinstance(input[0], Integral):
-        input = tuple(input)
+    sizes = input if isinstance(input, list) else [input]
+    if len(sizes) == ndim == 1 and isinstance(sizes[0], Integral):
+        input = (int(sizes[0]),)
     result = shape_of(input, ndim, "input"), values.dtype, values
     return execute_indexed(operation, [values, indices], indices, result, options)
 

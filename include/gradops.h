@@ -95,8 +95,9 @@ typedef enum gradops_dtype {
  * than the header refuses a field that it does not know, unless that field is zero. */
 
 /* A strided array that the caller owns. Strides may be negative, and zero in an input.
- * Elements are aligned to their size, complex ones to half of it. The bytes from an output's
- * first element to its last may not meet those of any other tensor of the call. */
+ * Elements are aligned to their size, complex ones to half of it. An output may not share a byte
+ * with another tensor of the call, but their elements may interleave. That check is exact for
+ * slices of one array. It refuses other strides if they take too long to tell apart. */
 typedef struct gradops_tensor {
     size_t struct_size;
     void *data;               /* the element at index 0; may be NULL if there is none */
@@ -149,6 +150,14 @@ typedef enum gradops_data_algorithm {
     GRADOPS_DATA_FFT = 3,
 } gradops_data_algorithm;
 
+/* What a prepared layer makes of each result x. */
+typedef enum gradops_activation {
+    GRADOPS_NO_ACTIVATION = 0,
+    GRADOPS_SILU = 1,       /* x / (1 + exp(-x)) */
+    GRADOPS_HARDSWISH = 2,  /* x * min(max(x + 3, 0), 6) / 6 */
+    GRADOPS_LEAKY_RELU = 3, /* x if it is positive, and else x * slope */
+} gradops_activation;
+
 /* With N samples, C input channels, O output channels and G groups:
  *
  *                 default              channels_last
@@ -177,6 +186,8 @@ typedef struct gradops_conv_desc {
     int64_t data_algorithm;    /* a gradops_data_algorithm */
     int64_t full_padding;      /* nonzero: pad by dilation * (kernel - 1) on both sides */
     int64_t output_padding[3]; /* of a transposed convolution; less than stride or dilation */
+    int64_t activation;        /* a gradops_activation, of a prepared layer with a real dtype */
+    double slope;              /* of GRADOPS_LEAKY_RELU */
 } gradops_conv_desc;
 
 /* A convolution with one group, stride 1, no dilation and no padding. Fill in `kernel`. */
@@ -195,7 +206,9 @@ static inline gradops_conv_desc gradops_make_conv_desc(int32_t spatial_dims) {
                               {0, 0, 0},
                               GRADOPS_DATA_DIRECT,
                               0,
-                              {0, 0, 0}};
+                              {0, 0, 0},
+                              GRADOPS_NO_ACTIVATION,
+                              0};
     return desc;
 }
 
@@ -269,16 +282,19 @@ gradops_status gradops_conv_backward_bias(const gradops_conv_desc *desc,
 /* ---- A prepared convolution -------------------------------------------------------------
  *
  * For inference. A layer has its own copy of the weights and the bias, packed or transformed for
- * this CPU by desc's data_algorithm. Any number of threads may run one layer at once. */
+ * this CPU by desc's data_algorithm. It runs on any batch and any spatial size, and any number of
+ * threads may run it at once. */
 typedef struct gradops_conv_layer gradops_conv_layer;
 
-/* Reads only the dtype and shape of `input`. bias may be NULL. clip is NULL or, for a real dtype,
- * a low and a high end, which may be infinite. Sets *layer only if it succeeds. */
+/* Reads only the dtype and shape of `input`, for which the layer is tuned. bias may be NULL. clip
+ * is NULL or, for a real dtype without an activation, a low and a high end, which may be infinite.
+ * Sets *layer only if it succeeds. */
 gradops_status gradops_conv_layer_create(const gradops_conv_desc *desc, const gradops_tensor *input,
                                          const gradops_tensor *weight, const gradops_tensor *bias,
                                          const double *clip, gradops_conv_layer **layer);
 
-/* output = clip(convolution + bias + what output holds, if options accumulate). A NaN stays. */
+/* output = f(convolution + bias + what output holds, if options accumulate), where f is the clip or
+ * the activation. A NaN stays. gradops_conv_describe gives the output's shape for any input. */
 gradops_status gradops_conv_layer_workspace_size(const gradops_conv_layer *layer,
                                                  const gradops_tensor *input,
                                                  const gradops_tensor *output,
@@ -421,7 +437,7 @@ gradops_status gradops_max_pool_shape(const gradops_pool_desc *desc, const grado
                                       int64_t *output_shape);
 
 /* The largest value of each window and its int64 index: the first of tied maxima, or the last
- * NaN. Any dtype but complex. A window that holds only padding is an error. */
+ * NaN. Any dtype but complex. A window that holds only padding is an error. indices may be NULL. */
 gradops_status gradops_max_pool_workspace_size(const gradops_pool_desc *desc,
                                                const gradops_tensor *input,
                                                const gradops_tensor *output,
@@ -504,7 +520,10 @@ gradops_status gradops_take_along_axis_backward(int32_t axis, const gradops_tens
  * The input is (N, C, size...), or (N, size..., C) with channels_last, and has 0 to 3 spatial
  * axes. It, the output and their gradients share a real float dtype. Each other tensor may have
  * any real float dtype; beside half types, float32 is usual. Weight and bias are (C), and may be
- * NULL for ones and zeros. var is the biased variance. The statistics of no cells are zero. */
+ * NULL for ones and zeros. var is the biased variance. The statistics of no cells are zero.
+ *
+ * A mean or a var that a forward pass writes may be NULL. Its output may be its input, with the
+ * same data and strides. */
 typedef struct gradops_norm_desc {
     size_t struct_size;
     double eps;

@@ -15,8 +15,8 @@ from pyx.base.call cimport (
 from pyx.base.isa cimport check_instruction_set, choose_instruction_set
 from pyx.base.operator cimport PARAMETER_WORDS, Family, call_operator
 from pyx.base.tensor cimport (
-    ACCUMULATED, ANY_DTYPE, FLOATS, INDICES, OPTIONAL, ORDERED, READ, REAL_FLOATS, WRITTEN,
-    Argument, Dtypes, Tensor, check_struct, read_struct, read_tensor,
+    ACCUMULATED, ANY_DTYPE, FLOATS, INDICES, IN_PLACE, OPTIONAL, ORDERED, READ, REAL_FLOATS,
+    WRITTEN, Argument, Dtypes, Tensor, check_struct, read_struct, read_tensor,
 )
 from pyx.base.threads cimport count_cpus
 from pyx.base.view cimport AXES
@@ -102,8 +102,8 @@ cdef void list_pools() noexcept nogil:
     cdef Family lookup = Family("lookup", sizeof(LookupParameters), plan_unpool, run_lookup)
     cdef Argument indices = read("indices", INDEX, INDICES), end = read(NULL, 0)
     add_row("max_pool", FORWARD, pool, [
-        read("input", 0, ORDERED), written("output", 1, ORDERED), written("indices", 2, INDICES),
-        end,
+        read("input", 0, ORDERED), written("output", 1, ORDERED),
+        optional(written("indices", 2, INDICES)), end,
     ])
     add_row("max_pool_backward", BACKWARD, lookup, [
         read("grad_output", VALUES), indices, summed("grad_input", PLANES), end,
@@ -156,13 +156,13 @@ cdef void list_norms() noexcept nogil:
     cdef Family torch = Family("torch_norm", sizeof(NormParameters), plan_norm, run_norm)
     cdef Family layers = Family("norm", norms.parameters_size, plan_layer_norm, run_layer_norm)
     cdef Argument input = read("input", norm.INPUT, REAL_FLOATS), end = read(NULL, 0)
-    cdef Argument output = written("output", norm.RESULT, REAL_FLOATS)
+    cdef Argument output = Argument("output", WRITTEN | IN_PLACE, REAL_FLOATS, norm.RESULT)
     cdef Argument weight = optional(read("weight", norm.WEIGHT, REAL_FLOATS))
     cdef Argument bias = optional(read("bias", norm.BIAS, REAL_FLOATS))
     cdef Argument mean = read("mean", norm.MEAN, REAL_FLOATS)
     cdef Argument var = read("var", norm.VAR, REAL_FLOATS)
-    cdef Argument new_mean = written("mean", norm.MEAN, REAL_FLOATS)
-    cdef Argument new_var = written("var", norm.VAR, REAL_FLOATS)
+    cdef Argument new_mean = optional(written("mean", norm.MEAN, REAL_FLOATS))
+    cdef Argument new_var = optional(written("var", norm.VAR, REAL_FLOATS))
     cdef Argument gradient = read("grad_output", norm.GRADIENT, REAL_FLOATS)
     cdef Argument forward[7]
     cdef Argument backward[9]

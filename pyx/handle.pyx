@@ -10,7 +10,7 @@ from gradops.capi cimport (
 from pyx.base.isa cimport check_instruction_set
 from pyx.base.tensor cimport FLOATS, OPTIONAL, READ, Argument, Tensor, read_struct, read_tensor
 from pyx.base.threads cimport add_atomically
-from pyx.conv.prepared cimport Prepared, PreparedParameters, prepare
+from pyx.conv.prepared cimport Prepared, PreparedParameters, free_weights, prepare
 from pyx.headers cimport fail
 
 
@@ -29,15 +29,14 @@ cdef public gradops_status gradops_conv_layer_create(
     made.parameters = PreparedParameters(
         sizeof(PreparedParameters), <uintptr_t>made, add_atomically(&layers_made, 1)
     )
-    cdef gradops_conv_desc whole
     cdef Tensor weights, biases
     cdef int status = (
         check_instruction_set()
         or read_tensor(&made.input, input, Argument("input", READ, FLOATS, 0), False)
         or read_tensor(&weights, weight, Argument("weight", READ, FLOATS, 0), True)
         or read_tensor(&biases, bias, Argument("bias", OPTIONAL, FLOATS, 0), True)
-        or read_struct(&whole, sizeof(whole), desc, "desc")
-        or prepare(made, &whole, &weights, &biases, clip)
+        or read_struct(&made.desc, sizeof(made.desc), desc, "desc")
+        or prepare(made, &weights, &biases, clip)
     )
     if status:
         gradops_conv_layer_destroy(<gradops_conv_layer *>made)
@@ -47,8 +46,6 @@ cdef public gradops_status gradops_conv_layer_create(
 
 
 cdef public void gradops_conv_layer_destroy(gradops_conv_layer *layer) noexcept nogil:
-    cdef int at
     if layer:
-        for at in range(3):
-            free((<Prepared *>layer).owners[at])
+        free_weights(<Prepared *>layer)
         free(layer)

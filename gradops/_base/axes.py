@@ -16,7 +16,9 @@ class _ChannelsLast(Operation):
 
     def run(self, tensors: Any, *options: Any, **named: Any) -> None:
         moved = [
-            np.moveaxis(array, -1, max(self._channel_axis, -array.ndim)) if array.ndim else array
+            np.moveaxis(array, -1, max(self._channel_axis, -array.ndim))
+            if np.ndim(array)
+            else array
             for array in tensors
         ]
         try:

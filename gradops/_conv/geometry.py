@@ -49,6 +49,8 @@ class Geometry(NamedTuple):
     algorithm: int
     data_algorithm: int
     per_sample: bool = False
+    activation: int = 0
+    slope: float = 0
 
     def operation(self, name: str) -> Operation:
         return Operation(name, spatial_dims=len(self.kernel), **self._asdict())

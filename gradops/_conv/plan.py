@@ -21,7 +21,7 @@ from gradops._conv.geometry import (
     read_geometry,
 )
 from gradops._conv.passes import Pass, forward_arrays, run_activation, run_weights
-from gradops._conv.prepared import PreparedConv, read_clip
+from gradops._conv.prepared import PreparedConv, read_activation, read_clip
 
 _CACHE_LINE = 64
 
@@ -272,19 +272,26 @@ class ConvPlan:
         *,
         algorithm: str = "direct",
         clip: tuple[float | None, float | None] | None = None,
+        activation: str | tuple[str, float] | None = None,
     ) -> PreparedConv:
         """A layer for inference, with its own packed copy of the weights.
 
+        It runs on any batch and spatial size, and is tuned for the plan's.
         `clip` is a (low, high) pair that the results are held to, where None is no bound.
+        In its place, `activation` may be "silu", "hardswish" or ("leaky_relu", slope).
         """
         weight = promoted(weight, "weight", self._dtype)
         bias = None if bias is None else promoted(bias, "bias", self._dtype)
         self._expect(weight, "weight", self.weight_shape)
-        forward = self._forward[arguments.choice(algorithm, DATA_ALGORITHMS, "algorithm")]
-        operation = _core.prepare_conv(
-            forward.operation, (self._dtype, self.input_shape), weight, bias, read_clip(clip)
+        kind, slope = read_activation(activation)
+        at = arguments.choice(algorithm, DATA_ALGORITHMS, "algorithm")
+        conv = self._geometry._replace(data_algorithm=at, activation=kind, slope=slope).operation(
+            "conv"
         )
-        return PreparedConv(operation, self._dtype, self.input_shape, self.output_shape)
+        layer = _core.prepare_conv(
+            conv, (self._dtype, self.input_shape), weight, bias, read_clip(clip)
+        )
+        return PreparedConv(layer, self._geometry, self._dtype, self.input_shape, self.output_shape)
 
     def backward_input(
         self,

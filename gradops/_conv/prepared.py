@@ -7,10 +7,13 @@ import numpy as np
 
 from gradops import _core
 from gradops._base import arguments
-from gradops._base.arguments import Shape
+from gradops._base.arguments import Integers, Shape
 from gradops._base.arrays import Array, Data, DType, promoted
 from gradops._base.execute import Options, check_workspace, execute
+from gradops._conv.geometry import Geometry
 from gradops._core import Operation
+
+_BYTE = np.dtype(np.uint8)
 
 
 def read_clip(clip: Any) -> tuple[float, float] | None:
@@ -28,20 +31,43 @@ def read_clip(clip: Any) -> tuple[float, float] | None:
     )
 
 
+def read_activation(activation: Any) -> tuple[int, float]:
+    """Returns a gradops_activation and its slope."""
+    match activation:
+        case None:
+            return 0, 0
+        case str("silu"):
+            return 1, 0
+        case str("hardswish"):
+            return 2, 0
+        case (str("leaky_relu"), slope):
+            return 3, arguments.real(slope, "activation's slope")
+    error = ValueError if isinstance(activation, str | tuple | list) else TypeError
+    raise error(
+        f"activation is {activation!r}, expected 'silu', 'hardswish' or ('leaky_relu', slope); "
+        "a ReLU is clip=(0, None)"
+    )
+
+
 class PreparedConv:
     """What ConvPlan.prepare returns. It is immutable and safe to share between threads."""
 
     __module__ = "gradops"
-    __slots__ = ("_dtype", "_operation", "_workspace_sizes", "input_shape", "output_shape")
+    __slots__ = ("_dtype", "_geometry", "_operation", "input_shape", "output_shape")
 
     input_shape: Shape
+    """The one that it is tuned for. It runs on any batch and any spatial size."""
     output_shape: Shape
     _dtype: DType
     _operation: Operation
-    _workspace_sizes: dict[int, int]  # a cache, by threads
+    _geometry: Geometry
 
-    def __init__(self, operation: Operation, dtype: DType, input: Shape, output: Shape) -> None:
-        for name, value in zip(self.__slots__, (dtype, operation, {}, input, output), strict=True):
+    def __init__(
+        self, operation: Operation, geometry: Geometry, dtype: DType, input: Shape, output: Shape
+    ) -> None:
+        for name, value in zip(
+            self.__slots__, (dtype, geometry, operation, input, output), strict=True
+        ):
             object.__setattr__(self, name, value)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -65,14 +91,33 @@ class PreparedConv:
     def __repr__(self) -> str:
         return f"<PreparedConv from {self.input_shape} to {self.output_shape}, {self._dtype}>"
 
-    def workspace_size(self, num_threads: SupportsIndex | None = None) -> int:
-        """The bytes that are enough for any strides, on up to so many threads."""
-        threads = arguments.threads(num_threads) or _core.max_threads()
-        if threads not in self._workspace_sizes:
-            tensors = (self._dtype, self.input_shape), (self._dtype, self.output_shape)
-            size = self._operation.workspace_size(tensors, threads)
-            self._workspace_sizes[threads] = _core.WORKSPACE_ALIGNMENT + size
-        return self._workspace_sizes[threads]
+    def _output_for(self, input: Shape) -> Shape:
+        if input == self.input_shape:
+            return self.output_shape
+        geometry = self._geometry
+        channels = geometry.channels(self.input_shape, "input")
+        if geometry.channels(input, "input") != channels:
+            expected = list(input)
+            expected[-1 if geometry.channels_last else -1 - len(geometry.kernel)] = channels
+            raise ValueError(f"input has shape {input}, expected {tuple(expected)}")
+        outputs = geometry.channels(self.output_shape, "output")
+        info = _core.describe_conv(geometry.operation("conv"), (self._dtype, input), outputs)
+        return info["output_shape"]
+
+    def workspace_size(
+        self, num_threads: SupportsIndex | None = None, *, input_shape: Integers | None = None
+    ) -> int:
+        """The bytes that are enough for any strides, on up to so many threads.
+
+        `input_shape` is the plan's unless it is given.
+        """
+        input = (
+            self.input_shape if input_shape is None else arguments.shape(input_shape, "input_shape")
+        )
+        tensors = (self._dtype, input), (self._dtype, self._output_for(input))
+        return _core.WORKSPACE_ALIGNMENT + self._operation.workspace_size(
+            tensors, arguments.threads(num_threads)
+        )
 
     def __call__(
         self,
@@ -83,18 +128,25 @@ class PreparedConv:
         workspace: Array | None = None,
         num_threads: SupportsIndex | None = None,
     ) -> Array:
-        """The convolution, plus the bias, plus what `out` holds if it accumulates, then clipped.
+        """The convolution, plus the bias, plus what `out` holds if it accumulates, then clipped
+        or activated. `input` may have any batch and any spatial size.
 
         @public
         """
-        if workspace is not None:
-            workspace = check_workspace(workspace, self.workspace_size(num_threads))
         if (
             type(input) is np.ndarray
             and type(out) is np.ndarray
             and input.dtype is out.dtype is self._dtype
             and type(accumulate) is bool
             and out.flags.writeable
+            and (
+                workspace is None
+                or (
+                    type(workspace) is np.ndarray
+                    and workspace.dtype is _BYTE
+                    and workspace.flags.carray
+                )
+            )
         ):  # the usual call, whose checks the engine makes in a tenth of the time
             threads = arguments.threads(num_threads)
             try:
@@ -104,5 +156,11 @@ class PreparedConv:
             else:
                 return out
         input = promoted(input, "input", self._dtype)
+        if workspace is not None:
+            workspace = check_workspace(
+                workspace, self.workspace_size(num_threads, input_shape=input.shape)
+            )
         options = Options(out, num_threads, accumulate, workspace)
-        return execute(self._operation, (input,), (self.output_shape, self._dtype, input), options)
+        return execute(
+            self._operation, (input,), (self._output_for(input.shape), self._dtype, input), options
+        )

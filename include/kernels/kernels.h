@@ -34,13 +34,15 @@ typedef struct {
     const char *bounds; /* NULL, or a low and a high real to clip to */
 } Epilogue;
 
-/* to = clip(sign * sums + addend), over planes of rows of adjacent reals. The addend may repeat one
- * real along a row, or have NULL data. */
+/* to = f(sign * sums + addend), over planes of rows of adjacent reals, where f is the clip or the
+ * activation. The addend may repeat one real along a row, or have NULL data. */
 typedef struct {
     MoveSide to, sums, addend;
     int64_t shape[3];
     int sign;
     const char *bounds;
+    int activation; /* a gradops_activation */
+    double slope;
 } Finish;
 
 /* A real of a row that is the sum of a few of the source's row, and not only of its own. */

@@ -121,8 +121,10 @@ INLINE void store_best(const Maxima *m, char *to, char *where, int64_t first_cel
     Lanes bits = best.value >> 8 * (REAL_BYTES - size);
     Lanes cells =
         best.cell + (Lanes)lane_numbers() * (lane_bits)m->cells.strides[2] + (lane_bits)first_cell;
-    if (count == LANES && m->output.strides[2] == size && m->indices.strides[2] == 8) {
+    if (count == LANES && m->output.strides[2] == size && (!where || m->indices.strides[2] == 8)) {
         BY_SIZE(size, NARROW);
+        if (!where)
+            return;
         store(where,
               (vec)(REAL_BYTES == 8 ? cells : SHUFFLE(cells, (Lanes){0}, EACH_LANE(LOW_HALVES))));
         if (REAL_BYTES == 4)
@@ -131,7 +133,8 @@ INLINE void store_best(const Maxima *m, char *to, char *where, int64_t first_cel
     }
     for (int lane = 0; lane < count; lane++) {
         BY_SIZE(size, NARROW_ONE);
-        *(uint64_t *)(where + lane * m->indices.strides[2]) = cells[lane];
+        if (where)
+            *(uint64_t *)(where + lane * m->indices.strides[2]) = cells[lane];
     }
 }
 
@@ -155,7 +158,8 @@ INLINE void pool_rows(Maxima m, int count, int scans, Elements e) {
                 from[v] = m.input.data + OFFSET(m.input);
             meet_taps(best, from, vectors, &m, scans ? LANES : count, scans, e);
             FOR_UNROLLED (v, vectors)
-                store_best(&m, m.output.data + OFFSET(m.output), m.indices.data + OFFSET(m.indices),
+                store_best(&m, m.output.data + OFFSET(m.output),
+                           (char *)((intptr_t)m.indices.data + OFFSET(m.indices)),
                            (intptr_t)m.cells.data + OFFSET(m.cells), count,
                            scans ? best_of_lanes(best[v], &m, e) : best[v], e.size);
         }

@@ -2,6 +2,7 @@
 #ifndef GRADOPS_SUMS_H
 #define GRADOPS_SUMS_H
 
+#include "activations.h"
 #include "epilogue.h"
 #include "move.h"
 
@@ -13,15 +14,16 @@ static void add(char *sums, const char *more, int64_t count) {
         *(real *)(sums + at) += *(const real *)(more + at);
 }
 
-/* An addend that varies along the row is the epilogue's bias. */
-INLINE void finish_vector(const Finish *f, char *to, const char *sums, const char *bias,
-                          vec repeated, const Mask *lanes) {
-    vec value = (real)f->sign * load_some(sums, lanes) + repeated;
-    finish_tile(&value, 1, 1, &to, (Epilogue){bias, 1, f->bounds}, REAL_DTYPE, lanes);
+INLINE void finish_vector(const Finish *f, char *to, const char *sums, const char *addend,
+                          vec repeated, const Mask *lanes, int activation) {
+    vec value =
+        (real)f->sign * load_some(sums, lanes) + (addend ? load_some(addend, lanes) : repeated);
+    value = f->bounds && !activation ? clip(value, f->bounds)
+                                     : activate(value, activation, (real)f->slope);
+    lanes ? store_lanes(to, *lanes, value) : store(to, value);
 }
 
-static void finish(const Finish *given) {
-    Finish f = *given;
+INLINE void finish_with(Finish f, int activation) {
     int64_t whole = f.shape[2] / LANES * VECTOR_BYTES;
     Mask rest = mask_of((1 << f.shape[2] % LANES) - 1);
     for (int64_t plane = 0; plane < f.shape[0]; plane++)
@@ -32,11 +34,18 @@ static void finish(const Finish *given) {
             int varies = addend && f.addend.strides[2];
             vec repeated = addend && !varies ? broadcast(addend) : -(vec){0};
             for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
-                finish_vector(&f, to + at, sums + at, varies ? addend + at : NULL, repeated, NULL);
+                finish_vector(&f, to + at, sums + at, varies ? addend + at : NULL, repeated, NULL,
+                              activation);
             if (f.shape[2] % LANES)
                 finish_vector(&f, to + whole, sums + whole, varies ? addend + whole : NULL,
-                              repeated, &rest);
+                              repeated, &rest, activation);
         }
+}
+
+static void finish(const Finish *f) {
+    FOR_UNROLLED (activation, GRADOPS_LEAKY_RELU + 1)
+        if (f->activation == activation)
+            finish_with(*f, activation);
 }
 
 /* Without their signs, the bits of reals compare as the reals do, with NaN above infinity. */

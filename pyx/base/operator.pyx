@@ -8,14 +8,15 @@ from libc.stdlib cimport free
 from libc.string cimport memcmp, memset, strcmp
 
 from gradops.capi cimport (
-    GRADOPS_ERROR_MEMORY, GRADOPS_ERROR_VALUE, GRADOPS_OK, GRADOPS_WORKSPACE_ALIGNMENT,
-    gradops_options,
+    GRADOPS_ERROR_MEMORY, GRADOPS_ERROR_VALUE, GRADOPS_OK, GRADOPS_UINT8,
+    GRADOPS_WORKSPACE_ALIGNMENT, gradops_options,
 )
 from pyx.base.call cimport PLACES, Call, Plan
 from pyx.base.isa cimport check_instruction_set
 from pyx.base.numbers cimport LINE, round_up
+from pyx.base.overlap cimport check_overlap
 from pyx.base.tensor cimport (
-    ACCUMULATED, Tensor, check_overlap, have_one_layout, make_absent, read_struct, read_tensor,
+    ACCUMULATED, IN_PLACE, Tensor, have_one_layout, make_absent, read_struct, read_tensor,
 )
 from pyx.base.threads cimport add_atomically, note_call, resolve_threads
 from pyx.headers cimport allocate_workspace, fail
@@ -78,6 +79,7 @@ cdef int read_call(Key *key, const Operator *operator, const Request *request) n
         )
     cdef int at, status = check_instruction_set() or read_options(call, operator, request.options)
     cdef Tensor *tensor
+    cdef bint is_first
     key.operator, call.parameters = operator, memset(key.parameters, 0, sizeof(key.parameters))
     for at in range(PLACES):
         make_absent(&call.tensors[at])
@@ -85,7 +87,11 @@ cdef int read_call(Key *key, const Operator *operator, const Request *request) n
         tensor = &call.tensors[operator.arguments[at].place]
         status = status or read_tensor(
             tensor, request.tensors[at], operator.arguments[at], request.runs
-        ) or check_overlap(tensor, call.tensors, PLACES)
+        )
+        is_first = operator.arguments[at].role & IN_PLACE != 0 and (
+            tensor.data == call.tensors[0].data and have_one_layout(tensor, &call.tensors[0])
+        )
+        status = status or check_overlap(tensor, &call.tensors[is_first], PLACES - is_first)
     if status or not operator.family.parameters_size:
         return status
     return read_struct(
@@ -164,6 +170,7 @@ cdef int check_workspace(const Key *key, size_t size, size_t needed) noexcept no
     cdef uintptr_t start = <uintptr_t>key.call.workspace
     cdef Tensor span
     span.name, span.is_written, span.start, span.end = "workspace", True, start, start + needed
+    span.dtype, span.ndim, span.shape[0], span.strides[0] = GRADOPS_UINT8, 1, needed, 1
     if start % GRADOPS_WORKSPACE_ALIGNMENT:
         return fail(
             GRADOPS_ERROR_VALUE, "workspace is at %p, expected a multiple of %d",

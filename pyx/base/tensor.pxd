@@ -10,6 +10,7 @@ cdef enum Role:  # bits
     WRITTEN = 1
     ACCUMULATED = 2  # if the caller asks
     OPTIONAL = 4
+    IN_PLACE = 8  # it may be the very tensor that has the first place
 
 # Which dtypes an argument takes.
 cdef enum Dtypes:
@@ -42,7 +43,6 @@ cdef struct Text:
 cdef extern int check_struct(const void *given, size_t size, const char *name) noexcept nogil
 cdef extern int read_struct(void *copy, size_t size, const void *given, const char *) noexcept nogil
 cdef extern int read_tensor(Tensor *, const gradops_tensor *, Argument, bint) noexcept nogil
-cdef extern int check_overlap(const Tensor *, const Tensor *others, int count) noexcept nogil
 cdef extern bint have_one_layout(const Tensor *, const Tensor *) noexcept nogil
 cdef extern Tensor packed_tensor(Tensor like, int dtype, char *data) noexcept nogil
 cdef extern int check_size(const char *name, int dtype, int ndim, const int64_t *) noexcept nogil

@@ -264,16 +264,6 @@ cdef int read_tensor(
     return read_memory(tensor, &given)
 
 
-cdef int check_overlap(const Tensor *tensor, const Tensor *others, int count) noexcept nogil:
-    """Refuses bytes that are written and that another tensor spans too."""
-    cdef int at
-    for at in range(count):
-        if max(tensor.start, others[at].start) < min(tensor.end, others[at].end):
-            if tensor != &others[at] and (tensor.is_written or others[at].is_written):
-                return fail(GRADOPS_ERROR_OVERLAP, "%s overlaps %s", tensor.name, others[at].name)
-    return GRADOPS_OK
-
-
 cdef bint have_one_layout(const Tensor *a, const Tensor *b) noexcept nogil:
     cdef size_t size = a.ndim * sizeof(int64_t)
     return a.dtype == b.dtype and a.ndim == b.ndim and (

@@ -37,6 +37,8 @@ cdef struct Correlation:
     bint subtracts  # the sums are taken from the addend instead
     bint accumulates  # the addend is a bias, and what the result holds is added as well
     const char *bounds  # NULL, or a low and a high real that the results are clipped to at the end
+    int activation  # or else they go through this gradops_activation
+    double slope
     const PackedFilter *prepared  # NULL, or the filter as a method has packed it beforehand
     int filter_part  # 1 if the filter is the imaginary part of a complex one
     Turn second  # that belongs to the same sums, so that they are checked as a whole

@@ -15,6 +15,7 @@ cdef Correlation correlation_of(View source, View filter, View result) noexcept 
     c.source, c.filter, c.result, c.addend = source, filter, result, result
     c.adds = c.subtracts = c.conjugates_source = c.conjugates_filter = c.results_are_taps = False
     c.accumulates, c.bounds, c.prepared, c.filter_part, c.second = 0, NULL, NULL, 0, Turn(0, 0, 0)
+    c.activation, c.slope = 0, 0
     for axis in range(AXES):
         c.origin[axis], c.result_step[axis], c.filter_step[axis], c.source_step[axis] = 0, 1, 1, 1
     return c

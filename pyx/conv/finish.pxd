@@ -5,6 +5,7 @@ from pyx.headers cimport Epilogue
 
 
 cdef extern void finish_sums(const Correlation *, const View *sums, char *spare) noexcept nogil
+cdef extern void activate_in_place(const Correlation *) noexcept nogil
 cdef extern Epilogue epilogue_in_place(const Correlation *, int lane_axis) noexcept nogil
 cdef extern void finish_gaps(const Correlation *, bint is_all, const Call *) noexcept nogil
 

@@ -60,12 +60,12 @@ cdef void finish_sums(const Correlation *c, const View *sums, char *spare) noexc
     cdef const View *addend = &c.addend if c.adds else NULL
     cdef const View *target = sums
     cdef Finish finish
-    finish.sign, finish.bounds = -1 if c.subtracts else 1, NULL
+    finish.sign, finish.bounds, finish.activation = -1 if c.subtracts else 1, NULL, 0
     if c.accumulates:
         run_pass(kernels, finish, sums, sums, addend, spare)
         finish.sign, addend = 1, &c.result
-    if addend or c.bounds:
-        finish.bounds = c.bounds
+    if addend or c.bounds or c.activation:
+        finish.bounds, finish.activation, finish.slope = c.bounds, c.activation, c.slope
         if c.result.dtype == kernels.dtype and (
             c.result.strides[order_of(sums, kernels.itemsize).columns] == kernels.itemsize
         ):
@@ -73,6 +73,14 @@ cdef void finish_sums(const Correlation *c, const View *sums, char *spare) noexc
         run_pass(kernels, finish, target, sums, addend, spare)
     if target == sums:
         store_view(kernels, &c.result, sums)
+
+
+cdef void activate_in_place(const Correlation *c) noexcept nogil:
+    """The register tiles only clip. Any other activation follows, while a block is in the cache."""
+    cdef Finish finish
+    finish.sign, finish.bounds, finish.activation, finish.slope = 1, NULL, c.activation, c.slope
+    if c.activation:
+        run_pass(c.kernels, finish, &c.result, &c.result, NULL, NULL)
 
 
 cdef void finish_zeros(const Correlation *c, int along, int64_t first, int64_t end) noexcept nogil:
@@ -107,7 +115,7 @@ cdef Epilogue epilogue_in_place(const Correlation *c, int lane_axis) noexcept no
         epilogue.bias, epilogue.overwrite = c.addend.data, not c.accumulates
     elif c.accumulates:
         unclipped = c[0]
-        unclipped.bounds = NULL
+        unclipped.bounds, unclipped.activation = NULL, 0
         finish_zeros(&unclipped, X, 0, c.result.shape[X])
     else:
         store_view(c.kernels, &c.result, &c.addend)
@@ -130,11 +138,11 @@ cdef void finish_gaps(const Correlation *whole, bint is_all, const Call *call) n
     """Finishes the results that no job will write, which with `is_all` is every one.
 
     Mostly it is fastest to fill the whole result, and to let the jobs overwrite it. That would lose
-    what a prepared layer accumulates, and would not clip. Such a layer has no phases, so its gaps
-    are all in the border.
+    what a prepared layer accumulates, and would not clip or activate. Such a layer has no phases,
+    so its gaps are all in the border.
     """
     cdef Correlation real
-    cdef bint fills_all = not whole.accumulates and not whole.bounds
+    cdef bint fills_all = not whole.accumulates and not whole.bounds and not whole.activation
     cdef int part
     if fills_all and not whole.adds:
         copy_in_parallel(&whole.result, NULL, call)

@@ -71,7 +71,7 @@ cdef void redo_crowd(Mending *m) noexcept nogil:
     again.whole.result = sums
     again.whole.result.data = m.spare + (sums.data - m.sums.data)
     again.whole.adds = again.whole.accumulates = again.whole.subtracts = False
-    again.whole.bounds, again.whole.prepared = NULL, NULL
+    again.whole.bounds, again.whole.activation, again.whole.prepared = NULL, 0, NULL
     again.whole.second.sign = 0
     run_job(&again, &call)
     if m.part.second.sign:

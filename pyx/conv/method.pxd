@@ -182,3 +182,8 @@ cdef inline double with_fetching(const Correlation *c, double cycles, double cou
     from memory. The two overlap in part."""
     cdef double fetching = count * c.kernels.itemsize * tuning().cycles.fetched_byte
     return sqrt(cycles * cycles + fetching * fetching) if c.prepared else cycles
+
+
+cdef inline bint is_packed(const Correlation *c) noexcept nogil:
+    """Then the method has to take the chunks and the tiles that the filter was packed for."""
+    return c.prepared != NULL and c.prepared.data != NULL

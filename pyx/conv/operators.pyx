@@ -120,6 +120,8 @@ cdef int plan_conv(const Call *call, Plan *plan) noexcept nogil:
     cdef Geometry *g = &own.geometry
     cdef Conv conv = conv_of(call, g)
     cdef int status
+    if desc.activation:
+        return fail(GRADOPS_ERROR_VALUE, "activation is set, but only a prepared layer takes it")
     own.main.workspace_bytes = own.bias.workspace_bytes = 0
     if conv.input.dtype:
         status = check_conv(g, &conv, desc, call.variant) or plan_main_pass(call, own, &conv)

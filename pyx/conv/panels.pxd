@@ -16,6 +16,7 @@ cdef struct PackedFilter:
     Lifetime lifetime
     const void *method  # that has packed a prepared filter
     int64_t chunk[AXES]  # the sizes of a chunk
+    int64_t tile[AXES]  # the results of one transform, if the filter is transformed
     int64_t panel_columns, panel_bytes
     int64_t panel_stride, chunk_stride, group_stride, part_stride
     char *data  # of a prepared filter

@@ -4,7 +4,6 @@ from gradops.capi cimport gradops_conv_desc
 from pyx.base.call cimport Call, Plan
 from pyx.base.tensor cimport Tensor
 from pyx.base.view cimport View
-from pyx.conv.geometry cimport Geometry
 from pyx.conv.methods.table cimport MethodSet
 from pyx.conv.panels cimport PackedFilter
 
@@ -15,21 +14,30 @@ cdef struct PreparedParameters:
     uintptr_t layer
     int64_t serial  # tells it from an earlier layer at the same address, whose plans may be kept
 
+cdef enum:
+    MOST_PACKINGS = 3
+
+cdef struct Packing:
+    PackedFilter filter
+    View taps  # those that it has, as a small input may never meet some
+    void *owner
+
 cdef struct Prepared:
     PreparedParameters parameters  # they come first, so that a layer can be passed for them
-    Geometry geometry
+    gradops_conv_desc desc
     Tensor weight, bias  # the weight has only its shape, and the bias is a copy
-    Tensor input, output  # their shapes and dtype
+    Tensor input  # the shape that it is tuned for, and the dtype
     View filter  # a copy of the weights, with the output channels adjacent
-    PackedFilter packed
-    bint is_packed, clips
+    bint clips
     double bounds[2]  # room for two reals
-    MethodSet asked, methods  # the second are of the algorithm that the filter is packed for
-    void *owners[3]  # of the bias, the filter and the packed filter
+    MethodSet methods
+    Packing packings[MOST_PACKINGS]
+    int packing_count
+    void *owners[2]  # of the bias and the filter
 
 cdef extern int prepare(
-    Prepared *, const gradops_conv_desc *, const Tensor *weight, const Tensor *bias,
-    const double *bounds,
+    Prepared *, const Tensor *weight, const Tensor *bias, const double *bounds
 ) noexcept nogil
+cdef extern void free_weights(Prepared *) noexcept nogil
 cdef extern int plan_prepared(const Call *, Plan *) noexcept nogil
 cdef extern int run_prepared(const Call *, const Plan *) noexcept nogil

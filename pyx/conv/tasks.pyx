@@ -11,7 +11,7 @@ from pyx.base.reduction cimport Reducer, Reduction, Slab, reduction_bytes, run_r
 from pyx.base.view cimport AXES, COLUMN, SAMPLE, TERM, X, View, count_of
 from pyx.conv.combs cimport count_tiles
 from pyx.conv.correlation cimport crop_results, take_second_turn
-from pyx.conv.finish cimport finish_sums
+from pyx.conv.finish cimport activate_in_place, finish_sums
 from pyx.conv.mending cimport mend_sums, piece_of
 from pyx.conv.method cimport Block, Layout, Powers, plain_powers, take_block
 from pyx.conv.packing cimport forget_panels, pack_whole_filter
@@ -91,6 +91,8 @@ cdef void sum_slab(
         return
     take_block(&block, job, slab.block)
     job.method.sum_chunks(job, &block, slab.first, slab.end, <char *>&sums[0], <char *>&scratch[0])
+    if job.layout.sums_in_place:
+        activate_in_place(&block.part)
     if job.whole.second.sign:
         add_second_turn(job, slab, sums, scratch)
 

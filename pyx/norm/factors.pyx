@@ -15,7 +15,7 @@ from pyx.base.view cimport CHANNEL, SAMPLE, View, cells_of, count_of
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT
 from pyx.norm.chunks cimport factor_at
 from pyx.norm.norm cimport (
-    BIAS, CENTRES, FACTOR_ROWS, GRAD_BIAS, GRAD_WEIGHT, INPUT, MEAN, OFFSETS, PRODUCTS,
+    BIAS, CENTRES, FACTOR_ROWS, GRAD_BIAS, GRAD_WEIGHT, INPUT, MEAN, OFFSETS, ORIGINS, PRODUCTS,
     RUNNING_MEAN, RUNNING_VAR, SCALES, SLOPES, SUMS, UNITS, VAR, WEIGHT, given_inverse, inverse_of,
     set_value, value_at, value_or,
 )
@@ -113,6 +113,8 @@ cdef void for_each_set(
 ) noexcept nogil:
     cdef const double *origins = <double *>(scratch + norm.layout.origins_at)
     cdef const double *units = <double *>(scratch + norm.layout.units_at)
+    if norm.formula == NORM_OUTPUT and not norm.parameters.inference:
+        origins = &sums[ORIGINS, 0]
     cdef double *table = NULL
     if stores and norm.formula == NORM_GRADIENT:
         table = table_row(norm, block.start[SAMPLE] // norm.layout.blocks.step[SAMPLE])

@@ -54,6 +54,7 @@ cdef enum:
     SUMS
     PRODUCTS
     COUNTS  # of the cells so far
+    ORIGINS  # which the map cannot look up again, because its output may be the input
     SUM_ROWS
 
 # The rows of a thread's factors, which are reals. kernels.h has the formulas.
@@ -117,7 +118,8 @@ cdef inline double value_or(const View *view, int64_t channel, double default) n
 cdef inline void set_value(
     const View *view, int64_t sample, int64_t channel, double value
 ) noexcept nogil:
-    store_value(cell_at(view, sample, channel), 0, view.dtype, value)
+    if view.dtype:
+        store_value(cell_at(view, sample, channel), 0, view.dtype, value)
 
 
 cdef inline double inverse_of(const Norm *norm, double variance) noexcept nogil:

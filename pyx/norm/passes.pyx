@@ -1,7 +1,7 @@
 # Runs a planned normalisation: it sums each block, finds its factors, and maps it.
 
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from gradops.capi cimport GRADOPS_OK
 from pyx.base.borrow cimport borrow_rows
@@ -13,7 +13,7 @@ from pyx.base.view cimport SAMPLE, count_of
 from pyx.headers cimport NORM_GRADIENT, NORM_OUTPUT, PRELU_GRADIENT
 from pyx.norm.chunks cimport find_chunk, map_chunk
 from pyx.norm.factors cimport find_factors, store_parameter_gradients
-from pyx.norm.norm cimport INPUT, MEAN, RESULT, ROLES, SUM_ROWS, VAR, Norm
+from pyx.norm.norm cimport INPUT, MEAN, ORIGINS, RESULT, ROLES, SUM_ROWS, VAR, Norm
 from pyx.norm.sums cimport join_sums, load_origins, sum_chunks
 
 
@@ -37,8 +37,10 @@ cdef void sum_slab(
     cdef const Norm *norm = <const Norm *>work
     cdef Box block = open_block(norm, slab.block, scratch)
     memset(&sums[0], 0, sums.shape[0])
+    cdef double[:, ::1] rows = as_sums(norm, sums)
     if norm.takes_sums:
-        sum_chunks(norm, &block, slab.first, slab.end, as_sums(norm, sums), &scratch[0])
+        memcpy(&rows[ORIGINS, 0], &scratch[norm.layout.origins_at], rows.strides[0])
+        sum_chunks(norm, &block, slab.first, slab.end, rows, &scratch[0])
 
 
 cdef void join_slabs(const void *work, uint8_t[::1] sums, uint8_t[::1] more) noexcept nogil:
@@ -52,7 +54,9 @@ cdef void map_piece(
     """Without sums, each piece is a block of the reduction, and the numbers go round again."""
     cdef const Norm *norm = <const Norm *>work
     cdef int64_t at, chunks = norm.layout.reduction.chunks, pieces = norm.layout.pieces
-    cdef Box chunk, block = open_block(norm, number, scratch)
+    cdef Box chunk, block = box_at(&norm.layout.blocks, number)
+    if norm.formula != NORM_OUTPUT or norm.parameters.inference:
+        open_block(norm, number, scratch)
     piece += number // count_boxes(&norm.layout.blocks, SAMPLE)
     find_factors(norm, &block, as_sums(norm, sums), &scratch[0], piece == 0)
     for at in range(chunks * piece // pieces, chunks * (piece + 1) // pieces):
@@ -71,8 +75,9 @@ cdef public int run_norm(const Call *call, const Plan *plan) noexcept nogil:
             &norm.layout.reduction, Reducer(&norm, NULL, sum_slab, join_slabs, map_piece), call
         )
     elif norm.formula == NORM_OUTPUT and not norm.parameters.inference:
-        clear_view(&norm.views[MEAN])
-        clear_view(&norm.views[VAR])
+        for at in range(MEAN, VAR + 1):
+            if norm.views[at].dtype:
+                clear_view(&norm.views[at])
     if norm.formula == NORM_GRADIENT:
         store_parameter_gradients(&norm)
     return GRADOPS_OK

@@ -51,7 +51,9 @@ cdef double window_cycles(const Kernels *kernels, const Region *r, int axis) noe
     cdef int64_t count = r.views[INPUT].shape[axis]
     cdef double taps = r.maxima.taps[0] * r.maxima.taps[1] * r.maxima.taps[2]
     cdef double tap = 3 if vector_step(kernels, &r.views[INPUT], axis) else 3 + kernels.lanes
-    cdef bint stores_vectors = count >= kernels.lanes and r.views[INDICES].strides[axis] == 8
+    cdef bint stores_vectors = count >= kernels.lanes and (
+        r.views[OUTPUT].strides[axis] == r.maxima.itemsize and r.views[INDICES].strides[axis] <= 8
+    )
     return taps * tap * ceil_div(count, kernels.lanes) / count + (0 if stores_vectors else 3)
 
 

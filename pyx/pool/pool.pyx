@@ -5,7 +5,7 @@
 # step's indices name cells of the first step's result, and a gather turns them into the input's.
 
 from libc.stdint cimport INT32_MAX, int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from gradops.capi cimport (
     GRADOPS_FLOAT32, GRADOPS_FLOAT64, GRADOPS_INT64, GRADOPS_MAX_DIMS, GRADOPS_OK,
@@ -51,6 +51,8 @@ cdef Call call_for(const Call *whole, int step) noexcept nogil:
     cdef Call call = whole[0]
     cdef Tensor indices = between_steps(whole, GRADOPS_INT64, whole.workspace)
     cdef char *after = whole.workspace + round_up(indices.count * sizeof(int64_t), LINE)
+    if not whole.tensors[INDICES].dtype:
+        indices, after = whole.tensors[INDICES], whole.workspace
     cdef Tensor values = between_steps(whole, whole.tensors[INPUT].dtype, after)
     if step == ALONG:
         call.tensors[OUTPUT], call.tensors[INDICES] = values, indices
@@ -73,7 +75,7 @@ cdef public int run_pool(const Call *call, const Plan *plan) noexcept nogil:
         one = call_for(call, step)
         run_tasks(pool_box, &one, &own.pools[step], own.pools[step].planes.tasks)
     one = call_for(call, TRANSLATE)
-    return follow_indices(&one, &own.gather)
+    return follow_indices(&one, &own.gather) if call.tensors[INDICES].dtype else GRADOPS_OK
 
 
 cdef double count_taps(const PoolAxis *axes, int first, int last) noexcept nogil:
@@ -88,6 +90,10 @@ cdef void plan_step(Pool *pool, Call call, int spatial_dims) noexcept nogil:
     """Completes a pool that has its axes."""
     cdef const Tensor *input = &call.tensors[INPUT]
     cdef int64_t windows = call.tensors[OUTPUT].count
+    cdef Tensor *indices = &call.tensors[INDICES]
+    if not indices.dtype:  # without strides, their address stays NULL for the kernel
+        indices[0] = call.tensors[OUTPUT]
+        memset(indices.strides, 0, sizeof(indices.strides))
     read_planes(&pool.planes, spatial_dims, call.tensors, 3, INPUT)
     # A lane has to hold an element, and also the number of a cell.
     cdef bint is_wide = itemsize_of(input.dtype) == 8 or cells_of(pool.planes.views) > INT32_MAX
@@ -106,14 +112,16 @@ cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     cdef PoolPlan *own = <PoolPlan *>room_for(plan.room, sizeof(PoolPlan))
     cdef const Tensor *input = &call.tensors[INPUT]
     cdef const Tensor *output = &call.tensors[OUTPUT]
+    cdef const Tensor *indices = &call.tensors[INDICES]
     cdef PoolAxis axes[AXES]
     cdef int64_t shape[GRADOPS_MAX_DIMS]
     cdef int axis, status = (
         read_axes(axes, shape, desc, input)
         or expect_shape(output, input.ndim, shape)
-        or expect_shape(&call.tensors[INDICES], input.ndim, shape)
         or expect_dtype(output, input.dtype)
-        or expect_dtype(&call.tensors[INDICES], GRADOPS_INT64)
+        or indices.dtype and (
+            expect_shape(indices, input.ndim, shape) or expect_dtype(indices, GRADOPS_INT64)
+        )
     )
     if status:
         return status
@@ -133,6 +141,8 @@ cdef public int plan_pool(const Call *call, Plan *plan) noexcept nogil:
     plan_step(&own.pools[ALONG], call_for(call, ALONG), desc.spatial_dims)
     plan_step(&own.pools[ACROSS], call_for(call, ACROSS), desc.spatial_dims)
     cdef Call gather = call_for(call, TRANSLATE)
-    plan_lookup(&own.gather, call, gather.tensors, desc.spatial_dims, GATHER, 0, False)
-    plan.workspace_bytes = between * (sizeof(int64_t) + itemsize_of(input.dtype)) + LINE
+    plan.workspace_bytes = between * itemsize_of(input.dtype)
+    if indices.dtype:
+        plan_lookup(&own.gather, call, gather.tensors, desc.spatial_dims, GATHER, 0, False)
+        plan.workspace_bytes += between * sizeof(int64_t) + LINE
     return GRADOPS_OK

@@ -80,7 +80,7 @@ static void spoil(Problem *p, Guarded workspace, size_t size) {
     size_with_extremes(p);
     SPOIL(p->options.num_threads, -1, VALUE);
     SPOIL(p->options.struct_size, 0, VALUE);
-    if (itemsize(&p->arrays[0]) >= itemsize(output))
+    if (itemsize(&p->arrays[0]) >= itemsize(output) && p->kind != NORM_INFERENCE) /* in place */
         SPOIL(output->tensor.data, p->arrays[0].tensor.data, OVERLAP);
     if (p->indices) {
         int64_t flat = below(p->indices->count);

@@ -116,7 +116,12 @@ static void failed_allocation(void) {
         REQUIRE(call(&p, &size, NULL, 0) == GRADOPS_OK);
         out_of_memory = 1;
         REQUIRE(!is_prepared || create_layer(&p) == GRADOPS_ERROR_MEMORY);
-        REQUIRE(call(&p, NULL, NULL, 0) == (size ? GRADOPS_ERROR_MEMORY : GRADOPS_OK));
+        gradops_status status = call(&p, NULL, NULL, 0);
+        if (size && status == GRADOPS_OK) { /* only other strides would need the workspace */
+            REQUIRE(p.kind == TAKE);
+            check_answer(&p);
+        } else
+            REQUIRE(status == (size ? GRADOPS_ERROR_MEMORY : GRADOPS_OK));
         out_of_memory = 0;
         free_problem(&p);
     }

@@ -39,6 +39,7 @@ enum { OUTPUT = -1 };
 typedef struct {
     Operator kind;
     int transposed;     /* a convolution's output and input change places */
+    int is_along_axis;  /* of a take */
     int forced;         /* to a method that is not exact */
     int count, outputs; /* of the arrays; the outputs come last */
     Array arrays[8];
@@ -113,7 +114,7 @@ static gradops_status call(const Problem *p, size_t *size, void *workspace, size
     case GROUP_BACKWARD:
         return PHASE(group_points_backward, t[0], t[1], t[2]);
     case TAKE:
-        if (t[1]->ndim == 1)
+        if (!p->is_along_axis)
             return PHASE(take_backward, -2, t[0], t[1], t[2]);
         return PHASE(take_along_axis_backward, 1, t[0], t[1], t[2]);
     case KNN:
@@ -348,6 +349,7 @@ static void make_pool(Problem *p, int dtype) {
     double complex *x = add(p, dtype, 3, xs, 0);
     REQUIRE(gradops_max_pool_shape(&p->pool, p->tensors[0], ys) == GRADOPS_OK);
     double complex *y = add(p, dtype, 3, ys, OUTPUT), *where = add(p, GRADOPS_INT64, 3, ys, OUTPUT);
+    p->optional = 0x4;
     for (int64_t window = 0; window < product(3, ys); window++) {
         unravel(window, 3, ys, at);
         y[window] = -9;
@@ -422,7 +424,8 @@ static void make_group(Problem *p, int dtype) {
 }
 
 static void make_take(Problem *p, int dtype) {
-    int64_t xs[] = {1 + below(2), PICK(1, 9, 700), PICK(1, 3, 6, 37)}, is_along = below(2);
+    int64_t xs[] = {1 + below(2), PICK(1, 9, 700), PICK(1, 3, 6, 37)};
+    int is_along = p->is_along_axis = below(2);
     int64_t gs[] = {xs[0], PICK(1, 30, 900, xs[2] < 9 ? 9000 : 2), xs[2]};
     double complex *g = add(p, dtype, 3, gs, 0);
     double complex *idx =
@@ -573,7 +576,7 @@ static void make_norm(Problem *p, int dtype) {
     int per_channel = axes ? axes : 1, per_set = 2 - is_batch - !!axes; /* the small arrays' axes */
     int64_t ss[] = {is_batch ? 1 : xs[0], sets}, cells = xs[2] * xs[3], total = product(4, xs);
     p->norm = (gradops_norm_desc){sizeof p->norm, 1, is_batch ? 0 : sets, 0, 0, axes};
-    p->optional = 0xe2 & (p->kind == NORM_BACKWARD ? 0xff : 0x0f);
+    p->optional = p->kind == NORM_BACKWARD ? 0xe2 : p->kind == NORM ? 0x1a : 0x02;
     double complex *x = add(p, dtype, 4, xs, 0), *weight = add(p, small, per_channel, xs + 1, 0);
     double complex *y = is_given ? NULL : add(p, dtype, 4, xs, OUTPUT);
     double complex *mean = add(p, small, per_set, ss + is_batch, is_given ? 0 : OUTPUT);

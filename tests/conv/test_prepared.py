@@ -1,10 +1,11 @@
-"""A prepared convolution: its weights, bias, residual and clip."""
+"""A prepared convolution: its weights, bias, residual, clip and activation, at any size."""
 
 import copy
 import gc
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from conv_support import (
 from reference import Layer, wide
 from support import (
     FLOATS,
+    REAL_FLOATS,
     assert_exact,
     channels_last,
     error_of,
@@ -138,6 +140,8 @@ def test_the_error_and_the_bits_on_real_numbers(layer, algorithm):
 def test_results_that_meet_no_input_are_finished_too(layer, dtype):
     for seed in range(6):
         check(np.random.default_rng(seed), layer, dtype, relaid)
+        if dtype.kind != "c":
+            check_activation(np.random.default_rng(seed), layer, dtype)
 
 
 @pytest.mark.parametrize("algorithm", ["direct", "winograd"])
@@ -152,6 +156,113 @@ def test_nan_passes_the_clip_and_infinity_does_not(algorithm, layout, groups):
     out = prepared(layout(rng, x), out=layout(rng, held.copy()), accumulate=True)
     np.testing.assert_allclose(out, definition(layer, x, w, bias, held, (0, 6)), atol=1e-3)
     assert np.isnan(out).sum() == 9 * 32 // groups
+
+
+def resized(rng, layer):
+    """Another batch and size, which may leave taps that the first never met, or the reverse."""
+    while True:
+        size = tuple(pick(rng, [1, 2, n // 2 + 1, n + 1, 2 * n]) for n in layer.size)
+        other = replace(layer, samples=pick(rng, [1, 2, 3]), size=size)
+        if min(other.output_shape[2:]) > 0:
+            return other
+
+
+def check_other_sizes(rng, layer, dtype, algorithm, error):
+    w, bias = (small_integers(rng, shape, dtype) for shape in (layer.weight_shape, layer.outputs))
+    prepared = plan_of(layer, dtype).prepare(w, bias, algorithm=algorithm)
+    for other in (resized(rng, layer) for _ in range(3)):
+        x = pick(rng, [planar, interleaved, relaid])(
+            rng, small_integers(rng, other.input_shape, dtype)
+        )
+        workspace = np.full(prepared.workspace_size(3, input_shape=x.shape), 255, np.uint8)
+        found = prepared(x, workspace=workspace, num_threads=3)
+        assert found.tobytes() == prepared(x, num_threads=1).tobytes()
+        exact = definition(other, x, w, bias, 0, None)
+        if error:
+            assert found.shape == exact.shape
+            bound = max(error, 2**-8 * (dtype.itemsize == 2)) * max(np.abs(exact).max(), 16)
+            assert np.abs(wide(found) - exact).max() <= bound
+        else:
+            assert_exact(found, exact, dtype)
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "winograd", "fft"])
+@pytest.mark.parametrize("seed", range(24))
+def test_other_batches_and_sizes(seed, algorithm):
+    rng = np.random.default_rng([seed, len(algorithm)])
+    layer = random_layer(rng, winograd=algorithm == "winograd")
+    check_other_sizes(rng, layer, pick(rng, FLOATS), algorithm, INEXACT.get(algorithm, 0))
+
+
+@pytest.mark.parametrize("at", range(len(NETWORK)))
+def test_a_network_s_layers_at_other_sizes(at):
+    rng = np.random.default_rng(at)
+    check_other_sizes(rng, NETWORK[at], FLOATS[0], "winograd", INEXACT["winograd"])
+
+
+def test_same_padding_follows_the_size_and_the_batch_may_go():
+    rng = np.random.default_rng(0)
+    w, options = small_integers(rng, (5, 4, 3, 3)), {"stride": 2, "padding": "same"}
+    prepared = ConvPlan((1, 4, 8, 8), 5, 3, **options).prepare(w)
+    for shape in [(2, 4, 9, 8), (4, 7, 10), (0, 4, 3, 3)]:
+        x = small_integers(rng, shape)
+        assert_exact(prepared(x), gradops.conv(x, w, **options), np.float32)
+
+
+ACTIVATIONS = {
+    "silu": lambda x: x * np.exp(-np.logaddexp(0, -x)),
+    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    ("leaky_relu", 0.1): lambda x: np.where(x > 0, x, 0.1 * x),
+    ("leaky_relu", -3): lambda x: np.where(x > 0, x, -3 * x),
+}
+
+
+def check_activation(rng, layer, dtype, error=0):
+    """The sums are exact, and spread over the range in which the activations bend."""
+    shapes = layer.input_shape, layer.weight_shape, layer.output_shape, (layer.outputs,)
+    x, w, held, bias = (small_integers(rng, shape, dtype) for shape in shapes)
+    w, activation = w / dtype.type(16), list(ACTIVATIONS)[rng.integers(len(ACTIVATIONS))]
+    bias, accumulate = pick(rng, [None, bias]), bool(rng.integers(2))
+    sums = definition(layer, x, w, bias, held if accumulate else 0, None)
+    exact, layout = ACTIVATIONS[activation](sums), pick(rng, [planar, interleaved, relaid])
+    prepared = plan_of(layer, dtype).prepare(w, bias, activation=activation)
+    x, out, results = layout(rng, x), layout(rng, held.copy()), set()
+    for threads in (1, 3):
+        out[...] = held
+        results.add(prepared(x, out=out, accumulate=accumulate, num_threads=threads).tobytes())
+    assert len(results) == 1
+    rounding = {8: 1e-13, 4: 5e-7, 2: 2**-8}[dtype.itemsize]
+    least = 2**-24 if dtype.itemsize == 2 else 1e-35
+    noise = 3 * error * np.abs(sums).max(initial=16)
+    np.testing.assert_allclose(wide(out), exact, rounding, least + noise)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_activations(seed):
+    rng = np.random.default_rng(seed)
+    layer = NETWORK[seed % len(NETWORK)] if seed < 22 else random_layer(rng)
+    check_activation(rng, layer, pick(rng, [FLOATS[0], *REAL_FLOATS]))
+
+
+@pytest.mark.parametrize("method", _core.methods())
+def test_each_method_activates_once(method):
+    for seed in range(8):
+        rng = np.random.default_rng([seed, len(method)])
+        layer, dtype = random_layer(rng, method == "winograd"), pick(rng, REAL_FLOATS)
+        with forced(method), declining():
+            check_activation(rng, layer, dtype, INEXACT.get(method, 0))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
+@pytest.mark.parametrize(("dtype", "rounding"), [(np.float32, 4e-7), (np.float64, 2e-13)])
+def test_activations_over_the_whole_range(activation, dtype, rounding):
+    powers = np.geomspace(1e-30, 1e37, 500)
+    x = np.r_[np.linspace(-800, 800, 20001), powers, -powers, -3, 3, np.inf, np.nan].astype(dtype)
+    plan = ConvPlan((1, 1, len(x)), 1, 1, dtype=dtype)
+    found = plan.prepare(np.ones((1, 1, 1), dtype), activation=activation)(x[None, None])
+    with np.errstate(invalid="ignore"):
+        exact = ACTIVATIONS[activation](wide(x))
+    np.testing.assert_allclose(found[0, 0], exact, rounding, 1000 * np.finfo(dtype).tiny)
 
 
 def test_half_types_round_once():
@@ -191,11 +302,12 @@ def test_arrays_as_users_hold_them(small):
     assert_exact(prepared(in_place, out=in_place, accumulate=True), expected + x, np.float32)
 
 
-def test_threads_share_one(small):
-    plan, x, w, expected = small
-    prepared, inputs = plan.prepare(w), [x, channels_last(x)] * 100
+def test_threads_share_one_at_different_sizes(small):
+    plan, x, w, _ = small
+    prepared, inputs = plan.prepare(w), [x, channels_last(x), x[..., :7], np.tile(x, (2, 1, 2, 1))]
+    expected = [gradops.conv(x, w, padding=1) for x in inputs]
     with ThreadPoolExecutor(4) as pool:
-        assert all(np.array_equal(result, expected) for result in pool.map(prepared, inputs))
+        assert all(map(np.array_equal, pool.map(prepared, inputs * 50), expected * 50))
 
 
 def test_it_outlives_its_plan_and_allocates_no_array(small):
@@ -228,6 +340,12 @@ def test_it_is_immutable_and_is_not_pickled(small):
         ({"clip": ("0", 1)}, TypeError, "clip's low end is '0'"),
         ({"clip": (6, 0)}, ValueError, r"clip is \(6, 0\), expected low <= high"),
         ({"clip": (0, np.nan)}, ValueError, r"clip is \(0, nan\)"),
+        ({"activation": "relu"}, ValueError, r"activation is 'relu'.*clip=\(0, None\)"),
+        ({"activation": "leaky_relu"}, ValueError, r"expected .*\('leaky_relu', slope\)"),
+        ({"activation": np.tanh}, TypeError, "activation is <ufunc"),
+        ({"activation": ("leaky_relu", "1")}, TypeError, "activation's slope is '1'"),
+        ({"activation": ("leaky_relu", np.nan)}, ValueError, "slope is nan"),
+        ({"activation": "silu", "clip": (0, 1)}, ValueError, "clip and activation are set"),
         ({"algorithm": "fast"}, ValueError, "algorithm is 'fast'"),
         ({"bias": np.zeros(3, np.float32)}, ValueError, r"bias has shape \(3,\), expected \(16,\)"),
         ({"bias": np.zeros(16)}, TypeError, "bias has dtype float64, expected the plan's float32"),
@@ -252,6 +370,9 @@ def test_a_refused_run_leaves_out_alone(small):
     frozen = np.broadcast_to(out, out.shape)
     for arguments, error, message in [
         ({"input": x[:, 1:]}, ValueError, r"input has shape \(1, 15, 20, 20\), expected \(1, 16,"),
+        ({"input": x[0, 0]}, ValueError, r"input has shape \(20, 20\), expected 2 spatial axes"),
+        ({"input": x[..., :9]}, ValueError, r"out has shape .*, expected \(1, 16, 20, 9\)"),
+        ({"input": x[..., :0]}, ValueError, "kernel_size 3 with dilation 1 spans 3 cells"),
         ({"input": x.astype(float)}, TypeError, "input has dtype float64"),
         ({"out": out[:, 1:]}, ValueError, "out has shape"),
         ({"out": frozen}, ValueError, "out is read-only"),

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -156,12 +157,29 @@ def test_large_windows_keep_the_first_maximum_and_the_last_nan(seed):
     if dtype in REAL_FLOATS:
         input[rng.random(input.shape) < 0.5 / kernel.prod()] = pick(rng, [np.nan, -np.nan])
     out = (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-    output, indices = operator("max_pool{}", axes)(
-        relaid(rng, input), kernel, stride, padding, dilation=dilation, num_threads=1 + seed % 3
-    )
+    pool = partial(operator("max_pool{}", axes), relaid(rng, input), kernel, stride, padding)
+    output, indices = pool(dilation=dilation, num_threads=1 + seed % 3)
     exact, where = pool_by_definition(input, out, kernel, stride, padding, dilation)
     assert_exact(output, exact, dtype)
     assert_exact(indices, where, np.int64)
+    assert_exact(pool(dilation=dilation, return_indices=False), exact, dtype)
+
+
+@pytest.mark.parametrize("dtype", REAL_FLOATS + INTEGERS, ids=str)
+@pytest.mark.parametrize("shape", [(2, 37, 21, 40), (3, 2, 5, 3), (0, 2, 4, 4)])
+def test_a_pool_without_indices(shape, dtype):
+    rng = np.random.default_rng(0)
+    input = small_integers(rng, shape, dtype)
+    wanted = gradops.max_pool2d(input, 3, 2, 1)[0]
+    for laid in (input, channels_last(input), relaid(rng, input)):
+        assert_exact(gradops.max_pool2d(laid, 3, 2, 1, return_indices=False), wanted, dtype)
+        out = relaid(rng, np.zeros_like(wanted))
+        assert gradops.max_pool2d(laid, 3, 2, 1, return_indices=False, out=out) is out
+        assert np.array_equal(out, wanted)
+    last = gradops.max_pool2d(
+        input.transpose(0, 2, 3, 1), 3, 2, 1, return_indices=False, channels_last=True
+    )
+    assert_exact(last, wanted.transpose(0, 2, 3, 1), dtype)
 
 
 @pytest.mark.parametrize("dtype", REAL_FLOATS + INTEGERS[1:], ids=str)

@@ -187,7 +187,8 @@ cdef double lay_out_product(Layout *layout, const Correlation *c, Sides *size) n
         own.sparse_at = reserve(layout, sparse_scratch_bytes(kernels, rows, terms))
     # The kernel can store a channels-last result itself, if its sums take only one go.
     layout.sums_in_place = (
-        c.result.dtype in (kernels.dtype, GRADOPS_BFLOAT16) and not own.skips_padding
+        (c.result.dtype == kernels.dtype or c.result.dtype == GRADOPS_BFLOAT16 and not c.activation)
+        and not own.skips_padding
         and c.result.strides[COLUMN] == itemsize_of(c.result.dtype)
         and c.result.shape[COLUMN] % kernels.lanes == 0 and not has_bias_for_rows(c)
         and layout.reduction.slabs == 1

@@ -26,8 +26,8 @@ from pyx.conv.fourier cimport (
     SHORTEST, Fourier, from_spectrum, list_roots, plan_fourier, to_spectrum,
 )
 from pyx.conv.method cimport (
-    NO_PASS, Block, Job, Layout, Limits, Method, Powers, chunk_of, count_all_chunks, limits_of,
-    move_cycles, plain_powers, reserve, start_scratch, state_in,
+    NO_PASS, Block, Job, Layout, Limits, Method, Powers, chunk_of, count_all_chunks, is_packed,
+    limits_of, move_cycles, plain_powers, reserve, start_scratch, state_in,
 )
 from pyx.conv.packing cimport count_packings, lay_out_filter, panels_for
 from pyx.conv.panels cimport KEPT
@@ -117,7 +117,14 @@ cdef Limits cut_fft_chunks(Layout *best, const Correlation *c) noexcept nogil:
     cdef double cycles, fewest = INFINITY
     fit_boxes(&layout.blocks, Z, INT64_MAX)
     fit_boxes(&layout.chunks, Z, INT64_MAX)
-    while length >= SHORTEST:
+    cdef int64_t shortest = SHORTEST
+    cdef int axis
+    if is_packed(c):
+        length = shortest = c.prepared.panel_bytes // c.kernels.itemsize
+        for axis in range(Z, X + 1):
+            layout.blocks.step[axis] = c.prepared.tile[axis]
+            layout.chunks.step[axis] = c.prepared.chunk[axis]
+    while length >= shortest:
         while patch_cells(&layout, c) > length:
             shrink_patch(&layout, c)
         pairs = tuning().bytes.spectra // c.kernels.itemsize // length
@@ -129,7 +136,7 @@ cdef Limits cut_fft_chunks(Layout *best, const Correlation *c) noexcept nogil:
         if cycles < fewest:
             best[0], best_length, fewest = layout, length, cycles
         length //= 2
-    own.fourier = plan_fourier(c.kernels, best_length)
+    own.fourier, best.filter.tile = plan_fourier(c.kernels, best_length), best.blocks.step
     cdef Sides most = Sides(best.blocks.step[ROW], best.blocks.step[COLUMN], 1, 1)
     cdef Limits limits = limits_of(most, most, Sides(1, 1, 1, 1))
     cdef int64_t blocks = count_boxes(&best.blocks, SAMPLE)

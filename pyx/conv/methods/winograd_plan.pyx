@@ -16,8 +16,8 @@ from pyx.base.view cimport AXES, COLUMN, ROW, SAMPLE, TERM, X, Y, Z, count_of
 from pyx.conv.combs cimport Comb, count_tiles, period_of
 from pyx.conv.correlation cimport Correlation
 from pyx.conv.method cimport (
-    NO_PASS, Layout, Limits, Method, cut_columns, limits_of, move_cycles, reserve, start_scratch,
-    with_fetching,
+    NO_PASS, Layout, Limits, Method, cut_columns, is_packed, limits_of, move_cycles, reserve,
+    start_scratch, with_fetching,
 )
 from pyx.conv.methods.winograd cimport (
     POINTS, Operand, Winograd, WinogradState, count_all_tiles, count_points, filter_as_source,
@@ -76,6 +76,8 @@ cdef void cut_combs_to(Winograd *own, const Correlation *c, int64_t points) noex
                     (POINTS - 1) * count_tiles(fewer, size) < POINTS * count_tiles(positions, size)
                 ):
                     positions = fewer
+                if is_packed(c):
+                    positions.teeth = c.prepared.tile[axis]
                 room //= stride * dilation
         own.results[axis] = taps if c.results_are_taps else positions
         own.filters[axis] = positions if c.results_are_taps else taps
@@ -165,6 +167,9 @@ cdef Limits cut_winograd_chunks(Layout *layout, const Correlation *c) noexcept n
     if c.prepared:  # only the source takes room, so few tiles can have more channels
         channels *= clip(BLOCK_TILES // count_all_tiles(own.results, c.result.shape), 1, 4)
     cut_taps(&layout.chunks, own.filters, TERM, channels, lanes)
+    if is_packed(c):
+        layout.chunks.step[TERM] = c.prepared.chunk[TERM]
+    layout.filter.tile[Y], layout.filter.tile[X] = own.results[Y].teeth, own.results[X].teeth
     cdef Limits limits = limits_of(
         Sides(scaled(own, BLOCK_TILES), many, 1, 1), Sides(BLOCK_TILES // 2, few, 1, 1),
         Sides(1, lanes, 1, 1),
