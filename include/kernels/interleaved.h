@@ -63,6 +63,17 @@ INLINE void interleaved_tile(const Interleaved *s, int64_t at, const int64_t *fr
     finish_tile(sums, rows, vectors, targets, epilogue, REAL_DTYPE, lanes);
 }
 
+INLINE void prefetch_streams(Stream *streams) {
+    FOR_UNROLLED (i, 2)
+        for (int64_t line = 0; line < streams[i].lines; line++, streams[i].next += 64)
+            __builtin_prefetch(streams[i].next, 0, 2);
+}
+
+/* The lanes that a cell has left, if those are so many bytes. */
+INLINE Mask lanes_in(int64_t bytes) {
+    return mask_of(bytes < VECTOR_BYTES ? (1 << bytes / REAL_BYTES) - 1 : (1 << LANES) - 1);
+}
+
 INLINE void interleaved_rows(const Interleaved *given, int rows, int kind) {
     Interleaved s = *given;
     int64_t at = 0, end = s.channels * REAL_BYTES, group = 0, column = 0, from[2];
@@ -73,11 +84,8 @@ INLINE void interleaved_rows(const Interleaved *given, int rows, int kind) {
             if ((column += LANES) == s.width)
                 group++, column = 0;
         }
-        FOR_UNROLLED (i, 2)
-            for (int64_t line = 0; line < s.streams[i].lines; line++, s.streams[i].next += 64)
-                __builtin_prefetch(s.streams[i].next, 0, 2);
-        Mask rest = mask_of(end - at < VECTOR_BYTES ? (1 << (end - at) / REAL_BYTES) - 1
-                                                    : (1 << LANES) - 1);
+        prefetch_streams(s.streams);
+        Mask rest = lanes_in(end - at);
         if (vectors == 2)
             interleaved_tile(&s, at, from, rows, 2, kind, NULL);
         else
@@ -85,6 +93,79 @@ INLINE void interleaved_rows(const Interleaved *given, int rows, int kind) {
         at += vectors * VECTOR_BYTES;
     }
 }
+
+/* Neighbouring positions share most of their cells, so this tile loads each just once. It adds in
+ * the order of the other tile, and so has the same bits. `inside` has a bit for each cell. */
+INLINE void line_tile(const Interleaved *s, const char *source, char *results, int64_t at,
+                      int count, unsigned inside, int taps, int stride, int vectors,
+                      const Mask *lanes) {
+    vec sums[LINE_POSITIONS * 2], weights[7 * 2];
+    FOR_TILE (i, LINE_POSITIONS, v, vectors)
+        sums[i * vectors + v] = (vec){0};
+    for (int64_t term = 0; term < s->term_count; term++) {
+        const char *from = source + s->terms[term] + at,
+                   *filter = s->filter + s->weights[term] + at;
+        FOR_TILE (tap, taps, v, vectors)
+            weights[2 * tap + v] =
+                load_some(filter + tap * s->line.tap_bytes + v * VECTOR_BYTES, lanes);
+        _Pragma("GCC unroll 19") for (int cell = 0; cell < (LINE_POSITIONS - 1) * stride + taps;
+                                      cell++) {
+            if (__builtin_expect(inside >> cell & 1, 1))
+                FOR_UNROLLED (v, vectors) {
+                    vec value = settled(load_some(from + v * VECTOR_BYTES, lanes));
+                    FOR_UNROLLED (i, LINE_POSITIONS)
+                        if (0 <= cell - i * stride && cell - i * stride < taps)
+                            sums[i * vectors + v] += value * weights[2 * (cell - i * stride) + v];
+                }
+            from += s->line.cell_bytes;
+            __asm__("" : "+r"(from), "+r"(inside)); /* or each cell takes registers for these */
+        }
+    }
+    Epilogue epilogue = s->epilogue;
+    epilogue.bias = epilogue.bias ? epilogue.bias + at : NULL;
+    results += at;
+    FOR_UNROLLED (i, LINE_POSITIONS)
+        if (i < count) {
+            finish_tile(&sums[i * vectors], 1, vectors, &results, epilogue, REAL_DTYPE, lanes);
+            results += s->line.position_bytes;
+        }
+}
+
+INLINE void slide_lines(const Interleaved *given, int taps, int stride) {
+    enum { VECTORS = VECTOR_REGISTERS / 16 };
+    Interleaved s = *given;
+    for (int64_t first = 0; first < s.line.positions; first += LINE_POSITIONS) {
+        int64_t left = s.line.positions - first, cell = s.line.first_cell + first * stride;
+        int count = left < LINE_POSITIONS ? (int)left : LINE_POSITIONS;
+        int64_t high = s.line.cells - cell, needed = (count - 1) * stride + taps;
+        high = high < needed ? high : needed;
+        unsigned inside = high <= 0 || -cell >= high ? 0 : (1u << high) - (cell < 0 ? 1u << -cell : 1);
+        for (int64_t at = 0, end = s.channels * REAL_BYTES; at < end;) {
+            Mask rest = lanes_in(end - at);
+            int is_whole = at + VECTORS * VECTOR_BYTES <= end;
+            for (int64_t row = 0; row < s.row_count; row++) {
+                const char *source = s.source + s.rows[row] + cell * s.line.cell_bytes;
+                char *results = s.results + s.targets[row] + first * s.line.position_bytes;
+                if (at % (2 * VECTOR_BYTES) == 0)
+                    prefetch_streams(s.streams);
+                if (is_whole)
+                    line_tile(&s, source, results, at, count, inside, taps, stride, VECTORS, NULL);
+                else
+                    line_tile(&s, source, results, at, count, inside, taps, stride, 1, &rest);
+            }
+            at += (is_whole ? VECTORS : 1) * VECTOR_BYTES;
+        }
+    }
+}
+
+#define DEFINE_LINE(taps, stride)                                                                  \
+    static void interleaved_line_##taps##_by_##stride(const Interleaved *s) {                      \
+        slide_lines(s, taps, stride);                                                              \
+    }
+#define NAME_LINE(taps, stride) interleaved_line_##taps##_by_##stride,
+#define EACH_LINE(DO) DO(3, 1) DO(3, 2) DO(5, 1) DO(5, 2) DO(7, 1) DO(7, 2)
+EACH_LINE(DEFINE_LINE)
+static void (*const line_tiles[])(const Interleaved *) = {EACH_LINE(NAME_LINE)};
 
 /* One function for each variant, so that each gets the registers to itself. */
 enum { PICKS_LANES = REAL_BYTES == 4 && LANES >= 8 };
@@ -104,6 +185,10 @@ static void (*const interleaved_tiles[])(const Interleaved *) = {
     EACH_INTERLEAVED(NAME_INTERLEAVED)};
 
 static void multiply_interleaved(const Interleaved *s) {
+    if (s->line.positions) {
+        line_tiles[s->line.taps - 3 + s->line.stride - 1](s);
+        return;
+    }
 #if VECTOR_BYTES == 64
     /* A shuffle across pieces would be slower than broadcasts into vectors of half the width. */
     extern const Kernels avx2_4, avx2_8;

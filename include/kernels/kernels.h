@@ -121,6 +121,15 @@ typedef struct {
     int64_t lines;
 } Stream;
 
+/* Makes each row of a depthwise product a line of positions, and each term a line of 3, 5 or 7
+ * neighbouring taps. Position i meets the source's cells from first_cell + i * stride on, where the
+ * stride is 1 or 2. Cells outside the source are skipped. */
+enum { LINE_POSITIONS = 7 }; /* of a tile */
+typedef struct {
+    int64_t positions, taps, stride, first_cell, cells;
+    int64_t position_bytes, tap_bytes, cell_bytes;
+} Line;
+
 enum { INTERLEAVED_ROWS = 6 };
 /* A few rows of a product of cells. A cell is adjacent channels, which come in groups:
  *
@@ -136,6 +145,7 @@ typedef struct {
     int rows_are_taps; /* then the rows also count the source's channels, else the terms */
     Epilogue epilogue;
     Stream streams[2]; /* of the source, and of the other large array */
+    Line line;         /* if it has any positions */
 } Interleaved;
 
 /* sums[row] += source[rows[row]] . filter, over `length` adjacent elements. */

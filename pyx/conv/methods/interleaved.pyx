@@ -19,7 +19,7 @@ from pyx.conv.finish cimport epilogue_in_place
 from pyx.conv.method cimport chunk_of, state_in
 from pyx.conv.packing cimport panels_for
 from pyx.conv.product cimport fill_offsets
-from pyx.headers cimport INTERLEAVED_ROWS, Epilogue, Interleaved
+from pyx.headers cimport INTERLEAVED_ROWS, LINE_POSITIONS, Epilogue, Interleaved, Line
 
 
 cdef enum:
@@ -63,6 +63,9 @@ cdef void multiply_strips(Work *w, const Interleaved *whole, double positions) n
     cdef int64_t tiles = ceil_div(whole.channels, 2 * w.c.kernels.lanes)
     cdef int64_t shares[2]
     cdef int at
+    if whole.line.positions:
+        positions *= whole.line.positions
+        tiles *= (rows + (taller > 0)) * ceil_div(whole.line.positions, LINE_POSITIONS)
     for at in range(2):
         shares[at] = <int64_t>(positions * w.ahead[at].position_bytes / max(strips, 1))
         strip.streams[at].lines = ceil_div(shares[at], tiles * LINE)
@@ -158,7 +161,7 @@ cdef void cut_phase(Work *w, int axis, int64_t position, int64_t tap) noexcept n
 
 cdef void cut_axis(Work *w, int axis) noexcept nogil:
     """Cuts this axis and the following ones, and multiplies each region."""
-    if axis > X:
+    if axis > X or axis == X and w.product.line.positions:
         multiply_region(w)
         return
     cdef WindowAxis a = axis_of(w.c, axis)
@@ -196,6 +199,15 @@ cdef void aim_ahead(Work *w, bint is_streamed) noexcept nogil:
         w.ahead[at].next += <int64_t>min(count * w.ahead[at].position_bytes, <double>MOST_AHEAD)
 
 
+cdef bint slides_along_lines(const Correlation *c) noexcept nogil:
+    """Whether the kernel can take whole lines of positions, which then need no regions."""
+    return (
+        not c.results_are_taps and c.result.shape[COLUMN] == 1 and c.filter.shape[X] in (3, 5, 7)
+        and c.source_step[X] == c.filter_step[X] == 1 and c.result_step[X] <= 2
+        and 2 * c.result.shape[X] > LINE_POSITIONS
+    )
+
+
 cdef void sum_chunk(
     const InterleavedPlan *own, const Correlation *c, Epilogue epilogue, char *scratch
 ) noexcept nogil:
@@ -224,6 +236,14 @@ cdef void sum_chunk(
     product.width, product.source_width = c.result.shape[COLUMN], source_width(c)
     product.channels, product.epilogue = c.result.shape[GROUP] * product.width, epilogue
     product.rows_are_taps = c.results_are_taps
+    a, product.line.positions = axis_of(c, X), 0
+    if slides_along_lines(c):
+        product.line = Line(
+            a.positions, a.taps, a.stride, c.origin[X], c.source.shape[X], c.result.strides[X],
+            c.filter.strides[X], c.source.strides[X],
+        )
+        w.positions.sizes[X] = w.taps.sizes[X] = 1
+        w.positions.first[X] = w.taps.first[X] = w.first_cell[X] = 0
     aim_ahead(&w, own.is_streamed)
     cut_axis(&w, Z)
 
