@@ -335,7 +335,7 @@ class Network:
 
     def plan(self, shape: tuple[int, ...]) -> Program:
         p = Program(self.constants)
-        p.values[self.input] = p.input = p.new(shape)
+        p.values[self.input] = p.input = p.new(shape, channels_last=False)
         for node in self.nodes:
             if node.output in self.shapes:
                 result = node.evaluate(p.values, self.opset)

@@ -94,7 +94,10 @@ cdef Sides largest_block(const Direct *own, const Correlation *c, int64_t terms)
     if c.prepared != NULL and count_of(&c.filter) * itemsize > tuning().bytes.patch:
         return Sides(MOST_ROWS, COLUMN_BYTES // itemsize, 1, 1)
     cdef int64_t width = clip(tuning().bytes.patch // terms, COLUMN_BYTES, WIDE_COLUMN_BYTES)
-    return Sides(WIDE_ROWS if is_wide(c) else MOST_ROWS, width // itemsize, 1, 1)
+    # A thin layer does so little for each row that it needs more of them to pay for a block.
+    cdef int64_t rows = tuning().bytes.panel // ((terms + c.result.shape[COLUMN]) * itemsize)
+    rows = clip(rows, WIDE_ROWS, 2 * MOST_ROWS) if is_wide(c) else MOST_ROWS
+    return Sides(rows, width // itemsize, 1, 1)
 
 
 cdef void size_blocks(Layout *layout, const Correlation *c, Sides *size) noexcept nogil:
