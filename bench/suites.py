@@ -331,7 +331,7 @@ SUITES = {
             for factor in (0.5, 2)
             for case in on_layers(inference.resized, PREPARED, factor=factor)
         ],
-        [Target(("prepared for it",), floor=1 / 1.15)],
+        [Target(("prepared for it",), floor=0.87)],
     ),
     "fused": Suite(
         "A prepared 1x1 layer with an activation",
@@ -344,7 +344,7 @@ SUITES = {
                 activation=(kind, *slope) if slope else kind,
             )
         ],
-        [Target(("without it",), 1 / 1.1, kinds=(x,)) for x in ("silu", "hardswish", "leaky_relu")],
+        [Target(("without it",), 0.91, kinds=(x,)) for x in ("silu", "hardswish", "leaky_relu")],
     ),
     "onnx": Suite(
         "examples/run_onnx.py at batch 1",

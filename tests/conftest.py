@@ -1,6 +1,7 @@
 """An option that shortens the reruns on other instruction sets, and workspaces without slack."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -20,15 +21,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--fewer-seeds",
         action="store_true",
-        help="run a third of each property test's seeds, and all other tests",
+        help="run a third of the cases of each test that has many",
     )
 
 
-def is_kept(item):
-    """Tests choose a kind of case by the seed's remainder, so the third is drawn by the name."""
-    return "seed" not in item.fixturenames or random.Random(item.name).random() < 1 / 3
-
-
 def pytest_collection_modifyitems(config, items):
+    """Tests choose a kind of case by the seed's remainder, so the third is drawn by the name."""
     if config.getoption("--fewer-seeds"):
-        items[:] = filter(is_kept, items)
+        cases = Counter(item.function for item in items)
+        items[:] = [
+            item
+            for item in items
+            if cases[item.function] < 12 or random.Random(item.name).random() < 1 / 3
+        ]

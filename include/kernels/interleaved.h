@@ -97,25 +97,22 @@ INLINE void interleaved_rows(const Interleaved *given, int rows, int kind) {
 /* Neighbouring positions share most of their cells, so this tile loads each just once. It adds in
  * the order of the other tile, and so has the same bits. `inside` has a bit for each cell. */
 INLINE void line_tile(const Interleaved *s, const char *source, char *results, int64_t at,
-                      int count, unsigned inside, int taps, int stride, int vectors,
-                      const Mask *lanes) {
-    vec sums[LINE_POSITIONS * 2], weights[7 * 2];
+                      int count, unsigned inside, int taps, int vectors, const Mask *lanes) {
+    vec sums[LINE_POSITIONS][2], weights[7][2];
     FOR_TILE (i, LINE_POSITIONS, v, vectors)
-        sums[i * vectors + v] = (vec){0};
+        sums[i][v] = (vec){0};
     for (int64_t term = 0; term < s->term_count; term++) {
         const char *from = source + s->terms[term] + at,
                    *filter = s->filter + s->weights[term] + at;
         FOR_TILE (tap, taps, v, vectors)
-            weights[2 * tap + v] =
-                load_some(filter + tap * s->line.tap_bytes + v * VECTOR_BYTES, lanes);
-        _Pragma("GCC unroll 19") for (int cell = 0; cell < (LINE_POSITIONS - 1) * stride + taps;
-                                      cell++) {
+            weights[tap][v] = load_some(filter + tap * s->line.tap_bytes + v * VECTOR_BYTES, lanes);
+        FOR_UNROLLED (cell, LINE_POSITIONS - 1 + taps) {
             if (__builtin_expect(inside >> cell & 1, 1))
                 FOR_UNROLLED (v, vectors) {
                     vec value = settled(load_some(from + v * VECTOR_BYTES, lanes));
                     FOR_UNROLLED (i, LINE_POSITIONS)
-                        if (0 <= cell - i * stride && cell - i * stride < taps)
-                            sums[i * vectors + v] += value * weights[2 * (cell - i * stride) + v];
+                        if (i <= cell && cell - i < taps)
+                            sums[i][v] += value * weights[cell - i][v];
                 }
             from += s->line.cell_bytes;
             __asm__("" : "+r"(from), "+r"(inside)); /* or each cell takes registers for these */
@@ -126,20 +123,20 @@ INLINE void line_tile(const Interleaved *s, const char *source, char *results, i
     results += at;
     FOR_UNROLLED (i, LINE_POSITIONS)
         if (i < count) {
-            finish_tile(&sums[i * vectors], 1, vectors, &results, epilogue, REAL_DTYPE, lanes);
+            finish_tile(sums[i], 1, vectors, &results, epilogue, REAL_DTYPE, lanes);
             results += s->line.position_bytes;
         }
 }
 
-INLINE void slide_lines(const Interleaved *given, int taps, int stride) {
+/* The lines are the innermost loop, so each finds most of its cells in the first cache. */
+INLINE void slide_lines(Interleaved s, int taps) {
     enum { VECTORS = VECTOR_REGISTERS / 16 };
-    Interleaved s = *given;
     for (int64_t first = 0; first < s.line.positions; first += LINE_POSITIONS) {
-        int64_t left = s.line.positions - first, cell = s.line.first_cell + first * stride;
+        int64_t left = s.line.positions - first, cell = s.line.first_cell + first;
         int count = left < LINE_POSITIONS ? (int)left : LINE_POSITIONS;
-        int64_t high = s.line.cells - cell, needed = (count - 1) * stride + taps;
-        high = high < needed ? high : needed;
-        unsigned inside = high <= 0 || -cell >= high ? 0 : (1u << high) - (cell < 0 ? 1u << -cell : 1);
+        int64_t low = cell < 0 ? -cell : 0, high = s.line.cells - cell;
+        high = high < count - 1 + taps ? high : count - 1 + taps;
+        unsigned inside = low < high ? (1u << high) - (1u << low) : 0;
         for (int64_t at = 0, end = s.channels * REAL_BYTES; at < end;) {
             Mask rest = lanes_in(end - at);
             int is_whole = at + VECTORS * VECTOR_BYTES <= end;
@@ -149,23 +146,18 @@ INLINE void slide_lines(const Interleaved *given, int taps, int stride) {
                 if (at % (2 * VECTOR_BYTES) == 0)
                     prefetch_streams(s.streams);
                 if (is_whole)
-                    line_tile(&s, source, results, at, count, inside, taps, stride, VECTORS, NULL);
+                    line_tile(&s, source, results, at, count, inside, taps, VECTORS, NULL);
                 else
-                    line_tile(&s, source, results, at, count, inside, taps, stride, 1, &rest);
+                    line_tile(&s, source, results, at, count, inside, taps, 1, &rest);
             }
             at += (is_whole ? VECTORS : 1) * VECTOR_BYTES;
         }
     }
 }
 
-#define DEFINE_LINE(taps, stride)                                                                  \
-    static void interleaved_line_##taps##_by_##stride(const Interleaved *s) {                      \
-        slide_lines(s, taps, stride);                                                              \
-    }
-#define NAME_LINE(taps, stride) interleaved_line_##taps##_by_##stride,
-#define EACH_LINE(DO) DO(3, 1) DO(3, 2) DO(5, 1) DO(5, 2) DO(7, 1) DO(7, 2)
-EACH_LINE(DEFINE_LINE)
-static void (*const line_tiles[])(const Interleaved *) = {EACH_LINE(NAME_LINE)};
+static void interleaved_line_3(const Interleaved *s) { slide_lines(*s, 3); }
+static void interleaved_line_5(const Interleaved *s) { slide_lines(*s, 5); }
+static void interleaved_line_7(const Interleaved *s) { slide_lines(*s, 7); }
 
 /* One function for each variant, so that each gets the registers to itself. */
 enum { PICKS_LANES = REAL_BYTES == 4 && LANES >= 8 };
@@ -185,8 +177,10 @@ static void (*const interleaved_tiles[])(const Interleaved *) = {
     EACH_INTERLEAVED(NAME_INTERLEAVED)};
 
 static void multiply_interleaved(const Interleaved *s) {
-    if (s->line.positions) {
-        line_tiles[s->line.taps - 3 + s->line.stride - 1](s);
+    static void (*const lines[])(const Interleaved *) = {interleaved_line_3, interleaved_line_5,
+                                                         interleaved_line_7};
+    if (VECTOR_BYTES >= 32 && s->line.positions) {
+        lines[s->line.taps / 2 - 1](s);
         return;
     }
 #if VECTOR_BYTES == 64

@@ -122,11 +122,11 @@ typedef struct {
 } Stream;
 
 /* Makes each row of a depthwise product a line of positions, and each term a line of 3, 5 or 7
- * neighbouring taps. Position i meets the source's cells from first_cell + i * stride on, where the
- * stride is 1 or 2. Cells outside the source are skipped. */
+ * neighbouring taps. Position i meets the source's cells from first_cell + i on, and skips
+ * those that lie outside. */
 enum { LINE_POSITIONS = 7 }; /* of a tile */
 typedef struct {
-    int64_t positions, taps, stride, first_cell, cells;
+    int64_t positions, taps, first_cell, cells;
     int64_t position_bytes, tap_bytes, cell_bytes;
 } Line;
 

@@ -24,6 +24,7 @@ from support import (
     FLOATS,
     ROOT,
     assert_exact,
+    channels_last,
     error_of,
     normal,
     pick,
@@ -404,3 +405,23 @@ def test_a_zero_border_is_not_multiplied():
     ):
         short, long = (summaries(make(taps), 1)[0] for taps in (1000, 10000))
         assert all(b["cycles"] < 15 * a["cycles"] for a, b in zip(short[:2], long[:2], strict=True))
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_depthwise_lines_are_exact_and_have_the_same_bits_however_they_are_cut(seed):
+    """Narrow blocks take the general tile, and padding may cover a whole tile of a line."""
+    rng, channels = np.random.default_rng(seed), [3, 16, 40, 101][seed % 4]
+    axes, taps = pick(rng, [1, 2, 2, 2, 3]), [3, 5, 7][seed % 3]
+    size = (*rng.integers(3, 16, axes - 1), pick(rng, [7, 8, 13, 30, 75]))
+    padding = (*[(1, 1)] * (axes - 1), (pick(rng, [0, 1, 3, 20]), pick(rng, [0, 1, 3, 20])))
+    kernel = (*rng.integers(1, 4, axes - 1), taps)
+    layer = Layer(2, channels, channels, size, kernel, padding=padding, groups=channels)
+    dtype = pick(rng, [FLOATS[0], *FLOATS[:4]])
+    g, x, w = (channels_last(array) for array in tensors(rng, layer, dtype))
+    with forced("interleaved"):
+        plan = plan_of(layer, dtype)
+        assert_exact(plan.forward(x, w), reference.conv(layer, x, w), dtype)
+        assert_exact(plan.backward_input(g, w), reference.conv_backward_input(layer, g, w), dtype)
+        _, x, w = tensors(rng, layer, dtype, normal)
+        run = partial(gradops.conv, channels_last(x), w, **layer.geometry)
+        assert run(num_threads=1).tobytes() == run(num_threads=64).tobytes()

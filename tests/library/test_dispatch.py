@@ -12,6 +12,7 @@ KERNEL_TESTS = [
     *(f"conv/test_{name}" for name in ("conv", "methods", "winograd", "inner_product", "mending")),
     *(f"conv/test_{name}" for name in ("fft", "zeros", "prepared")),
     *(f"operators/test_{name}" for name in ("pad", "pool", "norm", "resample", "grid", "points")),
+    *(f"operators/test_{name}" for name in ("take", "layer_norm")),
 ]
 
 

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from support import ROOT, error_of, normal, run
 
+sys.path.append(str(ROOT))
+from bench import networks
+
 torch, onnxruntime = pytest.importorskip("torch"), pytest.importorskip("onnxruntime")
 nn, functional = torch.nn, torch.nn.functional
 EXAMPLE = ROOT / "examples/run_onnx.py"
@@ -33,10 +36,9 @@ def assert_agrees(path, shapes):
         ("U-Net, 2-D", "InstanceNormalization LeakyRelu MaxPool ConvTranspose Pad Concat"),
     ],
 )
-def test_a_network_at_two_sizes(name, left, tmp_path, monkeypatch):
+def test_a_network_at_two_sizes(name, left, tmp_path):
     """Everything but what is `left` has been fused into the convolutions."""
-    monkeypatch.syspath_prepend(ROOT)
-    pytest.importorskip("bench.networks").export(name, tmp_path / "a.onnx", folds_norms=False)
+    networks.export(name, tmp_path / "a.onnx", folds_norms=False)
     kinds = assert_agrees(tmp_path / "a.onnx", [(1, 3, 224, 224), (2, 3, 96, 160)])
     assert kinds == {"Conv", *left.split()}
 

@@ -6,6 +6,8 @@
 # each of which the same taps meet the source. A stride in an input gradient only makes more
 # regions. Each region is one product, through tables of offsets. Half types are widened first.
 #
+# A depthwise layer is mostly not cut along its last axis. Its kernel slides along a whole line.
+#
 # interleaved_plan.pyx chooses the sizes.
 
 from libc.string cimport memcpy, memset
@@ -23,7 +25,8 @@ from pyx.headers cimport INTERLEAVED_ROWS, LINE_POSITIONS, Epilogue, Interleaved
 
 
 cdef enum:
-    MOST_AHEAD = 32 * KIB
+    MOST_AHEAD = 64 * KIB
+    FEWEST_TAP_BYTES = 160  # of a line's vectors of weights
     PASS_TERMS = 24  # of a weight gradient, so that all its strips find them in the cache
 
 # The positions of a region, or its taps: a box of their own array, and the steps that the same box
@@ -58,14 +61,17 @@ cdef inline int64_t offset_in(const View *view, const int64_t *at) noexcept nogi
 cdef void multiply_strips(Work *w, const Interleaved *whole, double positions) noexcept nogil:
     """Cuts even strips, and prefetches for so many positions meanwhile."""
     cdef Interleaved strip = whole[0]
-    cdef int64_t number, strips = ceil_div(whole.row_count, INTERLEAVED_ROWS)
+    cdef int64_t most = INTERLEAVED_ROWS, tiles = ceil_div(whole.channels, 2 * w.c.kernels.lanes)
+    cdef double line_bytes = whole.line.positions * w.ahead[0].position_bytes
+    if line_bytes:  # the kernel reads a strip's lines side by side, so all have to be prefetched
+        most = clip(<int64_t>(MOST_AHEAD / line_bytes), 1, most)
+    cdef int64_t number, strips = ceil_div(whole.row_count, most)
     cdef int64_t rows = whole.row_count // max(strips, 1), taller = whole.row_count - rows * strips
-    cdef int64_t tiles = ceil_div(whole.channels, 2 * w.c.kernels.lanes)
     cdef int64_t shares[2]
     cdef int at
     if whole.line.positions:
         positions *= whole.line.positions
-        tiles *= (rows + (taller > 0)) * ceil_div(whole.line.positions, LINE_POSITIONS)
+        tiles *= max(rows, 1) * ceil_div(whole.line.positions, LINE_POSITIONS)
     for at in range(2):
         shares[at] = <int64_t>(positions * w.ahead[at].position_bytes / max(strips, 1))
         strip.streams[at].lines = ceil_div(shares[at], tiles * LINE)
@@ -200,11 +206,13 @@ cdef void aim_ahead(Work *w, bint is_streamed) noexcept nogil:
 
 
 cdef bint slides_along_lines(const Correlation *c) noexcept nogil:
-    """Whether the kernel can take whole lines of positions, which then need no regions."""
+    """Whether the kernel can take whole lines of positions, which then need no regions. With a
+    stride, or with few taps and narrow vectors, that is no faster."""
     return (
         not c.results_are_taps and c.result.shape[COLUMN] == 1 and c.filter.shape[X] in (3, 5, 7)
-        and c.source_step[X] == c.filter_step[X] == 1 and c.result_step[X] <= 2
+        and c.source_step[X] == c.filter_step[X] == c.result_step[X] == 1
         and 2 * c.result.shape[X] > LINE_POSITIONS
+        and c.filter.shape[X] * c.kernels.lanes * c.kernels.itemsize >= FEWEST_TAP_BYTES
     )
 
 
@@ -239,7 +247,7 @@ cdef void sum_chunk(
     a, product.line.positions = axis_of(c, X), 0
     if slides_along_lines(c):
         product.line = Line(
-            a.positions, a.taps, a.stride, c.origin[X], c.source.shape[X], c.result.strides[X],
+            a.positions, a.taps, c.origin[X], c.source.shape[X], c.result.strides[X],
             c.filter.strides[X], c.source.strides[X],
         )
         w.positions.sizes[X] = w.taps.sizes[X] = 1
