@@ -94,9 +94,12 @@ cdef Sides largest_block(const Direct *own, const Correlation *c, int64_t terms)
     if c.prepared != NULL and count_of(&c.filter) * itemsize > tuning().bytes.patch:
         return Sides(MOST_ROWS, COLUMN_BYTES // itemsize, 1, 1)
     cdef int64_t width = clip(tuning().bytes.patch // terms, COLUMN_BYTES, WIDE_COLUMN_BYTES)
-    # A thin layer does so little for each row that it needs more of them to pay for a block.
-    cdef int64_t rows = tuning().bytes.panel // ((terms + c.result.shape[COLUMN]) * itemsize)
-    rows = clip(rows, WIDE_ROWS, 2 * MOST_ROWS) if is_wide(c) else MOST_ROWS
+    cdef int64_t rows = WIDE_ROWS if is_wide(c) else MOST_ROWS
+    # A thin layer that stores its own results needs more rows to pay for starting a block.
+    cdef int64_t fitting = tuning().bytes.panel // ((terms + c.result.shape[COLUMN]) * itemsize)
+    if is_wide(c) and c.result.strides[COLUMN] == itemsize and terms >= c.kernels.lanes:
+        if c.prepared or cells_of(&c.filter) == 1:
+            rows = clip(fitting, rows, 2 * MOST_ROWS)
     return Sides(rows, width // itemsize, 1, 1)
 
 
