@@ -53,7 +53,8 @@ class Program:
     def new(self, shape: tuple[int, ...], channels_last: bool = True) -> Array:
         size, busy = 4 * math.prod(shape) + 64, {id(x.base) for x in self.values.values()}
         if not (free := [x for x in self.buffers if x.size >= size and id(x) not in busy]):
-            self.buffers += (free := [np.zeros(size, np.uint8)])
+            free = [np.zeros(max(size, 8 << 20), np.uint8)]  # so large, it gets huge pages
+            self.buffers += free
         memory = min(free, key=len)
         array = np.ndarray(shape, np.float32, memory, -memory.ctypes.data % 64)
         if channels_last and array.ndim > 2:

@@ -20,6 +20,7 @@ cdef struct PackedFilter:
     int64_t panel_columns, panel_bytes
     int64_t panel_stride, chunk_stride, group_stride, part_stride
     char *data  # of a prepared filter
+    bint is_finite  # if set, a prepared filter has no NaN or Inf
     int64_t offset  # of any other, in a thread's scratch
     int64_t shared_bytes
     bint has_spare_lanes  # which packing leaves as they are

@@ -16,7 +16,7 @@ from gradops.capi cimport (
     GRADOPS_LEAKY_RELU, GRADOPS_OK,
 )
 from pyx.base.call cimport room_for
-from pyx.base.copy cimport load_view
+from pyx.base.copy cimport largest_in, load_view
 from pyx.base.dtypes cimport is_complex, itemsize_of, store_value, sum_dtype
 from pyx.base.isa cimport kernels_for
 from pyx.base.numbers cimport LINE, ceil_div, round_up
@@ -152,7 +152,7 @@ cdef int pack_weights(
     job.method, job.layout, f[0] = schedule.method, schedule.layout, schedule.layout.filter
     f.method, f.data = job.method, allocate(<double>parts * f.part_stride, &packing.owner)
     call.parameters, call.workspace = NULL, allocate(job.layout.reduction.scratch_bytes, &owner)
-    packing.taps = taps_of(c[0])
+    packing.taps, f.is_finite = taps_of(c[0]), c.filter.dtype == c.kernels.dtype
     for part in range(parts if f.data and call.workspace else 0):
         job.whole = c[0]
         job.whole.prepared = f
@@ -160,6 +160,7 @@ cdef int pack_weights(
         trim(&job.whole)
         if job.method.restate:
             job.method.restate(&job.whole)
+        f.is_finite = f.is_finite and isfinite(largest_in(c.kernels, &job.whole.filter))
         pack_whole_filter(&job, &call)
     free(owner)
     return GRADOPS_OK if f.data and call.workspace else GRADOPS_ERROR_MEMORY

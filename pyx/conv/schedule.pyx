@@ -13,7 +13,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from gradops.capi cimport GRADOPS_DIRECT, GRADOPS_FFT, GRADOPS_WINOGRAD
-from pyx.base.boxes cimport count_boxes, tiling_of, volume
+from pyx.base.boxes cimport Tiling, count_boxes, tiling_of, volume
 from pyx.base.cutter cimport Cut, Sides, cut_work
 from pyx.base.dtypes cimport is_complex
 from pyx.base.numbers cimport LINE, MIB, ceil_div, clip, log2_of
@@ -87,6 +87,14 @@ cdef double room_of(const Correlation *c) noexcept nogil:
     return min(LEAST_ROOM + 16 * cells * c.kernels.itemsize, <double>MOST_ROOM)
 
 
+cdef double share_of_a_block(const Tiling *blocks) noexcept nogil:
+    cdef double share = 1
+    cdef int axis
+    for axis in range(SAMPLE, X + 1):
+        share *= min(<double>blocks.step[axis] / max(blocks.size[axis], 1), 1)
+    return share
+
+
 cdef Cut try_layout(void *work, Sides *size, int threads) noexcept nogil:
     cdef const Cutting *c = <const Cutting *>work
     cdef Layout *layout = c.layout
@@ -100,6 +108,8 @@ cdef Cut try_layout(void *work, Sides *size, int threads) noexcept nogil:
     r.scratch_bytes += r.sums_bytes  # for one spare block of sums
     r.blocks = count_boxes(&layout.blocks, SAMPLE)
     cdef Cut cut = cut_of(r, size, threads, cycles)
+    if 1 < cut.tasks <= threads:  # the last block may be small, but the call waits for the largest
+        cut.cycles *= r.blocks * share_of_a_block(&layout.blocks)
     cut.excess = max(layout.excess, layout_bytes(layout) / (threads * c.room))
     return cut
 

@@ -144,7 +144,10 @@ cdef bint multiply_sparse(
     )
     if run < FEWEST_TERMS:
         cycles += cost.transposed_byte * kernels.itemsize
-    if cycles >= product.vectors * cost.multiply_add or not has_finite_filter(kernels, product):
+    if cycles >= product.vectors * cost.multiply_add:
+        return False
+    cdef bint is_known_finite = chunk.prepared != NULL and chunk.prepared.is_finite
+    if not is_known_finite and not has_finite_filter(kernels, product):
         return False
 
     cdef Strip whole = product[0], tile

@@ -158,6 +158,15 @@ def test_nan_passes_the_clip_and_infinity_does_not(algorithm, layout, groups):
     assert np.isnan(out).sum() == 9 * 32 // groups
 
 
+@pytest.mark.parametrize("dtype", REAL_FLOATS, ids=str)
+def test_zeros_are_not_skipped_against_an_infinite_weight(dtype):
+    x, w = channels_last(np.zeros((1, 64, 12, 12), dtype)), np.ones((128, 64, 1, 1), dtype)
+    w[77, 63] = np.inf
+    found = wide(ConvPlan(x.shape, 128, 1, dtype=dtype).prepare(w)(x))
+    assert np.isnan(found[:, 77]).all()
+    assert not np.delete(found, 77, 1).any()
+
+
 def resized(rng, layer):
     """Another batch and size, which may leave taps that the first never met, or the reverse."""
     while True:
