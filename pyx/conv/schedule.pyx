@@ -108,7 +108,8 @@ cdef Cut try_layout(void *work, Sides *size, int threads) noexcept nogil:
     r.scratch_bytes += r.sums_bytes  # for one spare block of sums
     r.blocks = count_boxes(&layout.blocks, SAMPLE)
     cdef Cut cut = cut_of(r, size, threads, cycles)
-    if 1 < cut.tasks <= threads:  # the last block may be small, but the call waits for the largest
+    # A prepared layer has few blocks. The last may be small, but the call waits for the largest.
+    if c.form.prepared != NULL and 1 < cut.tasks <= threads:
         cut.cycles *= r.blocks * share_of_a_block(&layout.blocks)
     cut.excess = max(layout.excess, layout_bytes(layout) / (threads * c.room))
     return cut
