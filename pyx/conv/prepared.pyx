@@ -31,7 +31,7 @@ from pyx.conv.geometry cimport (
     Geometry, expected_output, expected_weight, read_geometry, read_layout, weight_view,
 )
 from pyx.conv.method cimport Job, Method
-from pyx.conv.methods.table cimport forced_methods
+from pyx.conv.methods.table cimport METHODS, forced_methods, method_at
 from pyx.conv.operators cimport check_conv, data_methods
 from pyx.conv.packing cimport pack_whole_filter
 from pyx.conv.passes cimport Conv, forward_pass
@@ -116,12 +116,22 @@ cdef View taps_of(Correlation c) noexcept nogil:
     return trimmed_real(&c).filter
 
 
+cdef MethodSet methods_with(const Prepared *layer, const PackedFilter *filter) noexcept nogil:
+    """A method that could have had a packed filter must not pack it anew in each run."""
+    cdef MethodSet methods = layer.methods
+    cdef int at
+    for at in range(METHODS if filter != NULL and filter.method != NULL else 0):
+        if method_at(at).takes_prepared and method_at(at) != filter.method:
+            methods &= ~(1 << at)
+    return methods
+
+
 cdef inline void schedule_alone(
     Schedule *schedule, const Prepared *layer, Correlation c, const PackedFilter *filter
 ) noexcept nogil:
     cdef Call call
     call.threads, call.reusable, c.prepared = 1, False, filter
-    make_schedule(schedule, &c, layer.methods, &call)
+    make_schedule(schedule, &c, methods_with(layer, filter), &call)
 
 
 cdef Offer best_packing(const Prepared *layer, const Correlation *c) noexcept nogil:
@@ -283,7 +293,8 @@ cdef int plan_prepared(const Call *call, Plan *plan) noexcept nogil:
         return status
     cdef Correlation c = correlation_for(layer, &own.geometry, &call.tensors[0], &call.tensors[1])
     c.prepared = own.packed = best_packing(layer, &c).packed
-    status = plan_choice(&own.choice, &c, Wish(layer.methods, layer.methods, False), call)
+    cdef Wish wish = Wish(layer.methods, methods_with(layer, own.packed), False)
+    status = plan_choice(&own.choice, &c, wish, call)
     plan.workspace_bytes = own.choice.workspace_bytes
     summarize(&plan.summary, &own.choice.asked)
     return status
