@@ -31,7 +31,6 @@ typedef struct {
     Step steps[MOST_STEPS];
     int count;
     gradops_pool_desc pool;
-    Image indices; /* which the pool writes and nothing reads */
     void *workspace;
     size_t workspace_size;
 } Network;
@@ -64,15 +63,14 @@ static Image new_image(int64_t channels, int64_t side) {
                    {1, side * channels, channels}};
 }
 
-static gradops_tensor tensor_of(const Image *image, int32_t dtype) {
-    return gradops_make_tensor(image->data, dtype, 3, image->shape, image->strides);
+static gradops_tensor tensor_of(const Image *image) {
+    return gradops_make_tensor(image->data, GRADOPS_FLOAT32, 3, image->shape, image->strides);
 }
 
 /* With `size`, says how much workspace a step needs. Without, runs it. */
 static void call(const Network *net, const Step *step, size_t *size) {
-    gradops_tensor input = tensor_of(&step->input, GRADOPS_FLOAT32);
-    gradops_tensor output = tensor_of(&step->output, GRADOPS_FLOAT32);
-    gradops_tensor indices = tensor_of(&net->indices, GRADOPS_INT64);
+    gradops_tensor input = tensor_of(&step->input);
+    gradops_tensor output = tensor_of(&step->output);
     const gradops_options *options = &step->options;
     if (step->layer && size)
         check(gradops_conv_layer_workspace_size(step->layer, &input, &output, options, size));
@@ -80,10 +78,9 @@ static void call(const Network *net, const Step *step, size_t *size) {
         check(gradops_conv_layer_run(step->layer, &input, &output, options, net->workspace,
                                      net->workspace_size));
     else if (size)
-        check(
-            gradops_max_pool_workspace_size(&net->pool, &input, &output, &indices, options, size));
+        check(gradops_max_pool_workspace_size(&net->pool, &input, &output, NULL, options, size));
     else
-        check(gradops_max_pool(&net->pool, &input, &output, &indices, options, net->workspace,
+        check(gradops_max_pool(&net->pool, &input, &output, NULL, options, net->workspace,
                                net->workspace_size));
 }
 
@@ -115,7 +112,7 @@ static Image add_conv(Network *net, Image input, Image output, int64_t kernel, i
                 fread(values, sizeof(float), count + shape[0], net->weights) == count + shape[0],
             "the weights", "they end too soon");
 
-    gradops_tensor like = tensor_of(&input, GRADOPS_FLOAT32);
+    gradops_tensor like = tensor_of(&input);
     gradops_tensor weight = gradops_make_tensor(values, GRADOPS_FLOAT32, 4, shape, NULL);
     gradops_tensor bias = gradops_make_tensor(values + count, GRADOPS_FLOAT32, 1, shape, NULL);
     const double relu[] = {0, INFINITY};
@@ -133,7 +130,7 @@ static Image add_mean(Network *net, Image input) {
     gradops_conv_desc desc = gradops_make_conv_desc(2);
     desc.groups = shape[0];
     desc.kernel[0] = desc.kernel[1] = side;
-    gradops_tensor like = tensor_of(&input, GRADOPS_FLOAT32);
+    gradops_tensor like = tensor_of(&input);
     gradops_tensor weight = gradops_make_tensor(&share, GRADOPS_FLOAT32, 4, shape, strides);
     gradops_conv_layer *layer;
     check(gradops_conv_layer_create(&desc, &like, &weight, NULL, NULL, &layer));
@@ -149,8 +146,6 @@ static float *build(Network *net, Image photograph) {
                                     .stride = {2, 2},
                                     .padding = {1, 1},
                                     .dilation = {1, 1}};
-    net->indices = new_image(64, SIDE / 4);
-    net->indices.data = allocate(64 * SIDE / 4 * SIDE / 4 * sizeof(int64_t));
     x = add_step(net, NULL, x, new_image(64, SIDE / 4), 0);
     for (int64_t channels = 64, side = SIDE / 4; channels <= 512; channels *= 2, side /= 2) {
         Image middle = new_image(channels, side);

@@ -1,6 +1,7 @@
 """PreparedConv: a forward pass that holds its weights, for inference."""
 
 import math
+from functools import lru_cache
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -49,6 +50,19 @@ def read_activation(activation: Any) -> tuple[int, float]:
     )
 
 
+@lru_cache(maxsize=1024)  # describing takes as long as a small layer's run
+def _other_output(
+    geometry: Geometry, dtype: DType, planned: Shape, output: Shape, input: Shape
+) -> Shape:
+    channels = geometry.channels(planned, "input")
+    if geometry.channels(input, "input") != channels:
+        expected = list(input)
+        expected[-1 if geometry.channels_last else -1 - len(geometry.kernel)] = channels
+        raise ValueError(f"input has shape {input}, expected {tuple(expected)}")
+    outputs = geometry.channels(output, "output")
+    return _core.describe_conv(geometry.operation("conv"), (dtype, input), outputs)["output_shape"]
+
+
 class PreparedConv:
     """What ConvPlan.prepare returns. It is immutable and safe to share between threads."""
 
@@ -94,15 +108,9 @@ class PreparedConv:
     def _output_for(self, input: Shape) -> Shape:
         if input == self.input_shape:
             return self.output_shape
-        geometry = self._geometry
-        channels = geometry.channels(self.input_shape, "input")
-        if geometry.channels(input, "input") != channels:
-            expected = list(input)
-            expected[-1 if geometry.channels_last else -1 - len(geometry.kernel)] = channels
-            raise ValueError(f"input has shape {input}, expected {tuple(expected)}")
-        outputs = geometry.channels(self.output_shape, "output")
-        info = _core.describe_conv(geometry.operation("conv"), (self._dtype, input), outputs)
-        return info["output_shape"]
+        return _other_output(
+            self._geometry, self._dtype, self.input_shape, self.output_shape, input
+        )
 
     def workspace_size(
         self, num_threads: SupportsIndex | None = None, *, input_shape: Integers | None = None

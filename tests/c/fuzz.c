@@ -82,6 +82,8 @@ static void spoil(Problem *p, Guarded workspace, size_t size) {
     SPOIL(p->options.struct_size, 0, VALUE);
     if (itemsize(&p->arrays[0]) >= itemsize(output) && p->kind != NORM_INFERENCE) /* in place */
         SPOIL(output->tensor.data, p->arrays[0].tensor.data, OVERLAP);
+    if (p->kind <= CONV_BIAS)
+        SPOIL(p->conv.activation, GRADOPS_SILU, VALUE);
     if (p->indices) {
         int64_t flat = below(p->indices->count);
         double complex kept = p->indices->values[flat];
