@@ -50,6 +50,10 @@ def read_activation(activation: Any) -> tuple[int, float]:
     )
 
 
+def _is_plain_workspace(memory: Any) -> bool:
+    return type(memory) is np.ndarray and memory.dtype is _BYTE and memory.flags.carray
+
+
 @lru_cache(maxsize=1024)  # describing takes as long as a small layer's run
 def _other_output(
     geometry: Geometry, dtype: DType, planned: Shape, output: Shape, input: Shape
@@ -79,9 +83,8 @@ class PreparedConv:
     def __init__(
         self, operation: Operation, geometry: Geometry, dtype: DType, input: Shape, output: Shape
     ) -> None:
-        for name, value in zip(
-            self.__slots__, (dtype, geometry, operation, input, output), strict=True
-        ):
+        values = dtype, geometry, operation, input, output
+        for name, value in zip(self.__slots__, values, strict=True):
             object.__setattr__(self, name, value)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -119,13 +122,12 @@ class PreparedConv:
 
         `input_shape` is the plan's unless it is given.
         """
-        input = (
-            self.input_shape if input_shape is None else arguments.shape(input_shape, "input_shape")
-        )
+        input = self.input_shape
+        if input_shape is not None:
+            input = arguments.shape(input_shape, "input_shape")
         tensors = (self._dtype, input), (self._dtype, self._output_for(input))
-        return _core.WORKSPACE_ALIGNMENT + self._operation.workspace_size(
-            tensors, arguments.threads(num_threads)
-        )
+        size = self._operation.workspace_size(tensors, arguments.threads(num_threads))
+        return _core.WORKSPACE_ALIGNMENT + size
 
     def __call__(
         self,
@@ -147,14 +149,7 @@ class PreparedConv:
             and input.dtype is out.dtype is self._dtype
             and type(accumulate) is bool
             and out.flags.writeable
-            and (
-                workspace is None
-                or (
-                    type(workspace) is np.ndarray
-                    and workspace.dtype is _BYTE
-                    and workspace.flags.carray
-                )
-            )
+            and (workspace is None or _is_plain_workspace(workspace))
         ):  # the usual call, whose checks the engine makes in a tenth of the time
             threads = arguments.threads(num_threads)
             try:
@@ -165,10 +160,8 @@ class PreparedConv:
                 return out
         input = promoted(input, "input", self._dtype)
         if workspace is not None:
-            workspace = check_workspace(
-                workspace, self.workspace_size(num_threads, input_shape=input.shape)
-            )
+            needed = self.workspace_size(num_threads, input_shape=input.shape)
+            workspace = check_workspace(workspace, needed)
+        result = self._output_for(input.shape), self._dtype, input
         options = Options(out, num_threads, accumulate, workspace)
-        return execute(
-            self._operation, (input,), (self._output_for(input.shape), self._dtype, input), options
-        )
+        return execute(self._operation, (input,), result, options)

@@ -53,7 +53,7 @@ cdef void lay_out_filter(
     cdef double size = <double>count_filters(layout) * chunks * f.chunk_stride
     cdef Lifetime unshared = f.lifetime
     f.lifetime, f.shared_bytes = SHARED, <int64_t>min(size, 1e18)
-    if size > min(layout.shared_room, most_kept * layout.threads / 2) or (
+    if size > min(layout.shared_room, 0.5 * most_kept * layout.threads) or (
         (own - count_packings(layout, c)) * size < WORTH_SHARING * layout.threads
     ):
         f.lifetime, f.shared_bytes = unshared, 0

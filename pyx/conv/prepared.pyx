@@ -117,7 +117,7 @@ cdef View taps_of(Correlation c) noexcept nogil:
 
 
 cdef MethodSet methods_with(const Prepared *layer, const PackedFilter *filter) noexcept nogil:
-    """A method that could have had a packed filter must not pack it anew in each run."""
+    """Leaves out the methods that would have to pack the whole filter anew in each run."""
     cdef MethodSet methods = layer.methods
     cdef int at
     for at in range(METHODS if filter != NULL and filter.method != NULL else 0):

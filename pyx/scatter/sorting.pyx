@@ -181,6 +181,7 @@ cdef int run_sorting(const Call *call, const Indexing *sizes, const Sorting *pla
     cdef Tasks tasks = Tasks(plan.parts, sizes.threads, plan.cursors_at // sizes.threads, 0)
     run_tasks(sort_part, call, &w, tasks)
     cdef int64_t segments = start_cursors(&w)
+    memset(w.items + sizes.batches * sizes.points, 0, MOST_ITEMS_AHEAD * sizeof(int64_t))
     w.places = True
     if run_tasks(sort_part, call, &w, tasks):
         return fail(GRADOPS_ERROR_INDEX, "%s changed during the call", call.tensors[INDEX].name)
