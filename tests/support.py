@@ -17,6 +17,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 REAL_FLOATS = [np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.float16), BFLOAT16]
 FLOATS = [*REAL_FLOATS, np.dtype(np.complex64), np.dtype(np.complex128)]
 INTEGERS = [np.dtype(code) for code in ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]]
+ROUNDING = {8: 1e-13, 4: 2e-6, 2: 2**-8}  # by itemsize
 
 
 def pick(rng, options):
@@ -69,6 +70,14 @@ def assert_exact(result, exact, dtype):
     expected = np.asarray(exact).astype(dtype)
     if result.tobytes() != expected.tobytes():  # the usual case is much quicker this way
         np.testing.assert_array_equal(wide(result), wide(expected))
+
+
+def assert_norm_close(results, exact, least_scales=(0, 1, 0)):
+    """Each of a norm's three results is within a rounding of its largest value, or of its scale."""
+    for result, wanted, least in zip(results, exact, least_scales, strict=True):
+        assert result.shape == wanted.shape
+        error = np.abs(wide(result) - wanted).max()
+        assert error <= ROUNDING[result.itemsize] * max(np.abs(wanted).max(), least)
 
 
 def error_of(result, exact):

@@ -6,12 +6,20 @@ import re
 import numpy as np
 import pytest
 import reference
-from support import BFLOAT16, REAL_FLOATS, assert_exact, normal, pick, relaid, small_integers
+from support import (
+    BFLOAT16,
+    REAL_FLOATS,
+    assert_exact,
+    assert_norm_close,
+    normal,
+    pick,
+    relaid,
+    small_integers,
+)
 
 import gradops
 
 FORWARD, BACKWARD = gradops.layer_norm, gradops.layer_norm_backward
-ROUNDING = {8: 1e-13, 4: 2e-6, 2: 2**-8}  # by itemsize
 WIDTHS = [3, 37, 5000, 20000]  # under a vector, with a ragged end, a long sum, and several blocks
 
 
@@ -31,13 +39,6 @@ def both(g, x, weight=None, **options):
     return *results, *BACKWARD(g, x, *results[1:], weight, **options)
 
 
-def assert_close(results, exact, least_scales=(0, 1, 0)):
-    for result, wanted, least in zip(results, exact, least_scales, strict=True):
-        assert result.shape == wanted.shape
-        error = np.abs(reference.wide(result) - wanted).max()
-        assert error <= ROUNDING[result.itemsize] * max(np.abs(wanted).max(), least)
-
-
 @pytest.mark.parametrize("seed", range(120))
 def test_values_and_gradients_in_any_dtype_and_layout(seed):
     rng = np.random.default_rng(seed)
@@ -47,13 +48,13 @@ def test_values_and_gradients_in_any_dtype_and_layout(seed):
     weight, bias = (pick(rng, [relaid(rng, normal(rng, columns, small)), None]) for _ in range(2))
     output, mean, var = results = FORWARD(x, weight, bias, **options)
     assert (output.dtype, mean.dtype, var.dtype) == (dtype, small, small)
-    assert_close(results, reference.layer_norm(x, weight, bias, **options))
+    assert_norm_close(results, reference.layer_norm(x, weight, bias, **options))
     exact = reference.layer_norm_backward(g, x, mean, var, weight, **options)
     usual = math.prod(rows) ** 0.5  # of a column's sum, which may cancel
-    assert_close(BACKWARD(g, x, mean, var, weight, **options), exact, (0, usual, usual))
+    assert_norm_close(BACKWARD(g, x, mean, var, weight, **options), exact, (0, usual, usual))
     out = tuple(relaid(rng, np.ones(a.shape, small if at else dtype)) for at, a in enumerate(exact))
     BACKWARD(g, x, mean, var, weight, **options, out=out, accumulate=True)
-    assert_close(out, [array + 1 for array in exact], (0, usual, usual))
+    assert_norm_close(out, [array + 1 for array in exact], (0, usual, usual))
 
 
 @pytest.mark.parametrize("seed", range(45))

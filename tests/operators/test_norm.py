@@ -9,6 +9,7 @@ from support import (
     BFLOAT16,
     REAL_FLOATS,
     assert_exact,
+    assert_norm_close,
     channels_last,
     normal,
     pick,
@@ -18,7 +19,6 @@ from support import (
 
 import gradops
 
-ROUNDING = {8: 1e-13, 4: 2e-6, 2: 2**-8}  # by itemsize
 LAYOUTS = [np.ascontiguousarray, channels_last]
 
 
@@ -49,13 +49,6 @@ def random_problem(rng):
             return shape, sets if width else None
 
 
-def assert_close(results, exact, least_scales=(0, 1, 0)):
-    for result, wanted, least in zip(results, exact, least_scales, strict=True):
-        assert result.shape == wanted.shape
-        error = np.abs(reference.wide(result) - wanted).max()
-        assert error <= ROUNDING[result.itemsize] * max(np.abs(wanted).max(), least)
-
-
 @pytest.mark.parametrize("seed", range(200))
 def test_values_and_gradients_in_any_dtype_and_layout(seed):
     rng = np.random.default_rng(seed)
@@ -66,19 +59,19 @@ def test_values_and_gradients_in_any_dtype_and_layout(seed):
     eps = pick(rng, [1e-5, 0.1])
     output, mean, var = results = forward(x, groups, weight, bias, eps=eps)
     assert (output.dtype, mean.dtype, var.dtype) == (dtype, small, small)
-    assert_close(results, reference.norm(x, groups, weight, bias, eps))
+    assert_norm_close(results, reference.norm(x, groups, weight, bias, eps))
     gradients = backward(g, x, groups, mean, var, weight, eps=eps)
     assert [found.dtype for found in gradients] == [dtype, small, small]
     usual = (x.size / shape[1]) ** 0.5  # of a channel's sum, which may cancel
     exact = reference.norm_backward(g, x, groups, mean, var, weight, eps)
-    assert_close(gradients, exact, (0, usual, usual))
+    assert_norm_close(gradients, exact, (0, usual, usual))
     if groups is None:
         given = normal(rng, shape[1], small), np.exp(normal(rng, shape[1], small))
         results = gradops.batch_norm(x, weight, bias, mean=given[0], var=given[1], eps=eps)
-        assert_close(results, reference.norm(x, None, weight, bias, eps, given))
+        assert_norm_close(results, reference.norm(x, None, weight, bias, eps, given))
         gradients = gradops.batch_norm_backward(g, x, *given, weight, training=False, eps=eps)
         exact = reference.norm_backward(g, x, None, *given, weight, eps, training=False)
-        assert_close(gradients, exact, (0, usual, usual))
+        assert_norm_close(gradients, exact, (0, usual, usual))
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -250,9 +243,9 @@ def test_out_may_have_any_strides_be_an_input_and_accumulate(groups, dtype):
         out = tuple(relaid(rng, np.ones_like(array)) for array in expected)
         forward(x, groups, out=out[:3])
         backward(g, x, groups, *expected[1:3], out=out[3:], accumulate=True)
-        assert_close(out[:3], reference.norm(x, groups, None, None))
+        assert_norm_close(out[:3], reference.norm(x, groups, None, None))
         exact = reference.norm_backward(g, x, groups, *expected[1:3], None)
-        assert_close(out[3:], [array + 1 for array in exact], (0, 0, 0))
+        assert_norm_close(out[3:], [array + 1 for array in exact], (0, 0, 0))
     out = x, *map(np.empty_like, expected[1:3])
     assert forward(x, groups, out=out) is out
     np.testing.assert_equal(out, expected[:3])
